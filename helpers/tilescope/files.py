@@ -1,0 +1,72 @@
+"""Where files live, how they are named to users, and how they are written."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from .errors import TilescopeError
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("TILESCOPE_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilescope"
+
+
+def write_atomically(path: str | Path, content: str | bytes) -> None:
+    """Afterwards `path` holds all of `content`, or whatever it held before."""
+    path = Path(path)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise TilescopeError(f"cannot write {shown(path)}: {error.strerror}") from None
+
+
+def write_json(path: str | Path, value: Any) -> None:
+    write_atomically(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def digest(value: Any) -> str:
+    """A stable hash of bytes, or of anything that JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def shown(path: str | Path) -> str:
+    """`path` as a reader wants it: from the package's name, or from the working directory, where it can be."""
+    text = str(path)
+    if "site-packages/" in text:
+        return text.rpartition("site-packages/")[2]
+    if Path(text).parent.name.startswith("ipykernel_"):
+        return f"<cell {Path(text).stem}>"
+    if Path(text).is_relative_to(Path.cwd()):
+        return str(Path(text).relative_to(Path.cwd()))
+    return text
+
+
+def cache_load(section: str, key: str) -> Any:
+    """The value stored under `key`, or None if there is none or its file is damaged."""
+    try:
+        checksum, _, body = (cache_dir() / section / key).read_bytes().partition(b"\n")
+        return json.loads(body) if checksum.decode() == digest(body) else None
+    except (OSError, ValueError):
+        return None
+
+
+def cache_store(section: str, key: str, value: Any) -> None:
+    body = json.dumps(value).encode()
+    write_atomically(cache_dir() / section / key, digest(body).encode() + b"\n" + body)

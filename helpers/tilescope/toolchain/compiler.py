@@ -1,0 +1,162 @@
+"""`compile`: each stage's IR, or the error, crash or hang, as a value."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import functools
+import os
+import re
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import ir
+from ..errors import TilescopeError, Unsupported
+from ..files import cache_load, cache_store, digest
+from ..launch import Launch
+from ..limits import Limits
+from . import portable, releases, targets, workers
+
+_CACHE_LAYOUT = 1  # part of every key: raise it when a worker's answer changes
+_STOPS = ("ttir", "ttgir", "llir", "binary")
+# Variables that change what the compiler emits.
+_KNOBS = re.compile(
+    r"TRITON_(F32_DEFAULT|DEFAULT_FP_FUSION|ALLOW_NON_CONSTEXPR_GLOBALS|DEBUG)|DISABLE_(MMA_V\d|LLVM_OPT|PTXAS_OPT)"
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: str  # compile-error, compiler-crash or compiler-hang
+    stage: str  # the one being made: source, ttir, ttgir, llir, ...
+    message: str
+    compiler_pass: str | None
+    place: tuple[str, int]  # the user's file and line; the kernel's `def` where the compiler names none
+
+    def __str__(self) -> str:
+        where = f"in the pass {self.compiler_pass}" if self.compiler_pass else "in the front end"
+        return f"{self.message} ({where if self.compiler_pass or self.stage == 'source' else f'making {self.stage}'})"
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """What one release made of one launch. `stages` maps `ttir`, `ttgir`, ... to text, as far as the compiler got."""
+
+    kernel: str
+    triton: str
+    arch: str
+    failure: Failure | None
+    stages: dict[str, str] = field(repr=False)
+    metadata: dict[str, Any] = field(repr=False)
+    binary: bytes | None = field(repr=False)
+    _generic: dict[str, str | None] = field(repr=False)
+    _portable: portable.Portable = field(repr=False)
+
+    def _module(self, stage: str) -> ir.Module:
+        text = self._generic.get(stage)
+        if text is None:
+            raise Unsupported(f"Triton {self.triton} compiles this kernel, but its {stage.upper()} cannot be read back")
+        return _parse(text)
+
+    def _place(self, op: ir.Op) -> tuple[str, int]:
+        """The innermost line of the user's own code behind an op, else the kernel's `def`."""
+        sources = self._portable.sources
+        places = (sources.locate(frame.file, frame.line) for frame in op.location)
+        return next(filter(None, places), next(iter(sources.files.values())))
+
+
+_parse = functools.lru_cache(maxsize=256)(ir.parse)
+
+
+def compile(
+    launch: Launch,
+    triton: str | None = None,
+    arch: str | None = None,
+    *,
+    until: str = "binary",
+    ttgir: str | None = None,
+    limits: Limits | None = None,
+) -> Compiled:
+    """Compiles in a worker process, installing the release on first use. Results are cached.
+
+    `until` stops after `ttir`, `ttgir` or `llir`. `ttgir` is edited IR to use in place of the compiler's own.
+    """
+    if until not in _STOPS:
+        raise TilescopeError(f"until={until!r} is not one of {', '.join(_STOPS)}")
+    release, target, limits = releases.resolve(triton), targets.target(arch), limits or Limits()
+    described = portable.describe(launch)
+    knobs = {name: value for name, value in os.environ.items() if _KNOBS.fullmatch(name)}
+    request = {
+        "functions": described.functions,
+        "params": described.params,
+        "options": {**described.options, **({"debug": True} if knobs.get("TRITON_DEBUG") == "1" else {})},
+        "target": target.describe(),
+        "until": until,
+        "ttgir": ttgir,
+    }
+    key = digest([_CACHE_LAYOUT, release, request, list(described.params), knobs])
+    caps = [limits.compile_seconds, limits.compile_megabytes]
+    answer = _recent.get(key) or cache_load("compiled", key)
+    if answer is None or any(now > then for now, then in zip(caps, answer.get("stopped_at", caps))):
+        answer = _ask(release, {**request, "path": [os.path.abspath(folder) for folder in sys.path]}, limits, knobs)
+        if answer.get("ended") != "killed by SIGKILL":  # that comes from outside, and says nothing about the kernel
+            cache_store("compiled", key, answer)
+    if "ended" not in answer:
+        _recent[key] = answer
+        if len(_recent) > 256:
+            del _recent[next(iter(_recent))]
+    if "unsupported" in answer:
+        raise Unsupported(answer["unsupported"])
+    metadata = answer.get("metadata", {})
+    failure = None if metadata else _failure(answer, described.sources)
+    if metadata.get("shared", 0) > target.shared_bytes:
+        message = f"out of shared memory: it needs {metadata['shared']} bytes, {target.name} has {target.shared_bytes}"
+        failure = Failure("compile-error", "llir", message, None, next(iter(described.sources.files.values())))
+    binary = base64.b64decode(answer["binary"]) if "binary" in answer else None
+    stages, generic = dict(answer["stages"]), answer["generic"]
+    return Compiled(launch.name, release, target.name, failure, stages, metadata, binary, generic, described)
+
+
+_recent: dict[str, Any] = {}
+
+
+def _ask(release: str, request: Any, limits: Limits, knobs: dict[str, str]) -> dict[str, Any]:
+    answer = workers.ask(release, request, limits, knobs)
+    if answer.get("ended") in ("time", "memory"):
+        answer["stopped_at"] = [limits.compile_seconds, limits.compile_megabytes]
+    if "metadata" not in answer and answer["begin"] in ("ttir", "ttgir", "llir"):
+        # Once more, printing the IR before each pass: the last one announced is the one that failed.
+        patience = min(limits.compile_seconds, 20) if answer.get("ended") == "time" else limits.compile_seconds
+        brief = dataclasses.replace(limits, compile_seconds=patience)
+        again = workers.ask(release, request, brief, {**knobs, "MLIR_ENABLE_DUMP": "1"})
+        passes = re.findall(r"IR Dump Before (\S+?):? ", again["log"])
+        if passes and again["begin"] == answer["begin"] and "metadata" not in again:
+            answer["pass"] = passes[-1].rpartition("::")[2]
+    log = answer.pop("log")
+    answer["diagnostics"] = [line[:500] for line in log.splitlines() if _TELLING.search(line)][:5]
+    if request["until"] == "llir":  # nobody reads it, and it is most of the answer
+        answer["stages"].pop("llir", None)
+    return answer
+
+
+_TELLING = re.compile(r"Assertion `|\berror: |LLVM ERROR|UNREACHABLE|terminate called|what\(\):|\(\): |corrupt")
+
+
+def _failure(answer: dict[str, Any], sources: portable.Sources) -> Failure:
+    diagnostic = next(iter(answer["diagnostics"]), "")
+    named = [answer["place"]] if answer.get("place") else re.findall(r'([\w.]+\.py)"?:(\d+)', diagnostic)
+    places = (sources.locate(file, int(line)) for file, line in named)
+    place = next(filter(None, places), next(iter(sources.files.values())))
+    diagnostic = re.sub(r"^.*?(?=Assertion `)|^.*?\berror: ", "", diagnostic)
+    match answer.get("ended"):
+        case None:
+            from_passes = answer["begin"] != "source" and diagnostic
+            kind, message = "compile-error", diagnostic if from_passes else answer["error"]
+        case "time":
+            kind, message = "compiler-hang", f"the compiler was still running after {answer['stopped_at'][0]} s"
+        case "memory":
+            kind, message = "compiler-hang", f"the compiler grew past {answer['stopped_at'][1]} MB without finishing"
+        case ending:
+            kind, message = "compiler-crash", diagnostic or f"the compiler died: {ending}"
+    return Failure(kind, answer["begin"], message.strip(), answer.get("pass"), place)

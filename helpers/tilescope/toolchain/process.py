@@ -1,0 +1,54 @@
+"""Child processes that never outlive us."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+_libc = ctypes.CDLL(None)
+
+
+@contextlib.contextmanager
+def child(command: Sequence[str], **settings: Any) -> Iterator[subprocess.Popen[Any]]:
+    """A process in a group of its own. The group is killed on leaving; the process also if we are killed."""
+    settings.setdefault("stdin", subprocess.DEVNULL)
+    process = subprocess.Popen(command, start_new_session=True, preexec_fn=_die_with_parent, **settings)
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+            with contextlib.suppress(OSError):
+                pipe.close()
+
+
+def python_running(module: str, *first_on_path: Path) -> list[str]:
+    """The command that calls `module.main()`, wherever this package was imported from."""
+    home = str(Path(__file__).parents[2])
+    path = f"sys.path = {[str(folder) for folder in first_on_path]!r} + [p for p in sys.path if p] + [{home!r}]"
+    return [sys.executable, "-c", f"import sys; {path}; from {module} import main; main()"]
+
+
+def resident_megabytes(pid: int) -> float:
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    except (OSError, IndexError):
+        return 0.0
+
+
+def how_it_ended(status: int) -> str:
+    return f"killed by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
+
+
+def _die_with_parent() -> None:
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

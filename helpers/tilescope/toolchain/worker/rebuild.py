@@ -1,0 +1,132 @@
+"""Rebuilds, with this process's Triton, the kernel that `portable.describe` wrote down."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import enum
+import functools
+import importlib
+import linecache
+import sys
+from types import ModuleType
+from typing import Any
+
+import triton
+import triton.language as tl
+
+# Where a name that moved between releases may be found.
+_HOMES = ("triton.language", "triton", "triton.language.extra.cuda.libdevice", "triton.language.math")
+_LIBDEVICE = ("triton.language.extra.cuda.libdevice", "triton.language.libdevice", "triton.language.math")
+
+
+class Rebuilder:
+    def __init__(self, functions: list[Any], user_path: list[str]) -> None:
+        self._user_path = user_path
+        self.opaque: dict[str, str] = {}  # globals that could not travel, and their types
+        scopes: list[dict[str, Any]] = [{"__name__": "kernel"} for _ in functions]
+        plain = [self._define(entry, scope) for entry, scope in zip(functions, scopes)]
+        self.functions: list[Any] = []
+        for entry, function in zip(functions, plain):
+            function.__defaults__ = self.value(entry["defaults"]) if "'function'" not in str(entry["defaults"]) else ()
+            self.functions.append(_decorate(entry, function))
+        for entry, scope in zip(functions, scopes):
+            scope["__annotations__"] = dict.fromkeys(entry["constexprs"], tl.constexpr)
+            for name, encoded in entry["globals"].items():
+                try:
+                    scope[name] = self.value(encoded)
+                except LookupError as error:  # it matters only if the kernel reaches it, and then the compiler says so
+                    if encoded["is"] == "opaque":
+                        self.opaque[name] = str(error)
+
+    def _define(self, entry: Any, scope: dict[str, Any]) -> Any:
+        """Defines the function without evaluating its annotations and defaults, whose names do not exist yet."""
+        file, source = entry["file"], entry["source"]
+        linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+        tree = ast.parse(source)
+        definition = tree.body[0]
+        assert isinstance(definition, ast.FunctionDef)
+        definition.args.defaults, definition.returns = [], None
+        constexprs = [a.arg for a in definition.args.args if a.annotation and "constexpr" in ast.unparse(a.annotation)]
+        for argument in definition.args.args:
+            argument.annotation = None
+        exec(compile(tree, file, "exec"), scope)
+        function = scope.pop(definition.name)
+        function.__annotations__ = dict.fromkeys(constexprs, tl.constexpr)
+        return function
+
+    def value(self, encoded: Any) -> Any:
+        if not isinstance(encoded, dict):
+            return encoded
+        match encoded["is"]:
+            case "constexpr":
+                return tl.constexpr(self.value(encoded["value"]))
+            case "dtype":
+                return tl.dtype(encoded["name"])
+            case "pointer":
+                return tl.pointer_type(self.value(encoded["to"]))
+            case "list":
+                return [self.value(item) for item in encoded["items"]]
+            case "tuple":
+                return make_tuple([self.value(item) for item in encoded["items"]], encoded.get("fields"))
+            case "namedtuple":
+                return _record(tuple(encoded["fields"]))
+            case "dict":
+                return {self.value(key): self.value(item) for key, item in encoded["items"]}
+            case "function":
+                return self.functions[encoded["number"]]
+            case "import":
+                return self._imported(encoded["module"], encoded["name"])
+            case "module":
+                module = ModuleType(encoded["name"])
+                for name, member in encoded["members"].items():
+                    if not (isinstance(member, dict) and member["is"] == "opaque"):
+                        setattr(module, name, self.value(member))
+                return module
+            case "enum":
+                members = tuple((name, self.value(member)) for name, member in encoded["members"].items())
+                return _enum(encoded["name"], members, encoded["base"])
+            case "member":
+                return self.value(encoded["enum"])[encoded["name"]]
+        raise LookupError(encoded["type"])
+
+    def _imported(self, module: str, name: str) -> Any:
+        homes: tuple[str, ...] = (module,)
+        if "libdevice" in module:
+            homes += _LIBDEVICE
+        elif module.partition(".")[0] != "triton":
+            sys.path += [folder for folder in self._user_path if folder not in sys.path]
+        elif name:
+            homes += _HOMES
+        for home in homes:
+            try:
+                return functools.reduce(getattr, name.split(".") if name else [], importlib.import_module(home))
+            except (ImportError, AttributeError):
+                continue
+        raise LookupError(f"{module}.{name}")
+
+
+def make_tuple(items: list[Any], fields: list[str] | None) -> Any:
+    return _record(tuple(fields))(*items) if fields else tuple(items)
+
+
+@functools.cache
+def _record(fields: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Record", fields)
+
+
+@functools.cache
+def _enum(name: str, members: tuple[tuple[str, Any], ...], base: str | None) -> Any:
+    return enum.Enum(name, members, type={"int": int, "str": str}.get(base or ""))
+
+
+def _decorate(entry: Any, function: Any) -> Any:
+    match entry["kind"]:
+        case "function":
+            return function
+        case "builtin":
+            return tl.core.builtin(function)
+        case "ConstexprFunction":
+            decorator = getattr(triton, "constexpr_function", None) or getattr(tl, "constexpr_function", None)
+            return decorator(function) if decorator else function
+    return triton.jit(function, noinline=True) if entry["noinline"] else triton.jit(function)

@@ -1,0 +1,102 @@
+"""Reads one request a line from standard input, and answers each with a stream of events.
+
+Every stage is sent as soon as it exists, so that the parent has the IR up to a crash or a hang.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import resource
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    channel = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever the compiler prints goes to the log
+    from . import frontends  # noqa: F401  (imports Triton: a failure here is no compile error)
+
+    for line in sys.stdin:
+        for event in _compile(json.loads(line)):
+            sys.stdout.flush()
+            print(json.dumps(event), file=channel, flush=True)
+
+
+def _compile(request: Any) -> Iterator[dict[str, Any]]:
+    from .frontends import NoBackend, pipeline
+    from .rebuild import Rebuilder
+
+    rebuilder = None
+    yield {"begin": "source"}
+    try:
+        rebuilder = Rebuilder(request["functions"], request["path"])
+        plan = pipeline(request, rebuilder)
+        module = None
+        for name, step in plan.steps.items():
+            yield {"begin": name}
+            module = step(module)
+            if name == "ttgir" and request["ttgir"] is not None:
+                Path("edited.ttgir").write_text(request["ttgir"])
+                module = plan.parse(Path("edited.ttgir"))
+            if isinstance(module, bytes):
+                yield {"binary": base64.b64encode(module).decode()}
+            elif isinstance(module, str):
+                yield {"stage": name, "text": module}
+            elif name != "source":
+                yield {"stage": name, "text": module.str(), "generic": _generic(plan, module)}
+            if name == request["until"]:
+                break
+    except NoBackend as error:
+        yield {"done": True, "unsupported": str(error)}
+    except Exception as error:
+        yield {"done": True, **_explain(error, rebuilder)}
+    else:
+        simple = {key: value for key, value in plan.metadata.items() if isinstance(value, int | str)}
+        yield {"done": True, "metadata": simple}
+
+
+def _generic(plan: Any, module: Any) -> str | None:
+    """The module in MLIR's generic form, which one small parser can read for every op and release.
+
+    The wheels have no flag for it. But MLIR falls back to it when a module fails to verify, and an attribute with no
+    dialect prefix makes a copy fail.
+    """
+    from .frontends import VERSION, ir
+
+    if VERSION < (2, 1):  # this MLIR prints without verifying
+        return None
+    Path("copy.mlir").write_text(module.str())
+    try:
+        copy = plan.parse(Path("copy.mlir"))
+    except RuntimeError:
+        return None
+    copy.set_attr("generic", ir.builder(copy.context).get_bool_attr(True))
+    return str(copy.str())
+
+
+def _explain(error: BaseException, rebuilder: Any) -> dict[str, Any]:
+    """The innermost cause of an error, and the innermost place in the user's functions that led to it."""
+    files = {f.src: f.fn.__code__.co_filename for f in getattr(rebuilder, "functions", []) if hasattr(f, "src")}
+    place = None
+    kinds = []
+    while True:
+        kinds.append(type(error).__name__)
+        source, node = getattr(error, "src", None), getattr(error, "node", None)
+        if source in files and hasattr(node, "lineno"):
+            place = [files[source], getattr(node, "lineno", 1)]
+        inner = error.__cause__ or (error.__context__ if node is not None else None)
+        if inner is None:
+            break
+        error = inner
+    message = getattr(error, "error_message", None) or f"{type(error).__name__}: {error}"
+    for name, kind in getattr(rebuilder, "opaque", {}).items():
+        if f"{name} is not defined" in message:
+            return {"unsupported": f"the global {name} (a {kind}) cannot be sent to the compiler"}
+    if "CompileTimeAssertionFailure" in kinds:
+        message = f"static assertion failed: {getattr(error, 'error_message', '')}".rstrip(": ")
+    return {"error": message, "place": place}

@@ -1,0 +1,129 @@
+"""Keeps a compiler process for each release, under time and memory caps. Compilers abort, leak and hang."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import re
+import select
+import subprocess
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from ..errors import TilescopeError
+from ..limits import Limits
+from ..progress import Progress
+from . import releases
+from .process import child, how_it_ended, python_running, resident_megabytes
+
+_STARTUP_SECONDS = 300  # importing Triton is not the compiler hanging; 2.0.0 imports torch
+_KEPT = 3
+_IGNORED = ("TRITON_INTERPRET", "MLIR_ENABLE_DUMP", "TRITON_DISABLE_LINE_INFO", "TRITON_OVERRIDE_ARCH", "USE_IR_LOC")
+
+
+class _Worker:
+    def __init__(self, release: str, environment: dict[str, str]) -> None:
+        self.release = release
+        self.home = releases.location(release)
+        self.resources = contextlib.ExitStack()
+        try:
+            folder = self.resources.enter_context(tempfile.TemporaryDirectory(prefix="tilescope-"))
+        except OSError as error:
+            raise TilescopeError(f"cannot make a temporary folder for the compiler: {error.strerror}") from None
+        self.folder = Path(folder)
+        inherited = {name: value for name, value in os.environ.items() if name not in _IGNORED}
+        self.log = self.resources.enter_context((self.folder / "log").open("ab+"))
+        self.process = self.resources.enter_context(
+            child(
+                python_running("tilescope.toolchain.worker.serve", self.home),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self.log,
+                cwd=folder,
+                env={**inherited, **environment, "TRITON_CACHE_DIR": folder, "TMPDIR": folder},
+            )
+        )
+
+    def ask(self, request: Any, limits: Limits) -> dict[str, Any]:
+        """The events of one compile, merged. `ended` says why the process stopped answering, if it did."""
+        assert self.process.stdin and self.process.stdout
+        self.log.truncate(0)
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(json.dumps(request).encode() + b"\n")
+            self.process.stdin.flush()
+        answer: dict[str, Any] = {"stages": {}, "generic": {}}
+        deadline, pending = time.monotonic() + _STARTUP_SECONDS, b""
+        with Progress(f"Compiling {request['functions'][0]['name']}", None, "stages", patience=10) as progress:
+            while "done" not in answer and "ended" not in answer:
+                progress.advance(0)
+                if select.select([self.process.stdout], [], [], 0.1)[0]:
+                    chunk = os.read(self.process.stdout.fileno(), 1 << 20)
+                    if not chunk:
+                        answer["ended"] = how_it_ended(self.process.wait())
+                    *lines, pending = (pending + chunk).split(b"\n")
+                    for event in map(json.loads, map(self._portable, lines)):
+                        if "begin" not in answer:
+                            deadline = time.monotonic() + limits.compile_seconds
+                        if "stage" in event:
+                            answer["stages"][event["stage"]] = event["text"]
+                            answer["generic"][event["stage"]] = event.get("generic")
+                            progress.advance()
+                        else:
+                            answer.update(event)
+                elif time.monotonic() > deadline:
+                    answer["ended"] = "time"
+                elif resident_megabytes(self.process.pid) > limits.compile_megabytes:
+                    answer["ended"] = "memory"
+        self.log.seek(0)
+        answer["log"] = self._portable(self.log.read())
+        if "begin" not in answer:
+            cause = (answer["log"].strip().splitlines() or [answer["ended"]])[-1]
+            raise TilescopeError(f"Triton {self.release} does not start: {cause}. If it is damaged, delete {self.home}")
+        if "No space left on device" in answer["log"] + answer.get("error", ""):
+            raise TilescopeError(f"cannot compile: the disk that holds {self.folder.parent} is full")
+        return answer
+
+    def _portable(self, text: bytes) -> str:
+        """Results are cached, shown and shared, so they name no folder of this machine."""
+        return re.sub(f"({re.escape(str(self.home))}|{re.escape(str(self.folder))})/?", "", text.decode(errors="replace"))
+
+
+_idle: dict[str, _Worker] = {}
+_lock = threading.Lock()
+
+
+def ask(release: str, request: Any, limits: Limits, environment: dict[str, str]) -> dict[str, Any]:
+    key = json.dumps([release, environment], sort_keys=True)
+    with _lock:
+        worker = _idle.pop(key, None)
+    if worker is not None and worker.process.poll() is not None:
+        worker.resources.close()
+        worker = None
+    worker = worker or _Worker(release, environment)
+    try:
+        answer = worker.ask(request, limits)
+    except BaseException:
+        worker.resources.close()
+        raise
+    # A failure past the front end may have left the heap corrupt. And a child dies with the thread that started it.
+    sound = "metadata" in answer or ("done" in answer and answer["begin"] == "source")
+    if not sound or threading.current_thread() is not threading.main_thread():
+        worker.resources.close()
+        return answer
+    with _lock:
+        _idle[key] = worker
+        while len(_idle) > _KEPT:
+            _idle.pop(next(iter(_idle))).resources.close()
+    return answer
+
+
+@atexit.register
+def stop_all() -> None:
+    with _lock:
+        while _idle:
+            _idle.popitem()[1].resources.close()
