@@ -1,0 +1,195 @@
+"""Access: one load, store or atomic on one tensor, by a batch of programs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import Unsupported
+from ..ir import Op
+from . import dtypes
+from .dtypes import Array
+from .memory import View
+from .native import native
+from .values import Value, total
+
+if TYPE_CHECKING:
+    from .frame import Frame
+
+
+class Access:
+    """The tile is seen as rows and columns. A lane touches element `rows[p, r] + cols[p, r, c]` of the allocation.
+
+    As in a Value, an axis of length 1 stands for all of it. Lanes outside the allocation are taken out of `mask`, so
+    nothing reads or writes them, and are kept in `wild`.
+    """
+
+    def __init__(
+        self,
+        frame: Frame,
+        op: Op,
+        kind: str,
+        view: View,
+        element: str,
+        shape: tuple[int, ...],
+        pointer: Value,
+        mask: Array,
+    ) -> None:
+        self.frame, self.op, self.kind, self.view, self.element, self.shape = frame, op, kind, view, element, shape
+        self.itemsize = dtypes.itemsize(element)
+        self.pointer = pointer
+        self.guard: Value | None = None  # the mask operand
+        self.value: Value | None = None  # what a store or an atomic brings
+        self.height, self.width = math.prod(shape[:-1]), shape[-1] if shape else 1
+        self.mask = self.flat(mask)
+        self.wild: Array | None = None
+        self._split_addresses()
+        count = view.allocation.size // self.itemsize
+        if not self.within(0, count):
+            index = self.index
+            self.wild = self.mask & ((index < 0) | (index >= count))
+            self.mask = self.mask & ~self.wild
+
+    def _split_addresses(self) -> None:
+        base, shift = self.view.allocation.address, self.itemsize.bit_length() - 1
+        terms = self.pointer.addends()
+        rows = [term for term in terms if term.ndim == 1 or term.shape[-1] == 1]
+        cols = [term for term in terms if term.ndim > 1 and term.shape[-1] > 1]
+        # What a term adds to every lane may belong with the base: only its differences need be aligned.
+        across = self.flat(total(cols)) if cols else np.zeros((1, 1, self.width), np.int64)
+        first = int(across[0, 0, 0])
+        down = (self.flat(total(rows))[:, :, 0] if rows else np.zeros((1, 1), np.int64)) + (first - base)
+        across = across - first
+        if shift and (np.bitwise_or.reduce(down, None) | np.bitwise_or.reduce(across, None)) & (self.itemsize - 1):
+            across, down = across + down[:, :, None], np.zeros((1, 1), np.int64)
+            if base and ((across & (self.itemsize - 1)) * self.mask).any():
+                raise Unsupported(f"a misaligned address in {self.view.name}, on which a GPU would fault")
+        self.rows, self.cols = down >> shift, across >> shift
+        self.contiguous = self.cols.size == self.width and _counts_up(self.cols.reshape(-1))
+        low, high = self.pointer.span
+        self._bounds = (low - base) >> shift, (high - base) >> shift
+        self._exact = False
+
+    def flat(self, array: Array) -> Array:
+        """A tile-shaped array as (programs, rows, columns)."""
+        if array.ndim == 1:
+            return np.ascontiguousarray(array).reshape(-1, 1, 1)
+        if array.ndim > 3 and array.shape[1:-1] != self.shape[:-1] and max(array.shape[1:-1]) > 1:
+            array = np.broadcast_to(array, (len(array), *self.shape[:-1], array.shape[-1]))
+        return np.require(array, requirements="CW").reshape(len(array), -1, array.shape[-1])
+
+    def full(self, array: Array) -> Array:
+        """A (programs, rows, columns) array with every axis at its true length."""
+        return np.broadcast_to(array, (len(self.frame.rows), self.height, self.width))
+
+    @functools.cached_property
+    def index(self) -> Array:
+        return self.rows[:, :, None] + self.cols
+
+    def within(self, start: int, stop: int) -> bool:
+        """Whether every active lane's element lies in range(start, stop)."""
+        low, high = self._bounds
+        if not (start <= low and high < stop) and not self._exact:
+            low, high = self._bounds = _active_bounds(self.rows, self.cols, self.mask)
+            self._exact = True
+        return low > high or (start <= low and high < stop)
+
+    def gather(self, words: Array, fill: int = 0) -> Array:
+        """The lanes' entries of an array that is laid out like the allocation. Inactive lanes get `fill`."""
+        programs = max(len(self.rows), len(self.cols), len(self.mask))
+        result = np.empty((programs, self.height, self.width), words.dtype)
+        _gather(words, self.rows, self.cols, self.contiguous, self.mask, words.dtype.type(fill), result)
+        return result
+
+    def scatter(self, words: Array, values: Array) -> None:
+        """The reverse of `gather`. Where lanes collide, the last program's last lane wins."""
+        _scatter(words, self.rows, self.cols, self.contiguous, self.mask, values, self.height)
+
+    @property
+    def words(self) -> Array:
+        return self.view.allocation.words(self.itemsize)
+
+    @functools.cached_property
+    def bits(self) -> Array:
+        assert self.value is not None
+        return self.flat(dtypes.to_bits(self.value.data, self.element))
+
+    def tile(self, array: Array) -> Array:
+        """The inverse of `flat`."""
+        if len(self.shape) > 2 and array.shape[1] > 1:
+            return array.reshape(len(array), *self.shape[:-1], array.shape[2])
+        sizes: Sequence[int] = (*[1] * len(self.shape), *array.shape[1:])
+        return array.reshape(len(array), *sizes[len(sizes) - len(self.shape) :])
+
+
+@native
+def _counts_up(cols: Array) -> bool:
+    steps = 0
+    for i in range(cols.size):
+        steps += cols[i] == i
+    return steps == cols.size
+
+
+@native
+def _active_bounds(rows: Array, cols: Array, mask: Array) -> tuple[int, int]:
+    low, high = 2**63 - 1, -(2**63) + 1
+    for p in range(max(len(rows), len(cols), len(mask))):
+        for r in range(max(rows.shape[1], cols.shape[1], mask.shape[1])):
+            base = rows[p % len(rows), r % rows.shape[1]]
+            offsets, on = cols[p % len(cols), r % cols.shape[1]], mask[p % len(mask), r % mask.shape[1]]
+            for c in range(offsets.size):
+                if on[min(c, on.size - 1)]:
+                    low, high = min(low, base + offsets[c]), max(high, base + offsets[c])
+    return low, high
+
+
+@native
+def _gather(words: Array, rows: Array, cols: Array, contiguous: bool, mask: Array, fill: Any, result: Array) -> None:
+    u64 = np.uint64  # unsigned indices spare Numba its wrap-around test, which would stop vectorisation
+    programs, height, width = result.shape
+    for p in range(programs):
+        pr, pc, pm = min(p, len(rows) - 1), min(p, len(cols) - 1), min(p, len(mask) - 1)
+        for r in range(height):
+            base = rows[pr, min(r, rows.shape[1] - 1)]
+            rc, rm = min(r, cols.shape[1] - 1), min(r, mask.shape[1] - 1)
+            on = 0
+            for c in range(mask.shape[2]):
+                on += mask[pm, rm, c]
+            if on == mask.shape[2] and contiguous:
+                for c in range(width):
+                    result[p, r, c] = words[u64(base + c)]
+            elif on == mask.shape[2]:
+                for c in range(width):
+                    result[p, r, c] = words[u64(base + cols[pc, rc, c])]
+            else:
+                for c in range(width):
+                    result[p, r, c] = words[u64(base + cols[pc, rc, c])] if on and mask[pm, rm, c] else fill
+
+
+@native
+def _scatter(words: Array, rows: Array, cols: Array, contiguous: bool, mask: Array, values: Array, height: int) -> None:
+    u64 = np.uint64
+    width = cols.shape[2]
+    for p in range(max(len(rows), len(cols), len(mask), len(values))):
+        pr, pc, pm, pv = min(p, len(rows) - 1), min(p, len(cols) - 1), min(p, len(mask) - 1), min(p, len(values) - 1)
+        for r in range(height):
+            base = rows[pr, min(r, rows.shape[1] - 1)]
+            rc, rm, rv = min(r, cols.shape[1] - 1), min(r, mask.shape[1] - 1), min(r, values.shape[1] - 1)
+            on = 0
+            for c in range(mask.shape[2]):
+                on += mask[pm, rm, c]
+            if on == mask.shape[2] and contiguous and values.shape[2] == width:
+                for c in range(width):
+                    words[u64(base + c)] = values[pv, rv, c]
+            elif on == mask.shape[2] and contiguous:
+                same = values[pv, rv, 0]
+                for c in range(width):
+                    words[u64(base + c)] = same
+            elif on:
+                for c in range(width):
+                    if mask[pm, rm, min(c, mask.shape[2] - 1)]:
+                        words[u64(base + cols[pc, rc, c])] = values[pv, rv, min(c, values.shape[2] - 1)]

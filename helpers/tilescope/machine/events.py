@@ -1,0 +1,55 @@
+"""What the machine tells its listeners."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..ir import Op
+from .dtypes import Array
+from .values import Value
+
+if TYPE_CHECKING:
+    from .access import Access
+    from .frame import Frame
+
+
+@dataclass(frozen=True)
+class SlotEvent:
+    """One op meets one slot of shared memory, in the programs `rows` of the batch."""
+
+    action: str  # fill, store, read, begin-read; or landed, end-read when a wait covers an earlier op
+    op: Op
+    buffer: Op  # the `local_alloc`
+    slot: int
+    rows: Array
+    in_flight: Op | None = None  # an earlier op, not yet waited for, that this one collides with
+
+
+class Listener:
+    """Every event does nothing until a subclass wants it."""
+
+    def accessing(self, access: Access) -> None:
+        """Before memory is touched."""
+
+    def loaded(self, access: Access, result: Value) -> None:
+        """After a load, or an atomic's read. `result` is new, and may be marked."""
+
+    def computed(self, frame: Frame, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
+        """After arithmetic whose result carries marks, or that `raised` a floating-point exception."""
+
+    def wrapped(self, frame: Frame, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
+        """After integer arithmetic that leads to an address did not fit its type in some lane."""
+
+    def combined(self, frame: Frame, op: Op, results: Sequence[Value]) -> None:
+        """After an op that mixes lanes: a reduction, a scan or a dot."""
+
+    def branching(self, frame: Frame, op: Op, condition: Value) -> None:
+        """Before a marked value decides a branch or a loop's bounds."""
+
+    def barrier(self, frame: Frame) -> None:
+        """At `tl.debug_barrier()`."""
+
+    def slot(self, frame: Frame, event: SlotEvent) -> None:
+        """At each use of shared memory, in TTGIR."""

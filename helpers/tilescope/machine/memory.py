@@ -1,0 +1,181 @@
+"""Global memory is the script's own tensors, at their real addresses, so tables of pointers work too."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .dtypes import WORDS, Array
+
+_SPARSE_FROM = 1 << 28
+_CHUNK = 1 << 16
+_MAP_NORESERVE = 0x4000
+
+
+def zeros(count: int, dtype: Any) -> Array:
+    """Zeros that take memory only where they are touched, however many there are."""
+    size = count * np.dtype(dtype).itemsize
+    if size < _SPARSE_FROM:
+        return np.zeros(count, dtype)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(pages, dtype)
+
+
+@dataclass(eq=False)
+class Allocation:
+    storage: Any  # torch's
+    address: int
+    size: int
+    _words: dict[int, Array] = field(default_factory=dict)
+
+    def words(self, itemsize: int) -> Array:
+        if itemsize not in self._words:
+            count = self.size // itemsize
+            raw = (ctypes.c_char * self.size).from_address(self.address) if count else bytearray()
+            self._words[itemsize] = np.frombuffer(raw, WORDS[itemsize], count)
+        return self._words[itemsize]
+
+
+@dataclass(eq=False)
+class View:
+    """A tensor argument. Offsets and strides count its own elements."""
+
+    name: str
+    allocation: Allocation
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+
+    @functools.cached_property
+    def axes(self) -> list[tuple[int, int, int]]:
+        """Stride, length and position of the axes that move through memory, the widest first."""
+        axes = zip(self.strides, self.shape, range(len(self.shape)))
+        return sorted((axis for axis in axes if axis[0] and axis[1] > 1), reverse=True)
+
+    @functools.cached_property
+    def extent(self) -> int:
+        return 0 if 0 in self.shape else 1 + sum(stride * (length - 1) for stride, length, _ in self.axes)
+
+    @functools.cached_property
+    def has_gaps(self) -> bool:
+        """Whether memory between its first and last element is not its own. Overlapping views count as solid."""
+        reach, gaps = 1, False
+        for stride, length, _ in reversed(self.axes):
+            if stride < reach:
+                return False
+            gaps |= stride > reach
+            reach += stride * (length - 1)
+        return gaps
+
+    def holds(self, elements: Array) -> Array:
+        """Which of these elements of the allocation belong to the view."""
+        rest = elements - self.offset
+        inside = (rest >= 0) & (rest < self.extent)
+        if self.has_gaps:
+            for stride, length, _ in self.axes:
+                step, rest = np.divmod(rest, stride)
+                inside &= step < length
+            inside &= rest == 0
+        return inside
+
+    def coordinates(self, element: Any) -> list[Any]:
+        """The index of an element of the allocation. Past the view's ends, the widest axis runs on."""
+        index, rest = [element * 0] * len(self.shape), element - self.offset
+        for stride, _, position in self.axes:
+            index[position], rest = divmod(rest, stride)
+        return index if self.axes else [*index[:-1], rest]
+
+
+class Memory:
+    """The tensors that one launch may touch. `lookup` finds the storage at an address that was not passed."""
+
+    def __init__(self, lookup: Callable[[int], Any] = lambda address: None) -> None:
+        self.views: list[View] = []
+        self.allocations: dict[int, Allocation] = {}
+        self.nowhere = self._add("no tensor", Allocation(None, 0, 0), 0, (0,), (1,), 1)
+        self._lookup = lookup
+        self._saved: dict[tuple[Allocation, int, int], Array] | None = None
+
+    def add(self, name: str, tensor: Any) -> int:
+        allocation = self._allocation(tensor.untyped_storage())
+        shape, strides = tuple(tensor.shape), tuple(tensor.stride())
+        return self._add(name, allocation, tensor.storage_offset(), shape, strides, tensor.element_size())
+
+    def owners(self, addresses: Array, itemsize: int) -> Array:
+        """For pointers that were loaded or cast from integers: a view of the whole allocation that each is in."""
+        owners = np.full(addresses.shape, self.nowhere)
+        pending = np.unique(addresses)
+        while pending.size:
+            allocation = self._containing(int(pending[0]))
+            if allocation is None:
+                pending = pending[1:]
+                continue
+            known = [(i, view) for i, view in enumerate(self.views) if view.allocation is allocation]
+            owner = next((i for i, view in known if view.itemsize * view.extent == allocation.size), None)
+            if owner is None or self.views[owner].has_gaps:
+                name = f"the allocation of {known[0][1].name}" if known else "a tensor passed by address"
+                owner = self._add(name, allocation, 0, (allocation.size // itemsize,), (1,), itemsize)
+            end = allocation.address + allocation.size
+            owners[(addresses >= allocation.address) & (addresses < end)] = owner
+            pending = pending[pending >= end]
+        return owners
+
+    def _containing(self, address: int) -> Allocation | None:
+        for allocation in self.allocations.values():
+            if 0 <= address - allocation.address < allocation.size:
+                return allocation
+        storage = self._lookup(address)
+        return None if storage is None else self._allocation(storage)
+
+    def _allocation(self, storage: Any) -> Allocation:
+        address, size = storage.data_ptr(), storage.nbytes()
+        if address not in self.allocations or self.allocations[address].size < size:
+            self.allocations[address] = Allocation(storage, address, size)
+        return self.allocations[address]
+
+    def _add(self, *fields: Any) -> int:
+        self.views.append(View(*fields))
+        return len(self.views) - 1
+
+    def remember(self) -> None:
+        """From now on, keep what stores overwrite, so that `rewind` can bring it back."""
+        self._saved = self._saved or {}
+
+    def about_to_write(self, allocation: Allocation, offsets: Callable[[], Array]) -> None:
+        """`offsets` gives the bytes that are written. Only an allocation too large to copy whole asks for them."""
+        if self._saved is None:
+            return
+        if allocation.size < _SPARSE_FROM:
+            ranges = [(0, allocation.size)]
+        else:
+            ranges = [(chunk * _CHUNK, (chunk + 1) * _CHUNK) for chunk in np.unique(offsets() // _CHUNK).tolist()]
+        for start, stop in ranges:
+            if (allocation, start, stop) not in self._saved:
+                self._saved[allocation, start, stop] = allocation.words(1)[start:stop].copy()
+
+    def rewind(self) -> Snapshot:
+        """Undoes every store since `remember`, and returns what they had made of memory."""
+        assert self._saved is not None
+        after = {key: key[0].words(1)[key[1] : key[2]].copy() for key in self._saved}
+        self.restore(self._saved)
+        return after
+
+    def restore(self, snapshot: Snapshot) -> None:
+        for (allocation, start, stop), content in snapshot.items():
+            allocation.words(1)[start:stop] = content
+
+    def before(self, key: tuple[Allocation, int, int]) -> Array:
+        assert self._saved is not None
+        return self._saved[key]
+
+
+Snapshot = dict[tuple[Allocation, int, int], Array]

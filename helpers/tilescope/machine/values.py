@@ -1,0 +1,156 @@
+"""Value: one IR variable, for every program of a batch at once."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .dtypes import Array
+
+Span = tuple[int, int]
+MARKS = np.uint32
+
+
+class Value:
+    """`data` has a leading program axis, then the tile's axes. Any axis may have length 1 and stand for all of it.
+
+    An integer or pointer tile may be kept as `terms`: small int64 arrays (per program, per row, per column) whose
+    sum it is. Addresses usually reach memory in that form and are never written out.
+
+    `marks` holds, lane by lane, bits that listeners set and that spread with the data. None means none.
+    `owner` says which tensor argument a pointer came from: one index, or an array of them.
+    """
+
+    __slots__ = ("_data", "_span", "dtype", "marks", "owner", "terms")
+
+    def __init__(self, data: Array, marks: Array | None = None, owner: Any = None, span: Span | None = None) -> None:
+        self._data: Array | None = data
+        self.dtype = data.dtype
+        self.terms: tuple[Array, ...] | None = None
+        self._span = span
+        self.marks = marks
+        self.owner = owner
+
+    @classmethod
+    def sum_of(cls, terms: Sequence[Array], dtype: np.dtype[Any], span: Span | None) -> Value:
+        """`terms` must add up to values that `dtype` can hold."""
+        if len(terms) == 1:
+            return cls(terms[0].astype(dtype, copy=False), span=span)
+        value = cls(terms[0], span=span)
+        value._data, value.terms, value.dtype = None, tuple(terms), dtype
+        return value
+
+    @property
+    def data(self) -> Array:
+        if self._data is None:
+            assert self.terms is not None
+            self._data = total([term.astype(self.dtype, copy=False) for term in self.terms])
+        return self._data
+
+    @property
+    def span(self) -> Span:
+        """Bounds on an integer value. They may be wider than its true range."""
+        if self._span is None:
+            parts = self.terms or (self.data,)
+            self._span = sum(int(part.min()) for part in parts), sum(int(part.max()) for part in parts)
+        return self._span
+
+    @property
+    def known_span(self) -> Span | None:
+        """The bounds, if they are there or are cheap."""
+        return self.span if self._span or self.terms or self.data.size <= 64 else None
+
+    def addends(self) -> tuple[Array, ...]:
+        return self.terms or (self.data.astype(np.int64, copy=False),)
+
+    def reshaped(self, change: Callable[[Array], Array]) -> Value:
+        """Moves lanes about. `change` must work on arrays whose axes have length 1."""
+        if self.terms:
+            value = Value.sum_of([change(term) for term in self.terms], self.dtype, self._span)
+        else:
+            value = Value(change(self.data), span=self._span)
+        value.marks = None if self.marks is None else change(self.marks)
+        value.owner = change(self.owner) if isinstance(self.owner, np.ndarray) else self.owner
+        return value
+
+    def take(self, rows: Array) -> Value:
+        """The value for some of the programs."""
+        return self.reshaped(lambda array: array[rows] if len(array) > 1 else array)
+
+    def mark(self, lanes: Array, bit: int) -> None:
+        self.marks = either(self.marks, lanes * MARKS(bit))
+
+    def unmark(self, bits: int, lanes: Array | None = None) -> None:
+        if self.marks is not None:
+            kept = self.marks & ~MARKS(bits)
+            self.marks = tidy(kept if lanes is None else np.where(lanes, kept, self.marks))
+
+
+def total(terms: Sequence[Array]) -> Array:
+    return functools.reduce(operator.add, sorted(terms, key=lambda term: term.size))
+
+
+def add_terms(left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
+    """The terms of a sum. Two are merged wherever one already has room for the other."""
+    terms = list(left)
+    for term in right:
+        best = None
+        for i, other in enumerate(terms):
+            fits = all(map(operator.le, term.shape, other.shape)) or all(map(operator.ge, term.shape, other.shape))
+            if fits and (best is None or other.size < terms[best].size):
+                best = i
+        if best is None:
+            terms.append(term)
+        else:
+            terms[best] = terms[best] + term
+    return terms
+
+
+def either(*marks: Array | None) -> Array | None:
+    result = None
+    for array in marks:
+        if array is not None:
+            result = array if result is None else result | array
+    return result
+
+
+def tidy(marks: Array | None) -> Array | None:
+    return marks if marks is not None and marks.any() else None
+
+
+def widened(array: Array, shape: Sequence[int]) -> Array:
+    """`array` with its tile axes at full length. The program axis stays as it is."""
+    return array if array.shape[1:] == tuple(shape) else np.broadcast_to(array, (len(array), *shape))
+
+
+def combined(values: Sequence[Value], build: Callable[[list[Array]], Array]) -> Value:
+    """Assembles one value from the lanes of several: `build` is applied to data, marks and owners alike."""
+    result = Value(build([value.data for value in values]))
+    blank = (1,) * values[0].data.ndim
+    if any(value.marks is not None for value in values):
+        result.marks = tidy(build([np.zeros(blank, MARKS) if v.marks is None else v.marks for v in values]))
+    owners = [value.owner for value in values if value.owner is not None]
+    if all(isinstance(owner, int) for owner in owners) and len(set(owners)) <= 1:
+        result.owner = owners[0] if owners else None
+    else:
+        filled = [-1 if value.owner is None else value.owner for value in values]
+        result.owner = build([np.full(blank, owner) if isinstance(owner, int) else owner for owner in filled])
+    return result
+
+
+def reunited(parts: Sequence[tuple[Array, Sequence[Value]]], programs: int) -> list[Value]:
+    """Joins what diverged programs computed. Each part is some programs' positions, and their values."""
+    if len(parts) == 1:
+        return list(parts[0][1])
+
+    def build(arrays: list[Array]) -> Array:
+        whole = np.empty((programs, *np.broadcast_shapes(*(array.shape[1:] for array in arrays))), arrays[0].dtype)
+        for (rows, _), array in zip(parts, arrays):
+            whole[rows] = array
+        return whole
+
+    return [combined(column, build) for column in zip(*(values for _, values in parts))]
