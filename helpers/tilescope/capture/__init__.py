@@ -1,0 +1,1 @@
+"""Runs CUDA-minded Python with no GPU, and turns its kernel launches into Launch values."""

@@ -1,0 +1,122 @@
+"""Catches kernel launches, autotuning and benchmarking on their way into Triton's runtime."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import triton
+import triton.testing
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+
+from ..launch import Launch
+from ..toolchain.compiler import Compiled
+from .patching import Patches
+
+if TYPE_CHECKING:
+    from .session import Session
+
+
+class Unfit(Exception):
+    """An autotuner's config that the real autotuner would pass over."""
+
+
+class Handle:
+    """Stands in for the compiled kernel that a launch returns."""
+
+    n_regs, n_spills = 32, 0  # only a GPU's driver knows; scripts use them to size a grid
+
+    def __init__(self, session: Session, launch: Launch, compiled: Compiled | None) -> None:
+        self._session, self._launch = session, launch
+        self.name = launch.name
+        self.metadata = SimpleNamespace(**{"shared": 0, **(compiled.metadata if compiled else {})})
+        self.metadata.shared = max(self.metadata.shared, 1)  # they divide by it
+
+    @property
+    def asm(self) -> dict[str, Any]:
+        compiled = self._session.compile(self._launch, "binary")
+        return {**compiled.stages, "cubin": compiled.binary}
+
+    def _init_handles(self) -> None:
+        pass
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        known = self._launch
+
+        def launch(*args: Any, stream: Any = None) -> None:
+            names = [p.name for p in known.kernel.params if len(args) == len(known.args) or not p.is_constexpr]
+            self._session.launch(Launch.of(known.kernel, grid, **{**known.args, **dict(zip(names, args))}, **known.options))
+
+        return launch
+
+
+def intercept(patches: Patches, session: Session) -> None:
+    def run(kernel: Any, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Handle:
+        for hook in getattr(kernel, "pre_run_hooks", ()):
+            hook(*args, **kwargs)
+        launch = Launch.of(kernel, (1,) if warmup else grid, *args, **kwargs)
+        return Handle(session, launch, session.compile(launch, "llir") if warmup else session.launch(launch))
+
+    def tune(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        return _tune(session, tuner, args, kwargs)
+
+    def bench(function: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
+        function()
+        if not session.warned_of_timing:
+            print("tilescope: do_bench called its function once, on the CPU. Its timing means nothing.", file=sys.stderr)
+        session.warned_of_timing = True
+        if quantiles is not None and len(quantiles) > 1:
+            return [1.0] * len(quantiles)
+        return [1.0] if kwargs.get("return_mode") == "all" else 1.0
+
+    def compiled_anyway(decorate: Any) -> Any:
+        def jit(*args: Any, **kwargs: Any) -> Any:
+            os.environ.pop("TRITON_INTERPRET", None)  # the interpreter would run the source and bypass every check
+            return decorate(*args, **kwargs)
+
+        return jit
+
+    patches.set(JITFunction, "run", run)
+    patches.set(Autotuner, "run", tune)
+    patches.set(triton, "jit", compiled_anyway(triton.jit))
+    for name in ("do_bench", "do_bench_cudagraph"):
+        patches.set(triton.testing, name, bench)
+
+
+def _tune(session: Session, tuner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Runs the first config that fits. With all configs, the others are tried first, and memory is put back."""
+    tuner.nargs = dict(zip(tuner.arg_names, args))
+    configs = list(tuner.prune_configs(kwargs)) if len(tuner.configs) > 1 else tuner.configs
+
+    def attempt(config: Any, may_skip: bool) -> Any:
+        settings = {**kwargs, **config.all_kwargs()}
+        if config.pre_hook is not None:
+            config.pre_hook({**tuner.nargs, **settings})
+        outer, session.may_skip = session.may_skip, may_skip
+        try:
+            return tuner.fn.run(*args, **settings)
+        finally:
+            session.may_skip = outer
+
+    def attempt_and_undo(config: Any) -> bool:
+        try:
+            with session.undone([*args, *kwargs.values()]):
+                attempt(config, True)
+        except Unfit:
+            return False
+        return True
+
+    if session.settings.all_configs:
+        for config in configs[1:]:
+            attempt_and_undo(config)
+    for config in configs:
+        tuner.best_config = tuner.cache["tilescope"] = config
+        try:
+            return attempt(config, config is not configs[-1])
+        except Unfit:
+            continue
+    raise RuntimeError("the autotuner has no config left after pruning")

@@ -1,0 +1,157 @@
+"""Keeps "CUDA" tensors in host memory. They say that they are on the GPU, and moving them copies, as it would."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext, _device_constructors
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .patching import Patches
+from .torch_ops import Watcher, storage_of, tensors_in
+
+CUDA = torch.device("cuda", 0)
+_Tensor = torch._C.TensorBase
+_QUERIES: dict[Any, Any] = {
+    _Tensor.device.__get__: CUDA,
+    _Tensor.is_cuda.__get__: True,
+    _Tensor.is_cpu.__get__: False,
+    _Tensor.get_device: 0,
+}
+_EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, _Tensor.new_empty, _Tensor.new_empty_strided}
+_LOOKS = {"numpy", "tolist", "__repr__", "__array__", "__reduce_ex__", "__dlpack__"}
+
+
+def _is_cuda(device: Any) -> bool:
+    return isinstance(device, int) or torch.device(device).type == "cuda"
+
+
+class Placement(TorchFunctionMode):
+    """Sees torch's Python API. `_Results` sees the ops underneath it, those of the backward pass too."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__()
+        self.watcher = watcher
+        self.on_gpu: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.default: Any = None
+        self.target: bool | None = None  # where the call in progress asked for its result
+
+    def install(self, patches: Patches) -> None:
+        placement, engine = self, torch.autograd.Variable._execution_engine
+
+        class Engine:
+            """`backward` is itself a torch function, so this mode is off inside it. Custom functions need it on."""
+
+            def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+                with placement:
+                    return engine.run_backward(*args, **kwargs)
+
+            def __getattr__(self, name: str) -> Any:
+                return getattr(engine, name)
+
+        def in_device_context(context: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if func in _device_constructors() and (kwargs or {}).get("device") is None:
+                return self.__torch_function__(func, types, args, {**(kwargs or {}), "device": context.device})
+            return func(*args, **(kwargs or {}))
+
+        patches.set(torch.autograd.Variable, "_execution_engine", Engine())
+        patches.set(DeviceContext, "__torch_function__", in_device_context)
+        patches.set(torch, "set_default_device", lambda device: setattr(self, "default", device))
+        patches.set(torch, "get_default_device", lambda: CUDA if self.default and _is_cuda(self.default) else torch.device("cpu"))
+        patches.enter_context(_Results(self))
+        patches.enter_context(self)
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return storage_of(tensor) in self.on_gpu
+
+    def storage_at(self, address: int) -> Any:
+        return next((s for s in list(self.on_gpu) if 0 <= address - s.data_ptr() < s.nbytes()), None)
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        name = getattr(func, "__name__", "")
+        if func in _QUERIES and self.holds(args[0]):
+            return _QUERIES[func]
+        if name in ("cuda", "cpu", "to", "type_as") and isinstance(args[0], torch.Tensor):
+            return self._move(name, *args, **kwargs)
+        if name in ("pin_memory", "record_stream"):
+            return args[0] if name == "pin_memory" else None
+        if name in _LOOKS:
+            self.watcher.looked_at(args[0], shares_memory=name in ("numpy", "__array__", "__dlpack__"))
+        kwargs.pop("pin_memory", None)
+        if self.default is not None and kwargs.get("device") is None and func in _device_constructors():
+            kwargs["device"] = self.default
+        if kwargs.get("device") is not None and name not in ("_parse_to", "device"):
+            result = self._create(func, args, kwargs)
+        else:
+            result = func(*args, **kwargs)
+            if name in ("__deepcopy__", "new_tensor") and self.holds(args[0]):
+                self._place(result, True)
+        if func in _EMPTY and "out" not in kwargs:
+            self.watcher.allocated(result, self.holds(result))
+        return result
+
+    def _create(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        gpu = _is_cuda(kwargs["device"])
+        if func in (torch.as_tensor, torch.asarray):  # these would share the source's memory
+            return self._move("to", func(*args, **{**kwargs, "device": None}), kwargs["device"])
+        return self._placing(gpu, lambda: func(*args, **{**kwargs, "device": "cpu" if gpu else kwargs["device"]}))
+
+    def _move(self, name: str, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor:
+        here, copy = self.holds(tensor), kwargs.pop("copy", False)
+        other = kwargs.pop("other", args[0] if args else None)
+        layout = kwargs.pop("memory_format", None) or torch.preserve_format
+        if name in ("cuda", "cpu"):
+            device, dtype = torch.device(name), None
+        elif isinstance(other, torch.Tensor):
+            device, dtype = CUDA if self.holds(other) else other.device, other.dtype
+        else:
+            device, dtype, *_ = torch._C._nn._parse_to(*map(_as_device, args[:3]), **{k: _as_device(v) for k, v in kwargs.items()})
+        gpu = here if device is None else device.type == "cuda"
+        where = "cpu" if gpu else device or tensor.device
+        return self._placing(gpu, lambda: tensor.to(where, dtype or tensor.dtype, copy=copy or gpu != here, memory_format=layout))
+
+    def _placing(self, gpu: bool, make: Callable[[], Any]) -> Any:
+        outer, self.target = self.target, gpu
+        try:
+            return self._place(make(), gpu)
+        finally:
+            self.target = outer
+
+    def _place(self, result: Any, gpu: bool) -> Any:
+        for storage in _storages(result) if gpu else ():
+            self.on_gpu.add(storage)
+        return result
+
+
+def _as_device(value: Any) -> Any:
+    return CUDA if type(value) is int else value
+
+
+def _storages(value: Any) -> Iterator[Any]:
+    return (storage for storage in map(storage_of, tensors_in(value)) if storage is not None)
+
+
+class _Results(TorchDispatchMode):
+    def __init__(self, placement: Placement) -> None:
+        super().__init__()
+        self.placement = placement
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports torch._dynamo, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        placement, kwargs = self.placement, kwargs or {}
+        with torch._C.DisableTorchFunction():
+            inputs = [s for s in _storages((args, tuple(kwargs.values())))]
+            result = placement.watcher.run(func, args, kwargs, inputs)
+            if placement.target is None and any(storage in placement.on_gpu for storage in inputs):
+                for storage in _storages(result):
+                    if all(storage is not given for given in inputs):
+                        placement.on_gpu.add(storage)
+        return result

@@ -1,0 +1,110 @@
+"""Session: while it is open, torch has a pretended GPU and every kernel launch is checked."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..checks.examine import examine
+from ..checks.findings import Report, Unchecked
+from ..checks.ledger import Ledger
+from ..errors import KernelFailed, TilescopeError
+from ..launch import Launch, flatten, tensor_of
+from ..machine.memory import Memory
+from ..toolchain import releases, targets
+from ..toolchain.compiler import Compiled, compile
+from .cuda_api import pretend_gpu
+from .kernels import Unfit, intercept
+from .patching import Patches
+from .placement import Placement
+from .settings import Settings
+from .torch_ops import Watcher, unobserved
+
+# Wraps the check of each launch: called with the launch, and a function that checks it.
+Observer = Callable[[Launch, Callable[[], Any]], Any]
+
+
+class Session:
+    active: Session | None = None
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.target = targets.target(settings.arch)
+        self.report = Report(releases.resolve(settings.triton), self.target.name)
+        self.ledger = Ledger(self.report)
+        self.placement = Placement(Watcher(self.ledger))
+        self.observer: Observer = lambda launch, check: check()
+        self.may_skip = False  # inside an autotuner that has other configs to try
+        self.warned_of_timing = False
+        self._trials: list[Memory] | None = None
+        self._patches = Patches()
+
+    def __enter__(self) -> Session:
+        if Session.active is not None:
+            raise TilescopeError("a check is already running in this process")
+        with self._patches as patches:
+            patches.set(Session, "active", self)
+            pretend_gpu(patches, self.target)
+            intercept(patches, self)
+            self.placement.install(patches)
+            self._patches = patches.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._patches.close()
+        self.ledger.settle()
+
+    def compile(self, launch: Launch, until: str) -> Compiled:
+        with unobserved():
+            return compile(launch, self.report.triton, self.report.arch, until=until, limits=self.settings.limits)
+
+    def launch(self, launch: Launch) -> Compiled | None:
+        launch = dataclasses.replace(launch, options={**launch.options, **self.settings.options})
+        if self.may_skip:
+            failure = self.compile(launch, "llir").failure
+            if failure is not None and failure.message.startswith(("out of shared memory", "static assertion")):
+                raise Unfit
+        with unobserved():
+            return self.observer(launch, lambda: self._examine(launch))
+
+    def _examine(self, launch: Launch) -> Compiled | None:
+        memory = Memory(self.placement.storage_at)
+        if self._trials is not None:
+            memory.remember()
+            self._trials.append(memory)
+        try:
+            return examine(launch, self.ledger, self.settings.limits, memory)
+        except (KernelFailed, TilescopeError, TypeError):
+            raise
+        except Exception as error:  # ours, so the script goes on and the launch counts as unchecked
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            reason = f"tilescope itself failed, in {where.name}: {error!r}. Please report this"
+            self.report._skip(Unchecked(launch.name, reason))
+            return None
+
+    @contextlib.contextmanager
+    def undone(self, arguments: list[Any]) -> Iterator[None]:
+        """Whatever launches do to memory in here is taken back. Their findings stay."""
+        ledger = self.ledger
+        with unobserved():
+            tensors = [tensor_of(value) for _, value in flatten({"": tuple(arguments)})]
+            storages = [tensor.untyped_storage() for tensor in tensors if tensor is not None]
+        shadows = [(storage, ledger.shadow(storage)) for storage in storages]
+        for storage, shadow in shadows:
+            if shadow is not None:
+                ledger.shadows[storage] = shadow.copy()
+        unread, ledger.unread = ledger.unread, set()
+        self._trials = trials = []
+        try:
+            yield
+        finally:
+            self._trials = None
+            for memory in reversed(trials):
+                memory.rewind()
+            ledger.settle()
+            ledger.unread = unread
+            for storage, shadow in shadows:
+                ledger.forget(storage) if shadow is None else ledger.shadows.__setitem__(storage, shadow)

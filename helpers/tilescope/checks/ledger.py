@@ -1,0 +1,138 @@
+"""Which bytes nobody has written, and what has been computed from them, across launches and torch ops.
+
+Reading unwritten memory is no fault in itself: it may be padding. So a computation that consumes it only opens a
+Suspicion, whose code then travels with the result. The suspicion becomes a finding when the script looks at such a
+value, or when it is left in a result that nothing ever reads.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..machine.dtypes import WORDS, Array
+from ..machine.memory import zeros
+from .findings import Finding, Related, Report
+from .source import Place
+
+UNWRITTEN, WRITTEN = 0, 1  # higher codes are suspicions
+_LAST_CODE = 255
+_PIECE = 1 << 20
+
+
+@dataclass(eq=False)
+class Shadow:
+    """One code for each `granule` bytes of a storage. Untouched parts of a large one take no memory."""
+
+    codes: Array
+    granule: int
+    allocated: Place | None
+    writer: tuple[str, Place] | None = None  # the last kernel that stored into it
+    watched: bool = True  # False for host memory that no kernel has seen: other code may fill that unobserved
+    writes: int = 0  # since the last look at whether anything unwritten is left
+
+    def copy(self) -> Shadow:
+        """A copy that is as sparse as the original."""
+        codes = zeros(len(self.codes), np.uint8)
+        for start in range(0, len(codes), _PIECE):
+            if (piece := self.codes[start : start + _PIECE]).any():
+                codes[start : start + _PIECE] = piece
+        return dataclasses.replace(self, codes=codes)
+
+    def at(self, itemsize: int) -> Array:
+        """The codes, as one word for each element of `itemsize` bytes."""
+        if itemsize < self.granule:
+            self.codes, self.granule = np.repeat(self.codes, self.granule // itemsize), itemsize
+        per_element = itemsize // self.granule
+        return self.codes[: len(self.codes) // per_element * per_element].view(WORDS[per_element])
+
+
+@dataclass(eq=False)
+class Suspicion:
+    finding: Finding | None  # None if a comment silences it
+    cause: Hashable
+    computed: bool  # a plain copy of unwritten bytes is no result of anything
+    confirmed: bool = False
+
+
+@dataclass
+class Ledger:
+    report: Report
+    shadows: weakref.WeakKeyDictionary[Any, Shadow] = field(default_factory=weakref.WeakKeyDictionary)
+    suspicions: dict[int, Suspicion] = field(default_factory=dict)
+    unread: set[Shadow] = field(default_factory=set)
+    _codes: dict[Hashable, int] = field(default_factory=dict)
+    _reported: dict[Hashable, Finding] = field(default_factory=dict)
+
+    def allocate(self, storage: Any, itemsize: int, place: Place | None) -> Shadow:
+        granule = min(itemsize, 8)
+        self.shadows[storage] = Shadow(zeros(storage.nbytes() // granule, np.uint8), granule, place)
+        return self.shadows[storage]
+
+    def shadow(self, storage: Any) -> Shadow | None:
+        shadow = self.shadows.get(storage)
+        if shadow is not None and len(shadow.codes) != storage.nbytes() // shadow.granule:  # resized behind our back
+            self.forget(storage)
+            return None
+        return shadow
+
+    def open(self, storage: Any, itemsize: int, like: Shadow | None) -> Shadow:
+        """The storage's shadow; if it has none, a new one that is written throughout."""
+        shadow = self.shadow(storage)
+        if shadow is None:
+            shadow = self.allocate(storage, itemsize, like and like.allocated)
+            shadow.codes[:] = WRITTEN
+            shadow.writer, shadow.watched = (like.writer, like.watched) if like else (None, True)
+        return shadow
+
+    def wrote(self, storage: Any, shadow: Shadow, size: int) -> None:
+        """Drops the shadow once all of it is written, which puts the storage on the fast path."""
+        shadow.writes += size // shadow.granule
+        if shadow.writes >= len(shadow.codes):
+            shadow.writes = 0
+            if not len(shadow.codes) or shadow.codes.min() == WRITTEN == shadow.codes.max():
+                self.forget(storage)
+
+    def forget(self, storage: Any) -> None:
+        self.unread.discard(self.shadows.pop(storage, None))  # type: ignore[arg-type]
+
+    def suspect(self, key: Hashable, cause: Hashable, computed: bool, make: Callable[[], Finding | None]) -> int:
+        if key not in self._codes:
+            if WRITTEN + len(self.suspicions) == _LAST_CODE:
+                return _LAST_CODE
+            self._codes[key] = WRITTEN + 1 + len(self.suspicions)
+            self.suspicions[self._codes[key]] = Suspicion(make(), cause, computed)
+        return self._codes[key]
+
+    def count(self, code: int, lanes: int) -> None:
+        if (suspicion := self.suspicions.get(code)) and suspicion.finding:
+            suspicion.finding.count += lanes
+
+    def confirm(self, code: int, use: Related | None = None) -> None:
+        """One allocation is one cause, so later suspicions about it only add their lines to the first."""
+        suspicion = self.suspicions.get(code)
+        if suspicion is None or suspicion.confirmed:
+            return
+        suspicion.confirmed = True
+        finding = suspicion.finding
+        if finding is None:
+            self.report.silenced += 1
+            return
+        first = self._reported.setdefault(suspicion.cause, finding)
+        if first is finding:
+            self.report._add(finding)
+        first.relate(Related(finding.file, finding.line, "the unwritten values are used here too", finding.code))
+        if use is not None:
+            first.relate(use)
+
+    def settle(self) -> None:
+        """Reports what was computed from unwritten bytes and then left, unread, as a result."""
+        for code in sorted({code for shadow in self.unread for code in np.unique(shadow.codes).tolist()}):
+            if code in self.suspicions and self.suspicions[code].computed:
+                self.confirm(code)
+        self.unread.clear()

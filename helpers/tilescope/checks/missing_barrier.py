@@ -1,0 +1,50 @@
+"""missing-barrier: one program stores and loads an address from possibly different threads, with no barrier between."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..ir import Op
+from ..ir.flow import Flow, made_by
+from . import bounds
+from .conflicts import Conflict
+from .scene import Scene
+
+KIND = "missing-barrier"
+_MIXING = frozenset({"tt.reduce", "tt.scan", "tt.dot", "tt.dot_scaled", "tt.gather", "tt.histogram"})
+
+
+class MissingBarrier:
+    def __init__(self, scene: Scene, graph: Flow) -> None:
+        self.scene, self.graph = scene, graph
+        self._awaited: dict[Op, set[Op | None]] = {}
+
+    def judge(self, conflict: Conflict) -> None:
+        scene, access, earlier = self.scene, conflict.access, conflict.earlier
+        if (access.kind == "store" and earlier in self._loads_awaited_by(access.op)) or scene.has(bounds.KIND, access.view):
+            return
+        before = "load" if access.kind == "store" else "store"
+
+        def describe() -> dict[str, Any]:
+            fields = scene.example(access, conflict.as_mask())
+            shape = (earlier.results or earlier.operands[1:])[0].type.shape
+            lane = [int(i) for i in np.unravel_index(conflict.their_lanes[0], shape)]
+            who = f"lane {lane} of the earlier {before}" if shape else f"the earlier scalar {before}"
+            return {
+                **fields,
+                "message": f"this {access.kind} may overtake another thread's {before} of the same elements of {access.view.name}",
+                "example": f"{fields['example']}, and so did {who}",
+                "advice": f"put tl.debug_barrier() between the {before} and the {access.kind}",
+            }
+
+        ops = [(access.op, f"this {access.kind} is unordered too"), (earlier, f"the earlier {before}")]
+        scene.note(KIND, "warning", [access.view.allocation], ops, len(conflict.lanes), describe)
+
+    def _loads_awaited_by(self, store: Op) -> set[Op | None]:
+        """A stored value that needs a reduction or a dot cannot exist before the loads that feed those are done."""
+        if store not in self._awaited:
+            mixed = [var for var in self.graph.behind(store.operands[1:2]) if made_by(var, _MIXING)]
+            self._awaited[store] = {var.op for var in self.graph.behind(mixed)}
+        return self._awaited[store]

@@ -1,0 +1,82 @@
+"""int-overflow: integer arithmetic that wraps and then forms an address."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir import Op
+from ..machine.access import Access
+from ..machine.dtypes import Array
+from ..machine.events import Listener
+from ..machine.frame import Frame
+from ..machine.values import Value
+from .bounds import outside_view
+from .scene import Origin, Scene, how_many
+
+KIND = "int-overflow"
+_NAMES = {
+    "arith.muli": ("multiplication", "*"),
+    "arith.addi": ("addition", "+"),
+    "arith.subi": ("subtraction", "-"),
+    "arith.shli": ("shift", "<<"),
+    "arith.trunci": ("conversion", ""),
+}
+# After these, the wrap was meant: a hash is cut down to a table's size, or the bits are read as unsigned.
+_FORGIVING = {
+    f"arith.{name}" for name in ("remsi", "remui", "andi", "xori", "shrui", "shrsi", "extui", "cmpi", "sitofp", "uitofp")
+}
+
+
+class Overflow(Listener):
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+
+    def wrapped(self, frame: Frame, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
+        lanes = exact != result.data
+        if result.marks is not None:
+            lanes = lanes & ((result.marks & self.scene.bits("wrapped")) == 0)
+        if not lanes.any():
+            return
+
+        def sample() -> str:
+            *given, true, held = (
+                int(np.broadcast_to(array, lanes.shape).flat[np.argmax(lanes)])
+                for array in (*(value.data for value in operands), exact, result.data)
+            )
+            working = f" {_NAMES[op.name][1]} ".join(map(str, given)) + f" = {true}" if len(given) > 1 else true
+            return f"{working} becomes {held}"
+
+        result.mark(lanes, self.scene.mark("wrapped", op, sample))
+
+    def computed(self, frame: Frame, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
+        if op.name in _FORGIVING and self.scene.bits("wrapped"):
+            result.unmark(self.scene.bits("wrapped"))
+
+    def accessing(self, access: Access) -> None:
+        for origin, lanes in self.scene.origins(self.scene.marks_in(access, access.pointer), "wrapped"):
+            # Below 2 GiB the unwrapped address would be wild itself. So if this one is not, the wrap was meant.
+            if access.view.allocation.size < 2**31:
+                astray = [found for found in (access.wild, outside_view(access)) if found is not None]
+                lanes = lanes & (np.logical_or.reduce(np.broadcast_arrays(*astray)) if astray else False)
+            if lanes.any():
+                self._report(access, origin, lanes)
+
+    def loaded(self, access: Access, result: Value) -> None:
+        result.unmark(self.scene.bits("wrapped"))
+
+    def _report(self, access: Access, origin: Origin, lanes: Array) -> None:
+        def describe() -> dict[str, Any]:
+            fields = self.scene.example(access, lanes)
+            bits = origin.op.type.element[1:]
+            return {
+                **fields,
+                "message": f"this {bits}-bit {_NAMES[origin.op.name][0]} wraps around, and the result is an address",
+                "example": f"{origin.facts}; {fields['example']}",
+                "advice": "convert an operand with .to(tl.int64) before the arithmetic, not after it",
+            }
+
+        ops = [(origin.op, ""), (access.op, f"the {access.kind} that uses it")]
+        self.scene.note(KIND, "error", [self.scene.place(origin.op)], ops, how_many(access, lanes), describe)

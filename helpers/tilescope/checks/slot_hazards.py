@@ -1,0 +1,74 @@
+"""A shared-memory slot written while an op in flight still reads it, or read before its copy was waited for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir import Op
+from ..machine.events import Listener, SlotEvent
+from ..machine.frame import Frame
+from .scene import Scene
+from .source import related
+
+_TIMELINE_EVENTS = 400
+
+
+class SlotHazards(Listener):
+    """Also keeps the first program's uses of shared memory, for the timeline picture."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.events: list[tuple[int | None, SlotEvent]] = []
+        self._hazards: dict[tuple[Op, Op], dict[str, Any]] = {}
+
+    def slot(self, frame: Frame, event: SlotEvent) -> None:
+        if frame.batch.first == 0 and event.rows[0] == 0 and len(self.events) < _TIMELINE_EVENTS:
+            self.events.append((frame.trip, event))
+        if event.in_flight is not None:
+            first = {"event": event, "trip": frame.trip, "program": frame.batch.first + event.rows[0], "count": 0}
+            self._hazards.setdefault((event.op, event.in_flight), first)["count"] += len(event.rows)
+
+    def finish(self) -> None:
+        scene = self.scene
+        for (op, other), first in self._hazards.items():
+            event, program = first["event"], scene.program(first["program"])
+            ring = event.buffer.type.shape[0] if not event.buffer.operands else 1
+            when = "outside the loop" if first["trip"] is None else f"iteration {first['trip']}"
+            if event.action in ("fill", "store"):
+                reader = "dot" if "dot" in other.name else "copy"
+                message = f"this value's shared-memory slot is refilled while a {reader} in flight still reads it"
+                ops = [(op, ""), (other, f"the {reader} that has not been waited for")]
+            else:
+                message = "this value's shared-memory slot is read before the copy into it has been waited for"
+                ops = [(other, ""), (op, "the read that comes too soon")]
+            fields = {
+                "message": message,
+                "example": f"program {program}, {when}, slot {event.slot} of a ring of {ring}",
+                "details": {"program": list(program), "iteration": first["trip"], "slot": event.slot, "ring": ring},
+                "picture": self.timeline(),
+            }
+            scene.note("pipeline", "error", [scene.place(ops[0][0])], ops, first["count"], fields.copy)
+
+    def timeline(self, extra: tuple[dict[str, Any], ...] = ()) -> dict[str, Any]:
+        """Each event names its row (a slot), the line of its op, and the iteration."""
+        events = []
+        for trip, event in self.events:
+            owner = related(self.scene.place(event.buffer))
+            events.append(
+                {
+                    "trip": trip,
+                    "row": [event.buffer.number, event.slot],
+                    "label": f"{_subject(owner.code)} (line {owner.line}), slot {event.slot}",
+                    "action": event.action,
+                    "op": event.op.number,
+                    "what": "dot" if "dot" in event.op.name else "copy",
+                    "line": self.scene.place(event.op)[1],
+                    "conflict": event.in_flight is not None,
+                }
+            )
+        return {"type": "timeline", "events": events, "early": list(extra)}
+
+
+def _subject(code: str) -> str:
+    name, assigns, _ = code.partition("=")
+    return name.strip(" +-*") if assigns and len(name) < 24 and "(" not in name else "a buffer"

@@ -1,0 +1,184 @@
+"""The command line. It only parses, calls and prints, and imports nothing heavy before it must."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .errors import TilescopeError
+from .limits import Limits, flag
+
+_STATUS = "Exit status: 0 no error found; 1 an error found; 2 something could not be checked, or bad usage."
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(args.run(args))
+    except TilescopeError as error:
+        print(f"tilescope: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("tilescope: interrupted", file=sys.stderr)
+        return 130
+
+
+def _listed(convert: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    def comma_separated(text: str) -> list[Any]:
+        return [convert(item.strip()) for item in text.split(",")]
+
+    return comma_separated
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tilescope", description="Find the faulty line of a Triton kernel, with no GPU.", epilog=_STATUS
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[[Any], int], summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(run.__name__[1:], help=summary, description=summary, epilog=_STATUS)
+        sub.set_defaults(run=run)
+        return sub
+
+    def on_script(run: Callable[[Any], int], summary: str, several: bool = False) -> argparse.ArgumentParser:
+        sub = command(run, summary)
+        kind: Any = _listed(str) if several else str
+        default = "one of each minor version from 3.1; or `all`" if several else "the installed one"
+        sub.add_argument("--triton", type=kind, metavar="V,V" if several else "V", help=f"release (default: {default})")
+        sub.add_argument("--arch", type=kind, metavar="A,A" if several else "A", help="default: the GPU present, else sm90")
+        limits = sub.add_argument_group("limits")
+        for limit in dataclasses.fields(Limits):
+            about = f"{limit.metadata['help']} (default: {limit.default:,})"
+            limits.add_argument(flag(limit.name), type=int, default=limit.default, metavar="N", help=about)
+        sub.add_argument("script", type=Path, metavar="SCRIPT", help="is run as it stands; this is no sandbox")
+        sub.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARG", help="passed on to the script")
+        return sub
+
+    check = on_script(_check, "run a script on the CPU and check every kernel launch")
+    check.add_argument("--strict", action="store_true", help="warnings count as errors")
+    check.add_argument("--all-configs", action="store_true", help="check every autotune config, not only the first")
+    check.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
+
+    sweep = on_script(_sweep, "check a script across releases, options and architectures", several=True)
+    sweep.add_argument("--num-stages", type=_listed(int), metavar="N,N", help="force these on every launch")
+    sweep.add_argument("--num-warps", type=_listed(int), metavar="N,N", help="force these on every launch")
+    sweep.add_argument("--json", type=Path, metavar="FILE", help="also write every run's report here")
+    sweep.add_argument("--plot", type=Path, metavar="FILE", help="also write the heatmap here, as PNG")
+
+    reduce = on_script(_reduce, "shrink a kernel while its finding persists")
+    reduce.add_argument("-o", "--output", type=Path, required=True, metavar="SMALL.py")
+    reduce.add_argument("--kind", help="the kind of finding to keep (default: the first error, else the first warning)")
+    reduce.add_argument("--timeout", type=float, metavar="SECONDS", help="stop then, with the best so far")
+    reduce.add_argument("--force", action="store_true", help="overwrite the output")
+
+    new = on_script(_new, "write and execute a notebook about a script, and render its HTML")
+    new.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    new.add_argument("--force", action="store_true", help="overwrite an earlier investigation in DIR")
+
+    verify = command(_verify, "re-execute notebooks with papermill, then write their HTML")
+    verify.add_argument("notebooks", nargs="*", type=Path, metavar="NOTEBOOK", help="default: notebooks/*.ipynb")
+    verify.add_argument("-o", "--output", type=Path, metavar="DIR", help="default: outputs/")
+    verify.add_argument("-p", dest="parameters", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
+    verify.add_argument("--timeout", type=int, default=1800, metavar="SECONDS", help="for one cell (default: 1800)")
+
+    record = command(_record, "on a GPU: refresh the recordings that notebooks replay")
+    record.add_argument("notebooks", nargs="*", type=Path, metavar="NOTEBOOK", help="or a case's name; default: all")
+    record.add_argument("-p", dest="parameters", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
+    record.add_argument("--compile-only", action="store_true", help="fill the compile cache for a GPU with no network")
+    return parser
+
+
+def _limits(args: Any) -> Limits:
+    return Limits(**{limit.name: getattr(args, limit.name) for limit in dataclasses.fields(Limits)})
+
+
+def _destination(path: Path | None, script: Path) -> Path | None:
+    """Checked before the work, and made absolute because the script may change directory."""
+    if path is not None and (path.is_dir() or path.resolve() == script.resolve()):
+        raise TilescopeError(f"cannot write to {path}: it is {'a folder' if path.is_dir() else 'the script'}")
+    return path and path.absolute()
+
+
+def _check(args: Any) -> int:
+    from .capture.reading import read_script
+    from .capture.settings import Settings
+    from .toolchain import releases, targets
+
+    read_script(args.script)
+    settings = Settings(releases.resolve(args.triton), targets.target(args.arch).name, args.all_configs, _limits(args))
+    destination = _destination(args.json, args.script)
+    releases.location(releases.resolve(args.triton))
+
+    from .capture.script import run_script
+    from .capture.session import Session
+    from .checks.findings import Unchecked
+
+    session = Session(settings)
+
+    def publish() -> int:
+        print(f"\n{session.report}", file=sys.__stdout__, flush=True)
+        if destination is not None:
+            session.report.save(destination)
+        return session.report.exit_status(args.strict)
+
+    try:
+        run_script(session, args.script, args.arguments, publish)
+    except KeyboardInterrupt:
+        session.report._skip(Unchecked("", "interrupted"))
+        publish()
+        raise
+    return publish()
+
+
+def _sweep(args: Any) -> int:
+    from .isolate.sweeping import sweep
+
+    table, plot = _destination(args.json, args.script), _destination(args.plot, args.script)
+    axes = {name: getattr(args, name) for name in ("triton", "arch", "num_stages", "num_warps")}
+    result = sweep(args.script, args.arguments, limits=_limits(args), **axes)
+    print(result)
+    if table is not None:
+        result.save(table)
+    if plot is not None:
+        result.heatmap().save(plot)
+    return result.exit_status()
+
+
+def _reduce(args: Any) -> int:
+    from .isolate.reducing import reduce
+
+    settings = {name: getattr(args, name) for name in ("output", "triton", "arch", "kind", "timeout", "force")}
+    print(reduce(args.script, args.arguments, limits=_limits(args), **settings))
+    return 0
+
+
+def _new(args: Any) -> int:
+    from .report.investigation import new
+
+    settings = {name: getattr(args, name) for name in ("output", "triton", "arch", "force")}
+    result = new(args.script, args.arguments, limits=_limits(args), **settings)
+    print(result)
+    return result.report.exit_status()
+
+
+def _verify(args: Any) -> int:
+    from .report.verifying import verify
+
+    result = verify(args.notebooks, output=args.output, parameters=dict(args.parameters), timeout=args.timeout)
+    print(result)
+    return 1 if result.failures else 0
+
+
+def _record(args: Any) -> int:
+    from .gpu.refresh import record
+
+    result = record(args.notebooks, parameters=dict(args.parameters), compile_only=args.compile_only)
+    print(result)
+    return 1 if result.failures else 0
