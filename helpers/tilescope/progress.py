@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from typing import Any
 
 
 class Progress:
-    """Silent for the first `patience` seconds, so quick work prints nothing and never imports tqdm."""
+    """Silent for the first `patience` seconds, so quick work prints nothing and never imports tqdm.
+
+    TILESCOPE_QUIET keeps it out of captured output. Work with no patience, an install, then goes to the terminal.
+    """
 
     def __init__(self, title: str, total: int | None, unit: str, patience: float = 3.0) -> None:
         self._settings = {"desc": title, "total": total, "unit": f" {unit}"}
-        self._due = float("inf") if os.environ.get("TILESCOPE_QUIET") else time.monotonic() + patience
+        self._due = float("inf") if os.environ.get("TILESCOPE_QUIET") and patience else time.monotonic() + patience
         self._done = 0
         self._bar: Any = None
 
@@ -21,10 +25,10 @@ class Progress:
         self._done += amount
         if self._bar is not None:
             self._bar.update(amount)
-        elif time.monotonic() >= self._due:
+        elif time.monotonic() >= self._due and self._done != self._settings["total"]:
             from tqdm import tqdm
 
-            self._bar = tqdm(initial=self._done, leave=False, mininterval=1.0, miniters=0, **self._settings)
+            self._bar = tqdm(file=sys.__stderr__ if os.environ.get("TILESCOPE_QUIET") else None, initial=self._done, leave=False, mininterval=1.0, miniters=0, **self._settings)
 
     def __enter__(self) -> Progress:
         return self

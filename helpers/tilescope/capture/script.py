@@ -56,8 +56,7 @@ def run_script(session: Session, path: Path, arguments: Sequence[str], on_hard_e
             _show(error)
             message = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
             report._skip(_stopped(error, f"the script stopped early, with {message}"))
-    if not report.launches and not report.unchecked:
-        report._skip(Unchecked("", "the script launched no Triton kernel"))
+    session.require_a_launch("the script")
 
 
 def holds_only_tests(tree: ast.Module) -> bool:

@@ -57,6 +57,19 @@ class Session:
         self._patches.close()
         self.ledger.settle()
 
+    def require_a_launch(self, who: str) -> None:
+        if not self.report.launches and not self.report.unchecked:
+            self.report._skip(Unchecked("", f"{who} launched no Triton kernel"))
+
+    def take_report(self, settle: bool) -> Report:
+        """What has been found since the last call. With `settle`, suspicions start afresh too."""
+        if settle:
+            self.ledger.settle()
+            self.ledger.start_afresh()
+        report = self.report
+        self.report = self.ledger.report = Report(report.triton, report.arch)
+        return report
+
     def compile(self, launch: Launch, until: str) -> Compiled:
         with unobserved():
             return compile(launch, self.report.triton, self.report.arch, until=until, limits=self.settings.limits)

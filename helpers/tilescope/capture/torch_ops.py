@@ -254,6 +254,7 @@ def _holes(unwritten: torch.Tensor) -> dict[str, Any]:
         "type": "footprint",
         "tensor": "the tensor",
         "shape": list(unwritten.shape),
+        "fine": "written",
         "flat": False,
         "pitch": table.shape[1],
         "rows": [0, steps[0] * image.shape[0]],

@@ -105,12 +105,20 @@ class Report:
                 return
         self.findings.append(finding)
 
+    def _absorb(self, other: Report) -> None:
+        self.launches += other.launches
+        self.silenced += other.silenced
+        for finding in other.findings:
+            self._add(finding)
+        for entry in other.unchecked:
+            self._skip(entry)
+
     def _skip(self, entry: Unchecked) -> None:
         if entry not in self.unchecked:
             self.unchecked.append(entry)
 
     def to_json(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **_finite(dataclasses.asdict(self))}
+        return {"schema": SCHEMA, **finite(dataclasses.asdict(self))}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Report:
@@ -152,10 +160,10 @@ def _known(cls: Any, fields: dict[str, Any]) -> Any:
     return cls(**{known.name: fields[known.name] for known in dataclasses.fields(cls) if known.name in fields})
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     """JSON has no NaN and no infinity, so those are written as text."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [finite(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -44,6 +44,10 @@ class Shadow:
                 codes[start : start + _PIECE] = piece
         return dataclasses.replace(self, codes=codes)
 
+    def suspicions(self) -> set[int]:
+        pieces = (self.codes[start : start + _PIECE] for start in range(0, len(self.codes), _PIECE))
+        return {code for piece in pieces if piece.max() > WRITTEN for code in np.unique(piece).tolist() if code > WRITTEN}
+
     def at(self, itemsize: int) -> Array:
         """The codes, as one word for each element of `itemsize` bytes."""
         if itemsize < self.granule:
@@ -103,9 +107,10 @@ class Ledger:
 
     def suspect(self, key: Hashable, cause: Hashable, computed: bool, make: Callable[[], Finding | None]) -> int:
         if key not in self._codes:
-            if WRITTEN + len(self.suspicions) == _LAST_CODE:
+            free = next((code for code in range(WRITTEN + 1, _LAST_CODE + 1) if code not in self.suspicions), None)
+            if free is None:
                 return _LAST_CODE
-            self._codes[key] = WRITTEN + 1 + len(self.suspicions)
+            self._codes[key] = free
             self.suspicions[self._codes[key]] = Suspicion(make(), cause, computed)
         return self._codes[key]
 
@@ -130,9 +135,18 @@ class Ledger:
         if use is not None:
             first.relate(use)
 
-    def settle(self) -> None:
+    def settle(self, copies_count: bool = False) -> None:
         """Reports what was computed from unwritten bytes and then left, unread, as a result."""
-        for code in sorted({code for shadow in self.unread for code in np.unique(shadow.codes).tolist()}):
-            if code in self.suspicions and self.suspicions[code].computed:
+        for code in sorted({code for shadow in self.unread for code in shadow.suspicions()}):
+            if code in self.suspicions and (copies_count or self.suspicions[code].computed):
                 self.confirm(code)
         self.unread.clear()
+
+    def start_afresh(self) -> None:
+        """Frees the codes that no live tensor holds, and lets the others be reported again. For long test suites."""
+        live = {code for shadow in self.shadows.values() for code in shadow.suspicions()} if self.suspicions else set()
+        self.suspicions = {code: suspicion for code, suspicion in self.suspicions.items() if code in live}
+        for suspicion in self.suspicions.values():
+            suspicion.confirmed = False
+        self._codes.clear()
+        self._reported.clear()

@@ -14,6 +14,7 @@ from ..machine.events import Listener
 from ..machine.frame import Frame
 from ..machine.memory import Allocation, Snapshot, View
 from ..machine.values import Value
+from ..outcome import distance
 from .scene import Scene
 
 _ULPS = 4  # of the stored type, at the largest stored value
@@ -84,5 +85,4 @@ def _values(content: Array, element: str) -> Array:
 
 
 def _distance(a: Array, b: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+    return np.nan_to_num(distance(a, b), nan=np.inf, posinf=np.inf)

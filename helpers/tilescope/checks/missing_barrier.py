@@ -35,7 +35,7 @@ class MissingBarrier:
             return {
                 **fields,
                 "message": f"this {access.kind} may overtake another thread's {before} of the same elements of {access.view.name}",
-                "example": f"{fields['example']}, and so did {who}",
+                "example": f"{fields['example']}, which {who} touched",
                 "advice": f"put tl.debug_barrier() between the {before} and the {access.kind}",
             }
 

@@ -120,7 +120,7 @@ class Numeric(Listener):
                 "advice": _ADVICE[facts["how"]],
             }
 
-        ops = [(op, ""), (access.op, "the spoilt value is stored here")]
+        ops = [(op, "the same happens here"), (access.op, "the spoilt value is stored here")]
         # Births that spoil the same store in the same way, like the two halves of a merge, have one cause.
         causes = [scene.place(op), (access.op, facts["how"], _function(op))]
         scene.note(KIND, "error", causes, ops, how_many(access, lanes), describe)

@@ -1,0 +1,38 @@
+"""Figures, tables and excerpts for notebooks. Each one says where its numbers came from."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..outcome import Measured
+    from .display import log, say, table
+    from .excerpts import ir, source
+    from .figures import Figure
+    from .images import grid, heatmaps
+    from .investigation import comparisons, investigate, versions
+    from .pictures import picture
+
+__all__ = [
+    "Figure", "Measured", "comparisons", "grid", "heatmaps", "investigate", "ir",
+    "log", "picture", "say", "source", "table", "versions",
+]  # fmt: skip
+
+# Imported on first use: `tilescope check` needs this package's text, but not Matplotlib.
+_HOMES = {
+    "..outcome": ("Measured",),
+    ".display": ("log", "say", "table"),
+    ".excerpts": ("ir", "source"),
+    ".figures": ("Figure",),
+    ".images": ("grid", "heatmaps"),
+    ".investigation": ("comparisons", "investigate", "versions"),
+    ".pictures": ("picture",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(home, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextvars
 import dataclasses
 import functools
 import os
@@ -20,10 +21,8 @@ from . import portable, releases, targets, workers
 
 _CACHE_LAYOUT = 1  # part of every key: raise it when a worker's answer changes
 _STOPS = ("ttir", "ttgir", "llir", "binary")
-# Variables that change what the compiler emits.
-_KNOBS = re.compile(
-    r"TRITON_(F32_DEFAULT|DEFAULT_FP_FUSION|ALLOW_NON_CONSTEXPR_GLOBALS|DEBUG)|DISABLE_(MMA_V\d|LLVM_OPT|PTXAS_OPT)"
-)
+# Naming the pass that failed takes a second compile. A reduction, which fails hundreds of times, turns it off.
+naming_passes = contextvars.ContextVar("naming_passes", default=True)
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def compile(
         raise TilescopeError(f"until={until!r} is not one of {', '.join(_STOPS)}")
     release, target, limits = releases.resolve(triton), targets.target(arch), limits or Limits()
     described = portable.describe(launch)
-    knobs = {name: value for name, value in os.environ.items() if _KNOBS.fullmatch(name)}
+    knobs = {name: value for name, value in os.environ.items() if workers.KNOBS.fullmatch(name)}
     request = {
         "functions": described.functions,
         "params": described.params,
@@ -94,18 +93,19 @@ def compile(
         "target": target.describe(),
         "until": until,
         "ttgir": ttgir,
+        "environment": knobs,
     }
-    key = digest([_CACHE_LAYOUT, release, request, list(described.params), knobs])
+    key = digest([_CACHE_LAYOUT, release, request, list(described.params), naming_passes.get()])
     caps = [limits.compile_seconds, limits.compile_megabytes]
     answer = _recent.get(key) or cache_load("compiled", key)
     if answer is None or any(now > then for now, then in zip(caps, answer.get("stopped_at", caps))):
-        answer = _ask(release, {**request, "path": [os.path.abspath(folder) for folder in sys.path]}, limits, knobs)
+        answer = _ask(release, {**request, "path": [os.path.abspath(folder) for folder in sys.path]}, limits)
         if answer.get("ended") != "killed by SIGKILL":  # that comes from outside, and says nothing about the kernel
             cache_store("compiled", key, answer)
     if "ended" not in answer:
         _recent[key] = answer
         if len(_recent) > 256:
-            del _recent[next(iter(_recent))]
+            _recent.clear()
     if "unsupported" in answer:
         raise Unsupported(answer["unsupported"])
     metadata = answer.get("metadata", {})
@@ -118,18 +118,37 @@ def compile(
     return Compiled(launch.name, release, target.name, failure, stages, metadata, binary, generic, described)
 
 
+def compile_edited(
+    launch: Launch,
+    triton: str | None,
+    arch: str | None,
+    until: str,
+    edit: tuple[str, str] | None = None,
+    limits: Limits | None = None,
+) -> Compiled:
+    """For running: replaces `edit[0]` with `edit[1]` in the TTGIR, and raises where `compile` would return a failure."""
+    compiled = compile(launch, triton, arch, until=until, limits=limits)
+    if edit is not None and compiled.failure is None:
+        if edit[0] not in compiled.stages["ttgir"]:
+            raise TilescopeError(f"the TTGIR of {launch.name} from Triton {compiled.triton} holds no `{edit[0]}`")
+        compiled = compile(launch, triton, arch, until=until, ttgir=compiled.stages["ttgir"].replace(*edit), limits=limits)
+    if compiled.failure is not None:
+        raise TilescopeError(f"Triton {compiled.triton} does not compile {launch.name}: {compiled.failure}")
+    return compiled
+
+
 _recent: dict[str, Any] = {}
 
 
-def _ask(release: str, request: Any, limits: Limits, knobs: dict[str, str]) -> dict[str, Any]:
-    answer = workers.ask(release, request, limits, knobs)
+def _ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
+    answer = workers.ask(release, request, limits)
     if answer.get("ended") in ("time", "memory"):
         answer["stopped_at"] = [limits.compile_seconds, limits.compile_megabytes]
-    if "metadata" not in answer and answer["begin"] in ("ttir", "ttgir", "llir"):
+    if naming_passes.get() and "metadata" not in answer and answer["begin"] in ("ttir", "ttgir", "llir"):
         # Once more, printing the IR before each pass: the last one announced is the one that failed.
         patience = min(limits.compile_seconds, 20) if answer.get("ended") == "time" else limits.compile_seconds
         brief = dataclasses.replace(limits, compile_seconds=patience)
-        again = workers.ask(release, request, brief, {**knobs, "MLIR_ENABLE_DUMP": "1"})
+        again = workers.ask(release, {**request, "environment": {**request["environment"], "MLIR_ENABLE_DUMP": "1"}}, brief)
         passes = re.findall(r"IR Dump Before (\S+?):? ", again["log"])
         if passes and again["begin"] == answer["begin"] and "metadata" not in again:
             answer["pass"] = passes[-1].rpartition("::")[2]

@@ -8,10 +8,12 @@ import json
 import os
 import re
 import select
+import signal
 import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +24,16 @@ from . import releases
 from .process import child, how_it_ended, python_running, resident_megabytes
 
 _STARTUP_SECONDS = 300  # importing Triton is not the compiler hanging; 2.0.0 imports torch
-_KEPT = 3
+_KEPT = 4
 _IGNORED = ("TRITON_INTERPRET", "MLIR_ENABLE_DUMP", "TRITON_DISABLE_LINE_INFO", "TRITON_OVERRIDE_ARCH", "USE_IR_LOC")
+# Variables that change what the compiler emits. They travel with each request, and are part of its cache key.
+KNOBS = re.compile(
+    r"TRITON_(F32_DEFAULT|DEFAULT_FP_FUSION|ALLOW_NON_CONSTEXPR_GLOBALS|DEBUG)|DISABLE_(MMA_V\d|LLVM_OPT|PTXAS_OPT)"
+)
 
 
 class _Worker:
-    def __init__(self, release: str, environment: dict[str, str]) -> None:
+    def __init__(self, release: str) -> None:
         self.release = release
         self.home = releases.location(release)
         self.resources = contextlib.ExitStack()
@@ -36,7 +42,7 @@ class _Worker:
         except OSError as error:
             raise TilescopeError(f"cannot make a temporary folder for the compiler: {error.strerror}") from None
         self.folder = Path(folder)
-        inherited = {name: value for name, value in os.environ.items() if name not in _IGNORED}
+        inherited = {name: value for name, value in os.environ.items() if name not in _IGNORED and not KNOBS.fullmatch(name)}
         self.log = self.resources.enter_context((self.folder / "log").open("ab+"))
         self.process = self.resources.enter_context(
             child(
@@ -45,12 +51,12 @@ class _Worker:
                 stdout=subprocess.PIPE,
                 stderr=self.log,
                 cwd=folder,
-                env={**inherited, **environment, "TRITON_CACHE_DIR": folder, "TMPDIR": folder},
+                env={**inherited, "TRITON_CACHE_DIR": folder, "TMPDIR": folder},
             )
         )
 
     def ask(self, request: Any, limits: Limits) -> dict[str, Any]:
-        """The events of one compile, merged. `ended` says why the process stopped answering, if it did."""
+        """The events of one compile, merged. `ended` says why the compiler stopped, if it did not finish."""
         assert self.process.stdin and self.process.stdout
         self.log.truncate(0)
         with contextlib.suppress(BrokenPipeError):
@@ -59,14 +65,14 @@ class _Worker:
         answer: dict[str, Any] = {"stages": {}, "generic": {}}
         deadline, pending = time.monotonic() + _STARTUP_SECONDS, b""
         with Progress(f"Compiling {request['functions'][0]['name']}", None, "stages", patience=10) as progress:
-            while "done" not in answer and "ended" not in answer:
+            while "status" not in answer:
                 progress.advance(0)
                 if select.select([self.process.stdout], [], [], 0.1)[0]:
                     chunk = os.read(self.process.stdout.fileno(), 1 << 20)
                     if not chunk:
-                        answer["ended"] = how_it_ended(self.process.wait())
+                        answer["status"] = self.process.wait()
                     *lines, pending = (pending + chunk).split(b"\n")
-                    for event in map(json.loads, map(self._portable, lines)):
+                    for event in self._events(lines):
                         if "begin" not in answer:
                             deadline = time.monotonic() + limits.compile_seconds
                         if "stage" in event:
@@ -75,10 +81,15 @@ class _Worker:
                             progress.advance()
                         else:
                             answer.update(event)
-                elif time.monotonic() > deadline:
-                    answer["ended"] = "time"
-                elif resident_megabytes(self.process.pid) > limits.compile_megabytes:
-                    answer["ended"] = "memory"
+                    continue
+                compiler = answer.get("pid", self.process.pid)
+                late, large = time.monotonic() > deadline, resident_megabytes(compiler) > limits.compile_megabytes
+                if (late or large) and "ended" not in answer and "done" not in answer:
+                    answer["ended"] = "time" if late else "memory"
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(compiler, signal.SIGKILL)
+        if "done" not in answer:
+            answer.setdefault("ended", how_it_ended(answer["status"]))
         self.log.seek(0)
         answer["log"] = self._portable(self.log.read())
         if "begin" not in answer:
@@ -88,33 +99,33 @@ class _Worker:
             raise TilescopeError(f"cannot compile: the disk that holds {self.folder.parent} is full")
         return answer
 
+    def _events(self, lines: list[bytes]) -> Iterator[Any]:
+        for line in lines:
+            with contextlib.suppress(ValueError):  # cut short by a kill
+                yield json.loads(self._portable(line))
+
     def _portable(self, text: bytes) -> str:
         """Results are cached, shown and shared, so they name no folder of this machine."""
         return re.sub(f"({re.escape(str(self.home))}|{re.escape(str(self.folder))})/?", "", text.decode(errors="replace"))
 
 
-_idle: dict[str, _Worker] = {}
+_idle: dict[tuple[str, int], _Worker] = {}
 _lock = threading.Lock()
 
 
-def ask(release: str, request: Any, limits: Limits, environment: dict[str, str]) -> dict[str, Any]:
-    key = json.dumps([release, environment], sort_keys=True)
+def ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
+    key = release, threading.get_ident()  # a worker dies with the thread that started it
     with _lock:
         worker = _idle.pop(key, None)
     if worker is not None and worker.process.poll() is not None:
         worker.resources.close()
         worker = None
-    worker = worker or _Worker(release, environment)
+    worker = worker or _Worker(release)
     try:
         answer = worker.ask(request, limits)
     except BaseException:
         worker.resources.close()
         raise
-    # A failure past the front end may have left the heap corrupt. And a child dies with the thread that started it.
-    sound = "metadata" in answer or ("done" in answer and answer["begin"] == "source")
-    if not sound or threading.current_thread() is not threading.main_thread():
-        worker.resources.close()
-        return answer
     with _lock:
         _idle[key] = worker
         while len(_idle) > _KEPT:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import importlib
 import inspect
 from collections.abc import Callable
@@ -36,6 +37,13 @@ class Pipeline:
         module = ir.parse_mlir_module(str(path), context)
         module.context = context
         return module
+
+
+def warm_up() -> None:
+    """Imports, once, what every compile would import for itself."""
+    for module in ("triton.compiler.code_generator", "triton.language.extra.cuda.libdevice"):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
 
 
 def pipeline(request: Any, rebuilder: Rebuilder) -> Pipeline:

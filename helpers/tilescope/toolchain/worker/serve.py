@@ -1,30 +1,49 @@
 """Reads one request a line from standard input, and answers each with a stream of events.
 
-Every stage is sent as soon as it exists, so that the parent has the IR up to a crash or a hang.
+Each compile runs in a fork, so a crash or a corrupt heap costs no restart. Every stage is sent as soon as it
+exists, so that the parent has the IR up to a crash or a hang.
 """
 
 from __future__ import annotations
 
 import base64
+import ctypes
 import json
 import os
 import resource
+import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+_LIBC = ctypes.CDLL(None)
 
 
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever the compiler prints goes to the log
-    from . import frontends  # noqa: F401  (imports Triton: a failure here is no compile error)
+    from . import frontends  # imports Triton: a failure here is no compile error
 
+    frontends.warm_up()
     for line in sys.stdin:
-        for event in _compile(json.loads(line)):
-            sys.stdout.flush()
-            print(json.dumps(event), file=channel, flush=True)
+        server = os.getpid()
+        if (compiler := os.fork()) == 0:
+            try:
+                _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+                if os.getppid() == server:
+                    request = json.loads(line)
+                    os.environ.update(request["environment"])
+                    for event in _compile(request):
+                        print(json.dumps({**event, "pid": os.getpid()}), file=channel, flush=True)
+                sys.stdout.flush()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        status = os.waitstatus_to_exitcode(os.waitpid(compiler, 0)[1])
+        print("\n" + json.dumps({"status": status}), file=channel, flush=True)  # it may have died in mid-line
 
 
 def _compile(request: Any) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,66 @@
+"""`check` and `checking`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..checks.examine import examine
+from ..checks.findings import Report
+from ..checks.ledger import Ledger
+from ..errors import KernelFailed
+from ..launch import Launch
+from ..limits import Limits
+from ..machine.memory import Memory
+from ..toolchain import releases, targets
+from .jobs import run_job
+from .session import Session
+from .settings import Settings
+
+
+def check(
+    subject: Launch | str | os.PathLike[str],
+    arguments: Sequence[str] = (),
+    *,
+    triton: str | None = None,
+    arch: str | None = None,
+    all_configs: bool = False,
+    limits: Limits | None = None,
+) -> Report:
+    """Checks a Launch, on copies of its tensors; or a script with its `arguments`, in a process of its own."""
+    settings = Settings(releases.resolve(triton), targets.target(arch).name, all_configs, limits or Limits())
+    if not isinstance(subject, Launch):
+        job = run_job(Path(subject), arguments, settings)
+        print(job.output, end="")
+        return job.report
+    launch = subject.copy()
+    ledger = Ledger(Report(releases.resolve(triton), targets.target(arch).name))
+    for name in launch.unwritten:
+        tensor = launch.tensors()[name]
+        ledger.allocate(tensor.untyped_storage(), tensor.element_size(), None)
+    with contextlib.suppress(KernelFailed):  # the report has it
+        examine(launch, ledger, settings.limits, Memory())
+    ledger.settle(copies_count=True)
+    return ledger.report
+
+
+@contextlib.contextmanager
+def checking(
+    *, triton: str | None = None, arch: str | None = None, all_configs: bool = False, limits: Limits | None = None
+) -> Iterator[Report]:
+    """Inside, `device="cuda"` works with no GPU and every launch is checked. Shows the report on leaving."""
+    session = Session(Settings(triton, arch, all_configs, limits or Limits()))
+    try:
+        with session:
+            yield session.report
+    finally:
+        session.require_a_launch("the block")
+        if "ipykernel" in sys.modules:
+            from IPython.display import display
+
+            display(session.report)
+        else:
+            print(session.report)

@@ -1,0 +1,1 @@
+"""Isolates a fault: sweeps over releases and options, and reduces a kernel."""

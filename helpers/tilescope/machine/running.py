@@ -1,0 +1,46 @@
+"""`run`: executes one launch on copies of its tensors, with no checks."""
+
+from __future__ import annotations
+
+import math
+
+from ..errors import TilescopeError
+from ..launch import Launch
+from ..limits import Limits
+from ..outcome import ON_CPU, Outcome, summarise
+from ..progress import Progress
+from ..toolchain.compiler import compile_edited
+from .binding import Arguments
+from .frame import Run
+from .interpreter import execute
+from .memory import Memory
+from .plan import plan
+
+
+def run(
+    launch: Launch,
+    triton: str | None = None,
+    arch: str | None = None,
+    *,
+    stage: str = "ttir",
+    schedule: str = "earliest",
+    edit: tuple[str, str] | None = None,
+    limits: Limits | None = None,
+) -> Outcome:
+    """`stage` is `ttir`, what the source means, or `ttgir`, what the compiler made of it.
+
+    In TTGIR, async ops take effect when they are issued (`earliest`) or when they are waited for (`latest`): the two
+    extremes of what is legal. `edit=(old, new)` replaces text in the TTGIR first.
+    """
+    if stage not in ("ttir", "ttgir") or schedule not in ("earliest", "latest"):
+        raise TilescopeError(f"stage is ttir or ttgir, and schedule is earliest or latest; not {stage}, {schedule}")
+    if edit is not None and stage != "ttgir":
+        raise TilescopeError("an edit changes the TTGIR, so it needs stage='ttgir'")
+    launch = launch.copy()
+    compiled = compile_edited(launch, triton, arch, "llir", edit, limits)
+    module, memory = compiled._module(stage), Memory()
+    arguments = Arguments(compiled._portable.runtime_args, memory).values(module)
+    with Progress(f"Running {launch.name}", math.prod(launch.grid), "programs") as progress:
+        late = schedule == "latest"
+        execute(Run(plan(module), launch.grid, memory, (), limits or Limits(), late, tick=progress.advance), arguments)
+    return Outcome(ON_CPU, summarise([launch.tensors()], launch.expected, keep=1), launch.expected)

@@ -1,0 +1,62 @@
+"""Figure: a finished picture, with alt text and the source of its numbers."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import html
+import io
+import os
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import matplotlib
+import matplotlib.figure
+
+from ..files import write_atomically
+
+INK, MUTED, PAPER = "#1c2430", "#5b6675", "#eef1f5"
+BLUE, ORANGE, RED, GREEN = "#7fb2dc", "#f0b35b", "#c8372d", "#bfe3c9"
+WIDTH = 8.6
+_STYLE: Any = {
+    "font.size": 10,
+    "axes.titlesize": 10,
+    "axes.edgecolor": MUTED,
+    "text.color": INK,
+    "text.parse_math": False,  # names from users' scripts may hold dollar signs
+    "axes.labelcolor": INK,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+}
+
+
+class Figure:
+    """Wraps a Matplotlib figure. `title` makes the figure's one point; `sources` are printed on it."""
+
+    def __init__(self, figure: Any, title: str, sources: Iterable[str], alt: str = "") -> None:
+        self.title, self.alt, self.sources = title, alt or title, list(dict.fromkeys(sources))
+        with matplotlib.rc_context(_STYLE):
+            figure.suptitle(textwrap.fill(title, 84), x=0.01, ha="left", fontsize=11.5, fontweight="bold")
+            label = textwrap.fill("Source: " + "; ".join(self.sources), 130)
+            figure.supxlabel(label, x=0.01, ha="left", fontsize=8.5, color=MUTED)
+            buffer = io.BytesIO()
+            figure.savefig(buffer, format="png", dpi=130, facecolor="white", metadata={"Software": None})
+        self.png = buffer.getvalue()
+
+    @staticmethod
+    @contextlib.contextmanager
+    def canvas(height: float) -> Iterator[Any]:
+        """A blank Matplotlib figure in the house style, `height` inches tall."""
+        with matplotlib.rc_context(_STYLE):
+            yield matplotlib.figure.Figure(figsize=(WIDTH, height), layout="constrained")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(os.fspath(path), self.png)
+
+    def __repr__(self) -> str:
+        return f"{self.title} ({'; '.join(self.sources)})"
+
+    def _repr_html_(self) -> str:
+        data, alt = base64.b64encode(self.png).decode(), html.escape(f"{self.alt} ({'; '.join(self.sources)})")
+        return f'<figure><img src="data:image/png;base64,{data}" alt="{alt}" width="860" style="max-width:100%"></figure>'
