@@ -53,8 +53,8 @@ def shown(path: str | Path) -> str:
         return text.rpartition("site-packages/")[2]
     if Path(text).parent.name.startswith("ipykernel_"):
         return f"<cell {Path(text).stem}>"
-    if Path(text).is_relative_to(Path.cwd()):
-        return str(Path(text).relative_to(Path.cwd()))
+    if os.path.isabs(text) and os.path.commonpath([text, os.getcwd()]) != "/":
+        return min(os.path.relpath(text), text, key=lambda spelling: spelling.startswith("../../../"))
     return text
 
 

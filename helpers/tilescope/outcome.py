@@ -93,3 +93,10 @@ def distance(a: Array, b: Array) -> Array:
     """Equal infinities, and NaN against NaN, count as agreeing."""
     with np.errstate(invalid="ignore"):
         return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, np.abs(a.astype(np.float64) - b))
+
+
+def pooled(values: Array, most: int) -> Array:
+    """At most `most` cells each way, each the maximum of what it covers, so that one bad element stays visible."""
+    for axis, size in enumerate(values.shape):
+        values = np.maximum.reduceat(values, np.arange(0, size, -(-size // most)), axis)
+    return values

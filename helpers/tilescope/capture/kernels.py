@@ -114,7 +114,7 @@ def _tune(session: Session, tuner: Any, args: Any, kwargs: dict[str, Any]) -> An
         for config in configs[1:]:
             attempt_and_undo(config)
     for config in configs:
-        tuner.best_config = tuner.cache["tilescope"] = config
+        tuner.best_config = config
         try:
             return attempt(config, config is not configs[-1])
         except Unfit:

@@ -61,4 +61,9 @@ class Bounds(Listener):
         pointer = op.operands[0].op
         if pointer is not None and pointer.name == "tt.addptr":
             causes.append((pointer.operands[1], *(var for var in op.operands if var.type.element == "i1")))
-        scene.note(KIND, severity, causes, [(op, f"{view.name} is overrun here")], how_many(access, lanes), describe)
+        ops = [(op, f"{view.name} is overrun here")]
+        finding = scene.note(KIND, severity, causes, ops, how_many(access, lanes), describe)
+        if finding is not None and finding.details["tensor"] == view.name:
+            reach = (int(access.full(access.index)[access.full(lanes)].max()) + 1) * access.itemsize
+            beyond = reach - (view.offset + view.extent) * view.itemsize
+            finding.details["bytes_past_end"] = max(finding.details.get("bytes_past_end", 0), beyond)

@@ -47,14 +47,15 @@ _COMPILER_ADVICE = {
 def examine(launch: Launch, ledger: Ledger, limits: Limits, memory: Memory) -> Compiled | None:
     """Raises KernelFailed where a GPU run would raise, after the report has been told."""
     report = ledger.report
-    entry = {"kernel": launch.name, "grid": list(launch.grid)}
-    entry["options"] = {name: value for name, value in launch.options.items() if isinstance(value, int | str)}  # type: ignore[assignment]
+    options = {name: value for name, value in launch.options.items() if isinstance(value, int | str)}
+    entry: dict[str, Any] = {"kernel": launch.name, "grid": list(launch.grid), "options": options, "kinds": []}
     report.launches.append(entry)
     scene = None
     try:
         compiled = compile(launch, report.triton, report.arch, until="llir", limits=limits)
         if compiled.failure is not None:
             report._add(compiler_finding(compiled))
+            entry["kinds"] = [compiled.failure.kind]
             raise KernelFailed(f"{launch.name} does not compile: {compiled.failure}")
         scene = Scene(launch, compiled, memory)
         _execute(scene, ledger, limits, entry)
@@ -67,6 +68,7 @@ def examine(launch: Launch, ledger: Ledger, limits: Limits, memory: Memory) -> C
     finally:
         if scene is not None:
             report.silenced += len(scene.silenced)
+            entry["kinds"] = sorted({finding.kind for finding in scene.findings})
             for finding in scene.findings:
                 report._add(finding)
     return scene and scene.compiled

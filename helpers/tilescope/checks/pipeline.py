@@ -35,16 +35,17 @@ def is_pipelined(ttir: Module, ttgir: Module) -> bool:
 
 def check(scene: Scene, execute: Execute, source_order: History, stores: miscompile.Stores) -> None:
     """Call after the TTIR has run, with memory remembered from before it. Leaves memory as the TTIR left it."""
-    memory = scene.memory
+    memory, compiled = scene.memory, scene.compiled
+    stages = compiled.metadata.get("num_stages")
     expected = memory.rewind()
     try:
         _examine(scene, execute, source_order, stores, expected)
         found = [finding for finding in scene.findings if finding.kind == KIND]
         remedy = _remedy(scene, execute, source_order, stores, expected) if found else ""
         for finding in found:
-            finding.message += f" (Triton {scene.compiled.triton}, {scene.compiled.arch})"
+            finding.message += f" (Triton {compiled.triton}, {compiled.arch}, num_stages={stages})"
             finding.advice = remedy
-            finding.details["triton"] = scene.compiled.triton
+            finding.details.update(triton=compiled.triton, num_stages=stages)
     finally:
         memory.rewind()
         memory.restore(expected)

@@ -111,7 +111,7 @@ class Scene:
         ops: Sequence[tuple[Op, str]],
         count: int,
         describe: Callable[[], dict[str, Any]],
-    ) -> None:
+    ) -> Finding | None:
         """Records that something happened `count` times. Whatever shares one of its `causes` is the same finding.
 
         The first of `ops` is the guilty one; each comes with a note on its part. `describe` gives the other fields.
@@ -119,7 +119,7 @@ class Scene:
         places = [(self.place(op), remark) for op, remark in ops]
         if self.quiet(kind, *(place for place, _ in places)):
             self.silenced.add((kind, causes[0]))
-            return
+            return None
         known = next(filter(None, (self._by_key.get((kind, cause)) for cause in causes)), None)
         if known is None:
             known = self.finding(kind, severity, places[0][0], **describe())
@@ -136,6 +136,7 @@ class Scene:
             if (kind, id(known), place) not in self._by_key:
                 self._by_key[kind, id(known), place] = known
                 known.relate(related(place, remark))
+        return known
 
     def quiet(self, kind: str, *places: Place) -> bool:
         for place in places:

@@ -7,6 +7,7 @@ from typing import Any
 from ..ir import Op
 from ..machine.events import Listener, SlotEvent
 from ..machine.frame import Frame
+from ..toolchain.compiler import compile
 from .scene import Scene
 from .source import related
 
@@ -37,17 +38,25 @@ class SlotHazards(Listener):
             if event.action in ("fill", "store"):
                 reader = "dot" if "dot" in other.name else "copy"
                 message = f"this value's shared-memory slot is refilled while a {reader} in flight still reads it"
-                ops = [(op, ""), (other, f"the {reader} that has not been waited for")]
+                ops = [(op, "this slot too"), (other, f"the {reader} that has not been waited for")]
             else:
                 message = "this value's shared-memory slot is read before the copy into it has been waited for"
                 ops = [(other, ""), (op, "the read that comes too soon")]
-            fields = {
+            fields: dict[str, Any] = {
                 "message": message,
                 "example": f"program {program}, {when}, slot {event.slot} of a ring of {ring}",
                 "details": {"program": list(program), "iteration": first["trip"], "slot": event.slot, "ring": ring},
                 "picture": self.timeline(),
             }
-            scene.note("pipeline", "error", [scene.place(ops[0][0])], ops, first["count"], fields.copy)
+            latent = "dot" in other.name and _dots_are_serialised(scene)
+            if latent:
+                fields["message"] += (
+                    ". This binary is safe all the same, by accident: ptxas makes every dot in it wait. "
+                    "A small change to the kernel can end that"
+                )
+            fields["details"]["latent"] = latent
+            severity = "warning" if latent else "error"
+            scene.note("pipeline", severity, [scene.place(ops[0][0])], ops, first["count"], fields.copy)
 
     def timeline(self, extra: tuple[dict[str, Any], ...] = ()) -> dict[str, Any]:
         """Each event names its row (a slot), the line of its op, and the iteration."""
@@ -67,6 +76,12 @@ class SlotHazards(Listener):
                 }
             )
         return {"type": "timeline", "events": events, "early": list(extra)}
+
+
+def _dots_are_serialised(scene: Scene) -> bool:
+    """Where ptxas cannot keep a function's dots in flight, it waits for each at once, and says so."""
+    compiled = compile(scene.launch, scene.compiled.triton, scene.compiled.arch)
+    return "wgmma.mma_async instructions are serialized" in compiled.stages.get("ptxas", "")
 
 
 def _subject(code: str) -> str:

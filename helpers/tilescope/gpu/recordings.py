@@ -161,8 +161,8 @@ class Recordings:
 def _fingerprint(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return repr(value)
-    content = value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes()
-    return [list(value.shape), list(value.stride()), digest(content)]
+    content = torch.empty(0, dtype=torch.uint8).set_(value.untyped_storage().cpu())  # a kernel may read past its view
+    return [list(value.shape), list(value.stride()), value.storage_offset(), digest(content.numpy().tobytes())]
 
 
 def _tokens(source: str) -> str:

@@ -40,7 +40,8 @@ class Cell:
         if self.report is None:
             return None
         errors_first = sorted(self.report.findings, key=lambda finding: finding.severity)
-        words = [*dict.fromkeys(finding.kind for finding in errors_first), *["unchecked"] * bool(self.report.unchecked)]
+        kinds = (finding.kind + " (latent)" * finding.details.get("latent", False) for finding in errors_first)
+        words = [*dict.fromkeys(kinds), *["unchecked"] * bool(self.report.unchecked)]
         return ", ".join(words) or ("compiles" if self.compiled_only else "clean")
 
     @property

@@ -8,16 +8,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ..outcome import Measured
     from .display import log, say, table
+    from .dossier import investigate
     from .excerpts import ir, source
     from .figures import Figure
     from .images import grid, heatmaps
-    from .investigation import comparisons, investigate, versions
     from .pictures import picture
 
-__all__ = [
-    "Figure", "Measured", "comparisons", "grid", "heatmaps", "investigate", "ir",
-    "log", "picture", "say", "source", "table", "versions",
-]  # fmt: skip
+__all__ = ["Figure", "Measured", "grid", "heatmaps", "investigate", "ir", "log", "picture", "say", "source", "table"]
 
 # Imported on first use: `tilescope check` needs this package's text, but not Matplotlib.
 _HOMES = {
@@ -26,7 +23,7 @@ _HOMES = {
     ".excerpts": ("ir", "source"),
     ".figures": ("Figure",),
     ".images": ("grid", "heatmaps"),
-    ".investigation": ("comparisons", "investigate", "versions"),
+    ".dossier": ("investigate",),
     ".pictures": ("picture",),
 }
 

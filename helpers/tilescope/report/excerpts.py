@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import inspect
+import itertools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -20,8 +21,11 @@ from .display import PRE, Html, source_line
 _MARKED = "background:rgba(200,55,45,.18);font-weight:600"
 
 
-def source(subject: Any, mark: str | Collection[int] = ()) -> Html:
-    """A kernel, a function, or a whole file. `mark` is a regular expression, or line numbers."""
+def source(subject: Any, mark: str | Collection[int] = (), *, only: str | None = None) -> Html:
+    """A kernel, a function, or a whole file. `mark` is a regular expression, or line numbers.
+
+    `only` keeps the top-level statements whose first line matches it.
+    """
     if isinstance(subject, str | os.PathLike):
         file, lines, first = os.fspath(subject), read_script(Path(subject)).split("\n"), 1
     else:
@@ -32,6 +36,9 @@ def source(subject: Any, mark: str | Collection[int] = ()) -> Html:
         (str(number), line, bool(re.search(mark, line)) if isinstance(mark, str) else number in mark)
         for number, line in enumerate(lines, first)
     ]
+    if only is not None:
+        starts = itertools.accumulate((line for _, line, _ in rows), lambda start, line: line if line[:1].strip() else start)
+        rows = [row for row, start in zip(rows, starts) if re.search(only, start)]
     return _listing(rows, shown(file), mark if isinstance(mark, str) else None)
 
 

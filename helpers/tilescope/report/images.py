@@ -13,18 +13,11 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from ..outcome import ON_CPU, Measured
+from ..outcome import ON_CPU, Measured, pooled
 from .figures import BLUE, GREEN, INK, MUTED, ORANGE, PAPER, RED, Figure
 
 _NAN = "#19d3c5"
 _PIXELS = 256
-
-
-def pooled(values: Any, most: int = _PIXELS) -> Any:
-    """At most `most` cells each way, each the maximum of what it covers, so that one bad element stays visible."""
-    for axis, size in enumerate(values.shape):
-        values = np.maximum.reduceat(values, np.arange(0, size, -(-size // most)), axis)
-    return values
 
 
 def heatmaps(
@@ -61,7 +54,7 @@ def heatmaps(
                 continue
             array = array.reshape(-1, array.shape[-1])
             rows, columns = shape or array.shape
-            image = np.clip(pooled(array), floor, top)
+            image = np.clip(pooled(array, _PIXELS), floor, top)
             plot.imshow(image, cmap=colours, norm=norm, aspect="auto", interpolation="nearest", extent=(0, columns, rows, 0))
             for step, size, line, axis in ((tile[0], rows, plot.axhline, plot.yaxis), (tile[1], columns, plot.axvline, plot.xaxis)):
                 axis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 4, 8, 10]))

@@ -19,8 +19,8 @@ from ..launch import Launch
 from ..limits import Limits
 from . import portable, releases, targets, workers
 
-_CACHE_LAYOUT = 1  # part of every key: raise it when a worker's answer changes
-_STOPS = ("ttir", "ttgir", "llir", "binary")
+_CACHE_LAYOUT = 2  # part of every key: raise it when a worker's answer changes
+_STOPS = ("ttir", "ttgir", "llir", "binary", "sass")
 # Naming the pass that failed takes a second compile. A reduction, which fails hundreds of times, turns it off.
 naming_passes = contextvars.ContextVar("naming_passes", default=True)
 
@@ -79,7 +79,8 @@ def compile(
 ) -> Compiled:
     """Compiles in a worker process, installing the release on first use. Results are cached.
 
-    `until` stops after `ttir`, `ttgir` or `llir`. `ttgir` is edited IR to use in place of the compiler's own.
+    `until` stops early, after `ttir`, `ttgir` or `llir`, or goes on to `sass`. `ttgir` is edited IR to use in place
+    of the compiler's own.
     """
     if until not in _STOPS:
         raise TilescopeError(f"until={until!r} is not one of {', '.join(_STOPS)}")
@@ -154,8 +155,6 @@ def _ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
             answer["pass"] = passes[-1].rpartition("::")[2]
     log = answer.pop("log")
     answer["diagnostics"] = [line[:500] for line in log.splitlines() if _TELLING.search(line)][:5]
-    if request["until"] == "llir":  # nobody reads it, and it is most of the answer
-        answer["stages"].pop("llir", None)
     return answer
 
 

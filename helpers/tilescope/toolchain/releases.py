@@ -54,7 +54,7 @@ def location(release: str) -> Path:
         spec = importlib.util.find_spec("triton")
         assert spec is not None and spec.origin is not None
         return Path(spec.origin).parent.parent
-    folder = cache_dir() / "releases" / f"cp{sys.version_info.major}{sys.version_info.minor}" / release
+    folder = _folder(release)
     if not _whole(folder):
         from filelock import FileLock
 
@@ -66,6 +66,14 @@ def location(release: str) -> Path:
         except OSError as error:
             raise TilescopeError(f"cannot install Triton {release} in {shown(folder)}: {error.strerror}") from None
     return folder
+
+
+def is_at_hand(release: str) -> bool:
+    return release == installed() or _whole(_folder(release))
+
+
+def _folder(release: str) -> Path:
+    return cache_dir() / "releases" / f"cp{sys.version_info.major}{sys.version_info.minor}" / release
 
 
 def _whole(folder: Path) -> bool:

@@ -6,6 +6,8 @@ import collections
 import contextlib
 import importlib
 import inspect
+import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,6 +46,13 @@ def warm_up() -> None:
     for module in ("triton.compiler.code_generator", "triton.language.extra.cuda.libdevice"):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
+
+
+def assembler(arch: int) -> str | None:
+    """The ptxas that this release picks for an architecture, where it has a say in that."""
+    pick = getattr(sys.modules.get("triton.backends.nvidia.compiler"), "get_ptxas", None)
+    chosen = _supply(pick, arch=lambda: arch) if pick else None
+    return getattr(chosen, "path", None) or os.environ.get("TRITON_PTXAS_PATH")
 
 
 def pipeline(request: Any, rebuilder: Rebuilder) -> Pipeline:

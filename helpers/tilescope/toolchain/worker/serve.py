@@ -10,8 +10,10 @@ import base64
 import ctypes
 import json
 import os
+import re
 import resource
 import signal
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,7 +57,7 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
     try:
         rebuilder = Rebuilder(request["functions"], request["path"])
         plan = pipeline(request, rebuilder)
-        module = None
+        module, ptx = None, ""
         for name, step in plan.steps.items():
             yield {"begin": name}
             module = step(module)
@@ -64,7 +66,9 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
                 module = plan.parse(Path("edited.ttgir"))
             if isinstance(module, bytes):
                 yield {"binary": base64.b64encode(module).decode()}
+                yield from _inspect_binary(ptx, module, request["until"] == "sass")
             elif isinstance(module, str):
+                ptx = module if name == "ptx" else ptx
                 yield {"stage": name, "text": module}
             elif name != "source":
                 yield {"stage": name, "text": module.str(), "generic": _generic(plan, module)}
@@ -77,6 +81,26 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
     else:
         simple = {key: value for key, value in plan.metadata.items() if isinstance(value, int | str)}
         yield {"done": True, "metadata": simple}
+
+
+def _inspect_binary(ptx: str, cubin: bytes, disassemble: bool) -> Iterator[dict[str, Any]]:
+    """What the assembler said of warp-group dots, which Triton throws away; and on request the machine code."""
+    import triton
+
+    from .frontends import assembler
+
+    tools = {path.name: str(path) for path in Path(triton.__file__).parent.glob("*/*/bin/*")}
+    target = re.search(r"^\.target (\w+)", ptx, re.MULTILINE)
+    commands = {}
+    if target and "wgmma" in ptx and (ptxas := assembler(int(target[1][3:].rstrip("af"))) or tools.get("ptxas")):
+        Path("kernel.ptx").write_text(ptx)
+        commands["ptxas"] = [ptxas, "-v", f"--gpu-name={target[1]}", "kernel.ptx", "-o", "again.cubin"]
+    if target and disassemble and "nvdisasm" in tools:
+        Path("kernel.cubin").write_bytes(cubin)
+        commands["sass"] = [tools["nvdisasm"], "-c", "kernel.cubin"]
+    for stage, command in commands.items():
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        yield {"stage": stage, "text": re.sub(r" +/\*[0-9a-f]{4,}\*/ +", "", done.stdout)}
 
 
 def _generic(plan: Any, module: Any) -> str | None:

@@ -1,0 +1,65 @@
+"""Decides whether a blueprint still has the finding, by checking the very script that would be handed out."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+import linecache
+import re
+from pathlib import Path
+
+from ..capture.script import run_script
+from ..capture.session import Session
+from ..capture.settings import Settings
+from ..checks.findings import COMPILER_KINDS, Finding, Report
+from ..files import write_atomically
+from .blueprint import Blueprint
+
+
+def signature(finding: Finding) -> tuple[str, ...]:
+    """What must stay the same: the kind, the severity, and the message without its names and numbers."""
+    if finding.kind == "compiler-hang":
+        return finding.kind, finding.details["stage"]
+    if finding.kind in COMPILER_KINDS:
+        text = finding.details["diagnostic"]
+        return finding.kind, finding.details["stage"], text if "Assertion" in text else re.sub(r"\d+", "", text)
+    tensor = finding.details.get("tensor")
+    message = finding.message.replace(tensor, "") if tensor and len(tensor) > 3 else finding.message
+    return finding.kind, finding.severity, *re.sub(r"\d+", "", message).split()[:3]
+
+
+class Judge:
+    def __init__(self, target: Finding, settings: Settings, folder: Path) -> None:
+        self.target, self.settings, self.folder = target, settings, folder
+        self.tolerated: set[str] | None = None  # the kinds that the first script had; no others may appear
+        self.finding = target  # as last seen
+        self.tried = 0
+        self._numbers = itertools.count()
+        self._rejected: set[str] = set()
+
+    def script(self, plan: Blueprint, about: str = "") -> str:
+        return plan.script(about, compare_stages=self.target.kind == "pipeline")
+
+    def accepts(self, plan: Blueprint) -> bool:
+        text = self.script(plan)
+        key = f"{self.settings.limits}{text}"
+        if key in self._rejected:
+            return False
+        report = self._check(text)
+        same = [finding for finding in report.findings if signature(finding) == signature(self.target)]
+        if not same or report.unchecked or (self.tolerated is not None and not report.kinds <= self.tolerated):
+            self._rejected.add(key)
+            return False
+        self.finding, self.tolerated = same[0], report.kinds
+        return True
+
+    def _check(self, text: str) -> Report:
+        self.tried += 1
+        path, session = self.folder / f"candidate{next(self._numbers)}.py", Session(self.settings)
+        write_atomically(path, text)
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            run_script(session, path, (), lambda: 2)
+        path.unlink()
+        linecache.cache.pop(str(path), None)
+        return session.report

@@ -1,0 +1,131 @@
+"""Dossier: one checked script, with a method for each section of the notebook that `new` writes."""
+
+from __future__ import annotations
+
+import html
+import importlib.metadata
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..capture.jobs import Job, run_job
+from ..capture.settings import Settings
+from ..checks.findings import COMPILER_KINDS, KINDS, Report
+from ..errors import TilescopeError
+from ..files import shown
+from ..limits import Limits
+from ..outcome import Measured
+from . import display, excerpts
+from .display import Html
+from .images import heatmaps
+from .text import counted, unchecked_text
+
+PROBE = "tilescope.report.comparing"
+
+
+def investigate(
+    script: str | os.PathLike[str],
+    arguments: Sequence[str] = (),
+    *,
+    triton: str | None = None,
+    arch: str | None = None,
+    limits: Limits | None = None,
+) -> Dossier:
+    """Checks a script, and keeps its output and its comparisons too."""
+    settings = Settings(triton, arch, limits=limits or Limits())
+    return Dossier(Path(script), list(arguments), settings.limits, run_job(Path(script), arguments, settings, [PROBE]))
+
+
+def _paragraphs(*markup: str) -> Html:
+    return Html("".join(markup), "(see the HTML output)")
+
+
+@dataclass
+class Dossier:
+    script: Path
+    arguments: list[str]
+    limits: Limits
+    _job: Job
+
+    @property
+    def report(self) -> Report:
+        return self._job.report
+
+    def verdict(self) -> Html:
+        report, e = self.report, html.escape
+        parts = [
+            f"<p><strong>{e(f.severity.capitalize())}, {e(f.kind)}.</strong> At <code>{e(f.file)}:{f.line}</code>, "
+            f"{e(f.message)}.{f' <em>Try:</em> {e(f.advice)}.' if f.advice else ''}</p>"
+            for f in sorted(report.findings, key=lambda finding: finding.severity)
+        ]
+        parts += [f"<p><strong>Not checked:</strong> {e(unchecked_text(entry))}.</p>" for entry in report.unchecked]
+        kernels = ", ".join(f"<code>{e(name)}</code>" for name in dict.fromkeys(entry["kernel"] for entry in report.launches))
+        scope = f"{counted(len(report.launches), 'launch')}{f' of {kernels}' if kernels else ''}"
+        scope += f", with Triton {e(report.triton)} for {report.arch}, on the CPU"
+        if parts:
+            return _paragraphs(*parts, f"<p>This comes from {scope}.</p>")
+        pipelined = any(entry.get("pipelined") for entry in report.launches)
+        kinds = ", ".join(kind for kind in KINDS if kind not in COMPILER_KINDS and (pipelined or kind != "pipeline"))
+        return _paragraphs(
+            f"<p><strong>No finding</strong> in {scope}.</p><p>Checked for: {kinds}. "
+            f"{'' if pipelined else 'The compiler pipelined nothing. '}"
+            f"{f'Comments silenced {report.silenced}. ' if report.silenced else ''}"
+            "That covers these inputs only, and does not show that the formula is the one you meant.</p>"
+        )
+
+    def source(self) -> Html:
+        places = [place for finding in self.report.findings for place in (finding, *finding.related)]
+        return excerpts.source(self.script, {place.line for place in places if place.file == shown(self.script.absolute())})
+
+    def output(self) -> Html:
+        return display.log(self._job.output.replace(os.getcwd() + os.sep, ""))
+
+    def comparisons(self) -> Html:
+        parts = []
+        for entry in self._job.extras.get(PROBE, {}).get("comparisons", {}).values():
+            error, shape = np.array(entry["error"], float), entry["shape"]
+            size = "has NaN" if np.isnan(error).any() else f"reaches {entry['worst']:.2g}" if entry["worst"] else "is zero"
+            figure = heatmaps(
+                {f"shape {shape}": Measured(error)},
+                f"The difference that line {entry['line']} measures {size}",
+                ("leading axes, flattened" if len(shape) > 2 else "row", "last axis"),
+                label="absolute difference",
+                floor=1e-7,
+                height=3.4,
+                shape=(int(np.prod(shape[:-1])), shape[-1]),
+            )
+            parts += [f'<pre class="listing" style="{display.PRE}">{html.escape(entry["code"])}</pre>', figure._repr_html_()]
+        if not parts:
+            return _paragraphs("<p>The script compared no two tensors after a launch, so there is no error to draw.</p>")
+        if self.report.kinds & {"race", "missing-barrier", "pipeline"}:
+            parts.append("<p>The CPU runs the source in one fixed order. A fault of timing need not show in its result.</p>")
+        if self.report.kinds & {"uninitialised", "out-of-bounds", "int-overflow"}:
+            parts.append("<p>Here, floats that are unwritten or outside their allocation read as NaN, and masked lanes as zero.</p>")
+        return _paragraphs(*parts)
+
+    def sweep(self, **axes: Any) -> Any:
+        """`tilescope.sweep` of this script."""
+        from ..isolate.sweeping import sweep
+
+        return sweep(self.script, self.arguments, limits=self.limits, **axes)
+
+    def reduce(self, **settings: Any) -> Any:
+        """`tilescope.reduce` of this script, or the reason why there is nothing to reduce."""
+        from ..isolate.reducing import reduce
+
+        try:
+            return reduce(self.script, self.arguments, triton=self.report.triton, arch=self.report.arch, limits=self.limits, **settings)
+        except TilescopeError as error:
+            return _paragraphs(f"<p>{html.escape(str(error)[:1].upper() + str(error)[1:])}.</p>")
+
+    def versions(self) -> Html:
+        rows = {"Triton, which compiled the kernels": self.report.triton, "architecture": self.report.arch}
+        rows |= {name: importlib.metadata.version(name) for name in ("tilescope", "torch", "numpy")}
+        rows["Python"] = platform.python_version()
+        return display.table(pd.DataFrame(rows.items(), columns=["component", "version"]), "this run's environment")

@@ -1,0 +1,31 @@
+"""Attention with the tiling of Repeerc/flash-attention-v2-RDNA3-minimal at commit 76d4433.
+
+The original is HIP. This is an analogue in Triton, written for this project.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def attention(q, k, v, out, N, H: tl.constexpr, D: tl.constexpr, TILE: tl.constexpr, MASK_K: tl.constexpr):
+    head = tl.program_id(2) * N * H * D + tl.program_id(1) * D + tl.arange(0, D)[None, :]
+    row = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None]
+    queries = tl.load(q + head + row * H * D, mask=row < N, other=0.0)
+    peak = tl.full((64,), -30000.0, tl.float32)
+    total = tl.zeros((64,), tl.float32)
+    result = tl.zeros((64, D), tl.float32)
+    for start in range(0, N, TILE):
+        key = start + tl.arange(0, TILE)
+        if MASK_K:
+            keys = tl.load(k + head + key[:, None] * H * D, mask=key[:, None] < N, other=0.0)
+        else:
+            keys = tl.load(k + head + key[:, None] * H * D)
+        scores = tl.dot(queries, tl.trans(keys)) * D**-0.5
+        scores = tl.where(key[None, :] < N, scores, -30000.0)
+        higher = tl.maximum(peak, tl.max(scores, 1))
+        weights, shrink = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
+        values = tl.load(v + head + key[:, None] * H * D, mask=key[:, None] < N, other=0.0)
+        result = result * shrink[:, None] + tl.dot(weights.to(tl.float16), values)
+        total, peak = total * shrink + tl.sum(weights, 1), higher
+    tl.store(out + head + row * H * D, result / total[:, None], mask=row < N)

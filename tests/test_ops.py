@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+from op_cases import CASES, recorded
+
+import tilescope
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_machine_agrees_with_a_gpu(name):
+    make, tolerance = CASES[name]
+    launch, gpu = make(), recorded(name)
+    assert gpu, "there is no recording; see op_cases.py"
+    cpu = tilescope.run(launch, "3.6.0", "sm90")
+    changed = False
+    for tensor, before in launch.tensors().items():
+        ours, theirs = cpu.output(tensor).values, gpu.output(tensor).values
+        changed |= not np.array_equal(theirs, before.double().numpy(), equal_nan=True)
+        if tolerance and ours.dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+    assert changed
