@@ -17,6 +17,7 @@ from ..checks.findings import Finding
 from ..checks.ledger import UNWRITTEN, WRITTEN, Ledger, Shadow
 from ..checks.source import related, silences
 from ..checks.uninitialised import ADVICE, KIND
+from ..machine.paging import expect_to_fill
 from .patching import caller
 
 _POISON_BELOW = 1 << 26  # larger blocks come straight from the system, as zero pages that cost nothing until touched
@@ -68,6 +69,7 @@ class Watcher:
             storage = storage_of(tensor)
             if storage is None or not storage.nbytes() or tensor.is_quantized:
                 return
+            expect_to_fill(storage.data_ptr(), storage.nbytes())
             if on_gpu and storage.nbytes() < _POISON_BELOW:
                 torch.empty(0, dtype=torch.uint8).set_(storage).fill_(255 if tensor.is_floating_point() else 0)
             self.ledger.allocate(storage, tensor.element_size(), caller()).watched = on_gpu

@@ -19,8 +19,9 @@ from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.events import Listener
 from ..machine.frame import Frame
-from ..machine.memory import Allocation, zeros
+from ..machine.memory import Allocation
 from ..machine.native import native
+from ..machine.paging import zeros
 from ..machine.values import Value
 from .usage import Usage
 

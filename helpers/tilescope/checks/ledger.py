@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..machine.dtypes import WORDS, Array
-from ..machine.memory import zeros
+from ..machine.paging import zeros
 from .findings import Finding, Related, Report
 from .source import Place
 

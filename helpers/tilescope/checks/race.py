@@ -38,7 +38,8 @@ class Race:
     def judge(self, conflict: Conflict) -> None:
         access = conflict.access
         unordered = ~self._ordered(conflict)
-        equal = self._equal(conflict) if conflict.earlier.name in STORES and access.kind == "store" else np.False_
+        plain = conflict.earlier.name in STORES or conflict.earlier.name in LOADS
+        equal = self._equal(conflict) if plain and access.kind == "store" else np.False_
         for same, chosen in ((False, unordered & ~equal), (True, unordered & equal)):
             if chosen.any():
                 key = conflict.earlier, access.op, access.view, same
@@ -61,7 +62,7 @@ class Race:
         return np.fromiter(answers, np.bool_)[inverse]
 
     def _equal(self, conflict: Conflict) -> Array:
-        """The earlier store has reached memory already, unless it is part of this very access."""
+        """Whether this store leaves the value as it is. An earlier store is in memory, unless it is of this access."""
         access = conflict.access
         bits = access.full(access.bits).ravel()
         theirs = access.words[access.full(access.index).ravel()[conflict.lanes]]
@@ -71,14 +72,17 @@ class Race:
         return np.asarray(bits[conflict.lanes] == theirs)
 
     def finish(self) -> None:
-        repeated = {op for earlier, later, _, same in self._meetings if same for op in (earlier, later)}
+        repeated = {op for earlier, later, _, same in self._meetings if same and earlier.name in STORES for op in (earlier, later)}
         for (earlier, later, view, same), meeting in self._meetings.items():
             if self.scene.has(bounds.KIND, view):  # programs that overrun their share also collide: one cause
                 continue
             writer, other = (earlier, later) if later.name in LOADS or earlier.name in STORES else (later, earlier)
             # Every program stores the same values and then reads them back.
             harmless = same or (other.name in LOADS and writer in repeated and other.number > writer.number)
-            if harmless:
+            if same and other.name in LOADS:
+                message = f"one program stores, unchanged, elements of {view.name} that another loads"
+                advice = "mask the store to each program's own share; it is harmless only while nothing changes"
+            elif harmless:
                 message = f"several programs store the same values to the same elements of {view.name}"
                 advice = "mask the store to each program's own share; it is harmless only while the values agree"
             elif other.name in LOADS:

@@ -7,13 +7,23 @@ import io
 import itertools
 import linecache
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ..capture.script import run_script
 from ..capture.session import Session
 from ..capture.settings import Settings
 from ..checks.findings import COMPILER_KINDS, Finding, Report
 from ..files import write_atomically
+from ..launch import Launch
+from ..machine.access import Access
+from ..machine.events import Listener
+from ..machine.running import stored
+from ..outcome import as_array
+from ..toolchain.compiler import Compiled
 from .blueprint import Blueprint
 
 
@@ -33,6 +43,7 @@ class Judge:
     def __init__(self, target: Finding, settings: Settings, folder: Path) -> None:
         self.target, self.settings, self.folder = target, settings, folder
         self.tolerated: set[str] | None = None  # the kinds that the first script had; no others may appear
+        self.visible: bool | None = None  # whether a pipelining fault changed the first script's results; it must go on to
         self.finding = target  # as last seen
         self.tried = 0
         self._numbers = itertools.count()
@@ -46,20 +57,53 @@ class Judge:
         key = f"{self.settings.limits}{text}"
         if key in self._rejected:
             return False
-        report = self._check(text)
+        report, launches = self._check(text)
         same = [finding for finding in report.findings if signature(finding) == signature(self.target)]
         if not same or report.unchecked or (self.tolerated is not None and not report.kinds <= self.tolerated):
             self._rejected.add(key)
             return False
+        if self.target.kind == "pipeline" and self.visible is not False:
+            visible = _shows_in_results(*launches[-1])
+            if self.visible and not visible:
+                self._rejected.add(key)
+                return False
+            self.visible = visible
         self.finding, self.tolerated = same[0], report.kinds
         return True
 
-    def _check(self, text: str) -> Report:
+    def _check(self, text: str) -> tuple[Report, list[tuple[Launch, Compiled]]]:
         self.tried += 1
         path, session = self.folder / f"candidate{next(self._numbers)}.py", Session(self.settings)
+        launches: list[tuple[Launch, Compiled]] = []
+
+        def observe(launch: Launch, check: Callable[[], Any]) -> Any:
+            before = launch.copy()
+            launches.append((before, check()))
+            return launches[-1][1]
+
+        if self.target.kind == "pipeline":
+            session.observer = observe
         write_atomically(path, text)
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             run_script(session, path, (), lambda: 2)
         path.unlink()
         linecache.cache.pop(str(path), None)
-        return session.report
+        return session.report, launches
+
+
+class _Collisions(Listener):
+    found = False
+
+    def accessing(self, access: Access) -> None:
+        if access.kind == "store":
+            addresses = access.full(access.index)[access.full(access.mask)]
+            self.found |= len(np.unique(addresses)) < len(addresses)
+
+
+def _shows_in_results(launch: Launch, compiled: Compiled) -> bool:
+    """Whether the worst legal schedule changes the output. Lanes that store to one address would change it anyway."""
+    collisions = _Collisions()
+    right = stored(launch, compiled, "ttir", False, None, collisions)
+    worst = stored(launch, compiled, "ttgir", True, None)
+    agree = (np.allclose(as_array(right[name]), as_array(worst[name]), 0.02, 0.02, equal_nan=True) for name in right)
+    return not collisions.found and not all(agree)

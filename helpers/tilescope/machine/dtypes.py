@@ -130,8 +130,12 @@ def from_bits(words: Array, element: str) -> Array:
         return words != 0
     if element not in NARROW:
         return words.view(held_as(element))
+    if element == "bf16":
+        return np.left_shift(words, 16, dtype=np.uint32).view(np.float32)
+    if element != "f16":
+        return np.asarray(_table(element)[words])
     result = np.empty(words.shape, np.float32)
-    _look_up(_table(element), np.ascontiguousarray(words).reshape(-1), result.reshape(-1))
+    _widen_half(np.ascontiguousarray(words).reshape(-1), result.reshape(-1).view(np.uint32))
     return result
 
 
@@ -151,9 +155,15 @@ def to_bits(data: Array, element: str) -> Array:
 
 
 @native
-def _look_up(table: Array, words: Array, result: Array) -> None:
+def _widen_half(words: Array, result: Array) -> None:
+    """NumPy's own conversion is ten times slower."""
+    u32 = np.uint32
     for i in range(words.size):
-        result[i] = table[words[i]]
+        size = u32(u32(words[i] & 0x7FFF) << 13)
+        small = np.float32(u32(size + (113 << 23)).view(np.float32) - np.float32(2.0**-14)).view(np.uint32)
+        wide = small if size < 1 << 23 else u32(size + (112 << 23))
+        wide = u32(size | 0x7F800000) if size >= 31 << 23 else wide
+        result[i] = u32(wide | u32(u32(words[i] & 0x8000) << 16))
 
 
 @native

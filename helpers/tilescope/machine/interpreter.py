@@ -13,6 +13,7 @@ from ..errors import Unsupported
 from ..ir import Block, Op
 from ..limits import flag
 from .frame import Batch, Frame, Run
+from .paging import keep_freed_memory
 from .plan import Stuck
 from .values import Value, reunited
 
@@ -37,6 +38,7 @@ def execute(run: Run, arguments: Sequence[Value]) -> None:
     def raised(kind: str, flags: int) -> None:
         run.raised = True
 
+    keep_freed_memory()
     waiting: deque[tuple[Running[list[Value]], int]] = deque()
     with np.errstate(all="call", under="ignore", call=raised):
         for first in range(0, programs, size):

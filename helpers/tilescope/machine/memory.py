@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import mmap
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,21 +11,9 @@ from typing import Any
 import numpy as np
 
 from .dtypes import WORDS, Array
+from .paging import SPARSE_FROM
 
-_SPARSE_FROM = 1 << 28
 _CHUNK = 1 << 16
-_MAP_NORESERVE = 0x4000
-
-
-def zeros(count: int, dtype: Any) -> Array:
-    """Zeros that take memory only where they are touched, however many there are."""
-    size = count * np.dtype(dtype).itemsize
-    if size < _SPARSE_FROM:
-        return np.zeros(count, dtype)
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-    if hasattr(mmap, "MADV_NOHUGEPAGE"):
-        pages.madvise(mmap.MADV_NOHUGEPAGE)
-    return np.frombuffer(pages, dtype)
 
 
 @dataclass(eq=False)
@@ -154,7 +141,7 @@ class Memory:
         """`offsets` gives the bytes that are written. Only an allocation too large to copy whole asks for them."""
         if self._saved is None:
             return
-        if allocation.size < _SPARSE_FROM:
+        if allocation.size < SPARSE_FROM:
             ranges = [(0, allocation.size)]
         else:
             ranges = [(chunk * _CHUNK, (chunk + 1) * _CHUNK) for chunk in np.unique(offsets() // _CHUNK).tolist()]

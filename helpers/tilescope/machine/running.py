@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from ..errors import TilescopeError
 from ..launch import Launch
 from ..limits import Limits
 from ..outcome import ON_CPU, Outcome, summarise
 from ..progress import Progress
-from ..toolchain.compiler import compile_edited
+from ..toolchain.compiler import Compiled, compile_edited
+from ..toolchain.portable import describe
 from .binding import Arguments
+from .events import Listener
 from .frame import Run
 from .interpreter import execute
 from .memory import Memory
@@ -36,11 +39,16 @@ def run(
         raise TilescopeError(f"stage is ttir or ttgir, and schedule is earliest or latest; not {stage}, {schedule}")
     if edit is not None and stage != "ttgir":
         raise TilescopeError("an edit changes the TTGIR, so it needs stage='ttgir'")
-    launch = launch.copy()
-    compiled = compile_edited(launch, triton, arch, "llir", edit, limits)
-    module, memory = compiled._module(stage), Memory()
-    arguments = Arguments(compiled._portable.runtime_args, memory).values(module)
+    tensors = stored(launch, compile_edited(launch, triton, arch, "llir", edit, limits), stage, schedule == "latest", limits)
+    return Outcome(ON_CPU, summarise([tensors], launch.expected, keep=1), launch.expected)
+
+
+def stored(
+    launch: Launch, compiled: Compiled, stage: str, late: bool, limits: Limits | None, *listeners: Listener
+) -> dict[str, Any]:
+    """Copies of the launch's tensors, after it has run on them."""
+    launch, module, memory = launch.copy(), compiled._module(stage), Memory()
+    arguments = Arguments(describe(launch).runtime_args, memory).values(module)
     with Progress(f"Running {launch.name}", math.prod(launch.grid), "programs") as progress:
-        late = schedule == "latest"
-        execute(Run(plan(module), launch.grid, memory, (), limits or Limits(), late, tick=progress.advance), arguments)
-    return Outcome(ON_CPU, summarise([launch.tensors()], launch.expected, keep=1), launch.expected)
+        execute(Run(plan(module), launch.grid, memory, listeners, limits or Limits(), late, tick=progress.advance), arguments)
+    return launch.tensors()

@@ -1,0 +1,54 @@
+# `make env INSTALLER=pip` uses venv and pip even where conda, mamba or micromamba is present.
+INSTALLER ?= $(or $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool)))),pip)
+PYTHON ?= $(or $(shell command -v python3.11),python3)
+BIN := .venv/bin
+READY := .venv/.ready
+LIGER := .venv/liger
+
+.PHONY: env notebooks lab test lint bench libraries
+
+env: $(READY)
+
+$(BIN)/python:
+ifeq ($(INSTALLER),pip)
+	$(PYTHON) -m venv .venv
+else ifeq ($(notdir $(INSTALLER)),micromamba)
+	$(INSTALLER) create --yes --quiet --prefix "$(CURDIR)/.venv" --file environment.yml || { rm -rf .venv; false; }
+else
+	$(INSTALLER) env create --quiet --prefix "$(CURDIR)/.venv" --file environment.yml < /dev/null || { rm -rf .venv; false; }
+endif
+
+# With pip, a CPU build of torch comes from PyTorch's own index. If that is out of reach, the default index serves.
+$(READY): environment.yml pyproject.toml | $(BIN)/python
+	$(BIN)/python -c "import torch" 2> /dev/null \
+		|| $(BIN)/python -m pip install --quiet --retries 0 --timeout 15 --no-deps torch==2.13.0 \
+			--index-url https://download.pytorch.org/whl/cpu \
+		|| $(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet "numpy<2.4" --editable ".[jupyter,gpu,dev]"
+	$(BIN)/python -m pip install --quiet triton==3.6.0
+	touch $@
+
+notebooks: $(READY)
+	$(BIN)/tilescope verify
+
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks $(LAB_FLAGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The notebooks go to build/outputs, so that testing leaves the committed outputs/ alone.
+test: lint
+	$(BIN)/tilescope verify --output build/outputs
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+bench: $(READY)
+	$(BIN)/python benchmarks/speed.py
+
+$(LIGER): | $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ liger-kernel==0.8.7
+
+libraries: $(READY) $(LIGER)
+	PYTHONPATH=$(LIGER) $(BIN)/pytest --tilescope --numprocesses 2 benchmarks/libraries

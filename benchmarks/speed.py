@@ -1,0 +1,96 @@
+"""Times tilescope, with every default check on, beside Triton's interpreter and plain torch. See docs/benchmarks.md."""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+NAMES = ("add", "matmul", "attention", "softmax")
+ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+def median_seconds(function, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def measure(tool, name, scale):
+    """In a process of its own, since the interpreter is chosen at import and peak memory never falls."""
+    import torch
+    from workloads import WORKLOADS
+
+    import tilescope
+
+    make, tolerance = WORKLOADS[name]
+    checked = tool == "tilescope"
+    with contextlib.redirect_stdout(io.StringIO()), tilescope.checking(arch="sm90") if checked else contextlib.nullcontext() as report:
+        torch.manual_seed(0)
+        floor = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        like, launch, reference = make(scale, "cuda" if checked else "cpu")
+        outputs = []
+
+        def run():
+            outputs[:] = [reference() if tool == "torch" else torch.empty_like(like)]
+            if tool != "torch":
+                launch(outputs[0])
+
+        if tool != "interpreter":
+            run()  # fills the compile cache
+        seconds = median_seconds(run, 3 if tool == "interpreter" or scale > 1 else 15)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - floor
+        torch.testing.assert_close(outputs[0].float(), reference(), rtol=0, atol=tolerance)
+    assert not checked or report.exit_status(strict=True) == 0, str(report)
+    return {"seconds": seconds, "megabytes": peak / 1024}
+
+
+def in_child(tool, name, scale=1):
+    environment = {**os.environ, **ONE_CORE, "TRITON_INTERPRET": str(int(tool == "interpreter")), "TILESCOPE_QUIET": "1"}
+    command = [sys.executable, __file__, "--child", tool, name, str(scale)]
+    return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def start_up():
+    tool, script = Path(sys.executable).with_name("tilescope"), Path(__file__).parents[1] / "tests/cases/gemm_alpha_beta/fixed.py"
+    commands = {
+        "import torch, triton": [sys.executable, "-c", "import torch, triton"],
+        "tilescope check, a small script": [tool, "check", script],
+        "tilescope --help": [tool, "--help"],
+    }
+    for name, command in commands.items():
+        run = lambda command=command: subprocess.run(command, check=True, capture_output=True)
+        run()
+        print(f"{name}: {median_seconds(run, 5):.2f} s")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
+    if child := parser.parse_args().child:
+        print(json.dumps(measure(child[0], child[1], int(child[2]))))
+        return
+    print("| Kernel | Interpreter | tilescope | torch | Speed-up | Time at 10× | Memory at 10× |\n|---|---|---|---|---|---|---|")
+    ratios = []
+    for name in NAMES:
+        peer, ours, plain = (in_child(tool, name) for tool in ("interpreter", "tilescope", "torch"))
+        large = in_child("tilescope", name, 10)
+        ratios.append(peer["seconds"] / ours["seconds"])
+        times = " | ".join(f"{result['seconds'] * 1000:,.1f} ms" for result in (peer, ours, plain))
+        growth = " | ".join(f"{large[key] / ours[key]:.1f}×" for key in ("seconds", "megabytes"))
+        print(f"| {name} | {times} | {ratios[-1]:.0f}× | {growth} |", flush=True)
+    print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(ratios):.0f}×\n")
+    start_up()
+
+
+if __name__ == "__main__":
+    main()
