@@ -34,7 +34,10 @@ def measure(tool, name, scale):
 
     make, tolerance = WORKLOADS[name]
     checked = tool == "tilescope"
-    with contextlib.redirect_stdout(io.StringIO()), tilescope.checking(arch="sm90") if checked else contextlib.nullcontext() as report:
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        tilescope.checking(arch="sm90") if checked else contextlib.nullcontext() as report,
+    ):
         torch.manual_seed(0)
         floor = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         like, launch, reference = make(scale, "cuda" if checked else "cpu")
@@ -55,13 +58,21 @@ def measure(tool, name, scale):
 
 
 def in_child(tool, name, scale=1):
-    environment = {**os.environ, **ONE_CORE, "TRITON_INTERPRET": str(int(tool == "interpreter")), "TILESCOPE_QUIET": "1"}
+    environment = {
+        **os.environ,
+        **ONE_CORE,
+        "TRITON_INTERPRET": str(int(tool == "interpreter")),
+        "TILESCOPE_QUIET": "1",
+    }
     command = [sys.executable, __file__, "--child", tool, name, str(scale)]
     return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def start_up():
-    tool, script = Path(sys.executable).with_name("tilescope"), Path(__file__).parents[1] / "tests/cases/gemm_alpha_beta/fixed.py"
+    tool, script = (
+        Path(sys.executable).with_name("tilescope"),
+        Path(__file__).parents[1] / "tests/cases/gemm_alpha_beta/fixed.py",
+    )
     commands = {
         "import torch, triton": [sys.executable, "-c", "import torch, triton"],
         "tilescope check, a small script": [tool, "check", script],
@@ -79,7 +90,9 @@ def main():
     if child := parser.parse_args().child:
         print(json.dumps(measure(child[0], child[1], int(child[2]))))
         return
-    print("| Kernel | Interpreter | tilescope | torch | Speed-up | Time at 10× | Memory at 10× |\n|---|---|---|---|---|---|---|")
+    print(
+        "| Kernel | Interpreter | tilescope | torch | Speed-up | Time at 10× | Memory at 10× |\n|---|---|---|---|---|---|---|"
+    )
     ratios = []
     for name in NAMES:
         peer, ours, plain = (in_child(tool, name) for tool in ("interpreter", "tilescope", "torch"))
