@@ -19,7 +19,9 @@ CASES = {}  # name: (function that makes the launch, tolerance as a share of 1 +
 EXACT = 0
 FLOATS = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 FP8 = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
-INTEGERS = {name: getattr(torch, name) for name in "int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()}
+INTEGERS = {
+    name: getattr(torch, name) for name in ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+}
 
 
 def case(name, tolerance, kernel, *makers, grid=(1,), **options):

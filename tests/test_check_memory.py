@@ -48,13 +48,17 @@ def add(x, y, out, shift):
 
 
 def test_one_missing_mask_is_one_finding_and_memory_is_safe(checked):
-    finding = assert_finds(checked(lambda: add[(2,)](gpu(50), gpu(50), zeros(50), 0)), "out-of-bounds", "error", "total =")
+    finding = assert_finds(
+        checked(lambda: add[(2,)](gpu(50), gpu(50), zeros(50), 0)), "out-of-bounds", "error", "total ="
+    )
     assert (finding.count, finding.details["index"], finding.details["program"]) == (3 * 14, [50], [1, 0, 0])
     assert finding.details["bytes_past_end"] == 14 * 4 and len(finding.lines) == 2
 
 
 def test_reading_before_the_start(checked):
-    finding = assert_finds(checked(lambda: add[(1,)](gpu(50), gpu(50), zeros(50), -2)), "out-of-bounds", "error", "total =")
+    finding = assert_finds(
+        checked(lambda: add[(1,)](gpu(50), gpu(50), zeros(50), -2)), "out-of-bounds", "error", "total ="
+    )
     assert finding.details["index"] == [-2]
 
 
@@ -133,7 +137,9 @@ def lookup(table, keys, out, stride, HOW: tl.constexpr):
     tl.store(out + i, offset)
 
 
-@pytest.mark.parametrize("how", ["narrow", "widened late", "sum", "wide", "unsigned", "hash", "hash by remainder", "random"])
+@pytest.mark.parametrize(
+    "how", ["narrow", "widened late", "sum", "wide", "unsigned", "hash", "hash by remainder", "random"]
+)
 def test_wrapping(checked, how):
     def script():
         keys = torch.full((16,), 30000, dtype=torch.int32, device="cuda")
@@ -273,7 +279,9 @@ def no_other(x, out, n, HOW: tl.constexpr):
         tl.store(out, tl.sum(row))
 
 
-@pytest.mark.parametrize("how", ["stored under the mask", "selected", "scanned", "rows of a dot", "scanned backwards", "summed"])
+@pytest.mark.parametrize(
+    "how", ["stored under the mask", "selected", "scanned", "rows of a dot", "scanned backwards", "summed"]
+)
 def test_masked_lanes_with_no_other(checked, how):
     report = checked(lambda: no_other[(1,)](gpu(10), zeros(16), 10, how))
     expect(report, ("uninitialised", "warning", "row = ") if how in ("scanned backwards", "summed") else None)

@@ -231,4 +231,6 @@ def test_updates_that_need_no_barrier(checked, how):
 )
 def test_threads_that_trade_values(checked, how, code):
     assert_clean(checked(lambda: within_program[(1,)](gpu(256), zeros(256), how, True)))
-    assert_finds(checked(lambda: within_program[(1,)](gpu(256), zeros(256), how, False)), "missing-barrier", "warning", code)
+    assert_finds(
+        checked(lambda: within_program[(1,)](gpu(256), zeros(256), how, False)), "missing-barrier", "warning", code
+    )

@@ -49,8 +49,23 @@ def square(x_ptr, y_ptr, out, HOW: tl.constexpr):
     tl.store(out + tile, x)
 
 
-RIGHT_AXIS = ["indexed", "keep_dims", "columns", "distances", "key norms", "transposed", "spelt out", "a row picked out"]
-WRONG_AXIS = {"bare": "x -= ", "beside a spelt-out one": "rsqrt", "on a twin": "x = y /", "in where": "x == ", "online": "acc * "}
+RIGHT_AXIS = [
+    "indexed",
+    "keep_dims",
+    "columns",
+    "distances",
+    "key norms",
+    "transposed",
+    "spelt out",
+    "a row picked out",
+]
+WRONG_AXIS = {
+    "bare": "x -= ",
+    "beside a spelt-out one": "rsqrt",
+    "on a twin": "x = y /",
+    "in where": "x == ",
+    "online": "acc * ",
+}
 
 
 @pytest.mark.parametrize("release", ["3.6.0", "3.9.0"])
@@ -104,7 +119,13 @@ def extremes(x_ptr, out, HOW: tl.constexpr):
 
 MEANT = ["masked softmax", "sigmoid", "softplus", "selected", "clamped", "log of zero", "a large mask narrowed"]
 MEANT += ["the minimum as a mask", "not stored"]
-SPOILT = {"naive softmax": "tl.exp(x)", "root": "sqrt", "narrowed": "1000", "zero by zero": "x * 0", "entropy": "tl.log"}
+SPOILT = {
+    "naive softmax": "tl.exp(x)",
+    "root": "sqrt",
+    "narrowed": "1000",
+    "zero by zero": "x * 0",
+    "entropy": "tl.log",
+}
 SPOILT |= {"all masked": "1e9", "dot": "tl.dot"}
 
 

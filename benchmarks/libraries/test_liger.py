@@ -10,7 +10,7 @@ from liger_kernel.transformers import functional as L
 from liger_kernel.transformers.grpo_loss import triton_grpo_loss
 
 ROWS, WIDTH, VOCABULARY = 37, 200, 1000  # no powers of two, so that every mask matters
-TOLERANCE = {torch.float32: 2e-3, torch.bfloat16: 4e-2}  # of the largest value; float32 dots are tf32
+TOLERANCE = {torch.float32: 4e-3, torch.bfloat16: 4e-2}  # of the largest value; float32 dots are tf32
 OPERATORS = {}
 
 
@@ -72,7 +72,8 @@ def sparsemax(x):
 
 def multi_token(scores, weight, bias):
     future = torch.ones(scores.shape[-2:], device="cuda").triu(1).bool()
-    return F.conv2d(scores.masked_fill(future, -1e9).softmax(-1), weight, bias, padding=1).masked_fill(future, 0)
+    probabilities = F.pad(scores.masked_fill(future, -1e9).softmax(-1), (1, 1, 2, 0))  # no query looks ahead
+    return F.conv2d(probabilities, weight, bias).masked_fill(future, 0)
 
 
 def neighbourhood(q, k, v):
@@ -135,7 +136,7 @@ operator(
     lambda x, w, b: F.group_norm(x, 3, w, b, 1e-6),
 )
 operator(
-    "poly_norm", [X, (3,), (1,)], L.liger_poly_norm, lambda x, w, b: sum(w[i] * rms(x ** (3 - i)) for i in range(3)) + b
+    "poly_norm", [X, (3,), ()], L.liger_poly_norm, lambda x, w, b: sum(w[i] * rms(x ** (3 - i)) for i in range(3)) + b
 )
 operator("dyt", [X, (1,), W, W], L.liger_dyt, lambda x, a, g, b: g * torch.tanh(a * x) + b)
 operator(

@@ -52,7 +52,9 @@ def _parser() -> argparse.ArgumentParser:
         kind: Any = _listed(str) if several else str
         default = "one of each minor version from 3.1; or `all`" if several else "the installed one"
         sub.add_argument("--triton", type=kind, metavar="V,V" if several else "V", help=f"release (default: {default})")
-        sub.add_argument("--arch", type=kind, metavar="A,A" if several else "A", help="default: the GPU present, else sm90")
+        sub.add_argument(
+            "--arch", type=kind, metavar="A,A" if several else "A", help="default: the GPU present, else sm90"
+        )
         limits = sub.add_argument_group("limits")
         for limit in dataclasses.fields(Limits):
             about = f"{limit.metadata['help']} (default: {limit.default:,})"

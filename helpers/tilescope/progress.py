@@ -28,7 +28,14 @@ class Progress:
         elif time.monotonic() >= self._due and self._done != self._settings["total"]:
             from tqdm import tqdm
 
-            self._bar = tqdm(file=sys.__stderr__ if os.environ.get("TILESCOPE_QUIET") else None, initial=self._done, leave=False, mininterval=1.0, miniters=0, **self._settings)
+            self._bar = tqdm(
+                file=sys.__stderr__ if os.environ.get("TILESCOPE_QUIET") else None,
+                initial=self._done,
+                leave=False,
+                mininterval=1.0,
+                miniters=0,
+                **self._settings,
+            )
 
     def __enter__(self) -> Progress:
         return self

@@ -125,7 +125,9 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
         "get_rng_state_all": [torch.zeros(16, dtype=torch.uint8)],
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"), 0),
         **dict.fromkeys(("init", "synchronize", "set_device", "set_stream", "empty_cache", "ipc_collect", "_sleep")),
-        **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated", "set_rng_state", "set_rng_state_all")),
+        **dict.fromkeys(
+            ("reset_peak_memory_stats", "reset_max_memory_allocated", "set_rng_state", "set_rng_state_all")
+        ),
     }
     for name, answer in answers.items():
         patches.set(torch.cuda, name, _always(answer))

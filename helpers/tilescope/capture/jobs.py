@@ -47,7 +47,13 @@ def run_job(
     with tempfile.TemporaryDirectory(prefix="tilescope-") as folder:
         answer, log = Path(folder, "answer"), Path(folder, "log")
         order = [str(script), list(arguments), settings.to_json(), list(probes), str(answer)]
-        environment = {**os.environ, "TILESCOPE_QUIET": "1", "PYTHONUNBUFFERED": "1", "MPLBACKEND": "agg", "NO_COLOR": "1"}
+        environment = {
+            **os.environ,
+            "TILESCOPE_QUIET": "1",
+            "PYTHONUNBUFFERED": "1",
+            "MPLBACKEND": "agg",
+            "NO_COLOR": "1",
+        }
         environment.pop("FORCE_COLOR", None)
         command = [*python_running(__name__), json.dumps(order)]
         with log.open("wb") as file, child(command, stdout=file, stderr=file, env=environment) as process:

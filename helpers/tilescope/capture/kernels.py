@@ -49,7 +49,9 @@ class Handle:
 
         def launch(*args: Any, stream: Any = None) -> None:
             names = [p.name for p in known.kernel.params if len(args) == len(known.args) or not p.is_constexpr]
-            self._session.launch(Launch.of(known.kernel, grid, **{**known.args, **dict(zip(names, args))}, **known.options))
+            self._session.launch(
+                Launch.of(known.kernel, grid, **{**known.args, **dict(zip(names, args))}, **known.options)
+            )
 
         return launch
 
@@ -67,7 +69,9 @@ def intercept(patches: Patches, session: Session) -> None:
     def bench(function: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
         function()
         if not session.warned_of_timing:
-            print("tilescope: do_bench called its function once, on the CPU. Its timing means nothing.", file=sys.stderr)
+            print(
+                "tilescope: do_bench called its function once, on the CPU. Its timing means nothing.", file=sys.stderr
+            )
         session.warned_of_timing = True
         if quantiles is not None and len(quantiles) > 1:
             return [1.0] * len(quantiles)

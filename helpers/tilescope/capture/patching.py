@@ -25,7 +25,11 @@ class Patches(contextlib.ExitStack):
 
 
 def is_machinery(file: str) -> bool:
-    return file.startswith(_MACHINERY) or "/triton/runtime/" in file or (file.startswith(_STANDARD) and "-packages/" not in file)
+    return (
+        file.startswith(_MACHINERY)
+        or "/triton/runtime/" in file
+        or (file.startswith(_STANDARD) and "-packages/" not in file)
+    )
 
 
 def caller() -> tuple[str, int] | None:

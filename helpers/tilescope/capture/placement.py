@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .patching import Patches
 from .torch_ops import Watcher, storage_of, tensors_in
 
+__tracebackhide__ = True  # for pytest
 CUDA = torch.device("cuda", 0)
 _Tensor = torch._C.TensorBase
 _QUERIES: dict[Any, Any] = {
@@ -61,7 +62,11 @@ class Placement(TorchFunctionMode):
         patches.set(torch.autograd.Variable, "_execution_engine", Engine())
         patches.set(DeviceContext, "__torch_function__", in_device_context)
         patches.set(torch, "set_default_device", lambda device: setattr(self, "default", device))
-        patches.set(torch, "get_default_device", lambda: CUDA if self.default and _is_cuda(self.default) else torch.device("cpu"))
+        patches.set(
+            torch,
+            "get_default_device",
+            lambda: CUDA if self.default and _is_cuda(self.default) else torch.device("cpu"),
+        )
         patches.enter_context(_Results(self))
         patches.enter_context(self)
 
@@ -110,10 +115,14 @@ class Placement(TorchFunctionMode):
         elif isinstance(other, torch.Tensor):
             device, dtype = CUDA if self.holds(other) else other.device, other.dtype
         else:
-            device, dtype, *_ = torch._C._nn._parse_to(*map(_as_device, args[:3]), **{k: _as_device(v) for k, v in kwargs.items()})
+            device, dtype, *_ = torch._C._nn._parse_to(
+                *map(_as_device, args[:3]), **{k: _as_device(v) for k, v in kwargs.items()}
+            )
         gpu = here if device is None else device.type == "cuda"
         where = "cpu" if gpu else device or tensor.device
-        return self._placing(gpu, lambda: tensor.to(where, dtype or tensor.dtype, copy=copy or gpu != here, memory_format=layout))
+        return self._placing(
+            gpu, lambda: tensor.to(where, dtype or tensor.dtype, copy=copy or gpu != here, memory_format=layout)
+        )
 
     def _placing(self, gpu: bool, make: Callable[[], Any]) -> Any:
         outer, self.target = self.target, gpu
@@ -148,7 +157,7 @@ class _Results(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         placement, kwargs = self.placement, kwargs or {}
         with torch._C.DisableTorchFunction():
-            inputs = [s for s in _storages((args, tuple(kwargs.values())))]
+            inputs = list(_storages((args, tuple(kwargs.values()))))
             result = placement.watcher.run(func, args, kwargs, inputs)
             if placement.target is None and any(storage in placement.on_gpu for storage in inputs):
                 for storage in _storages(result):

@@ -46,9 +46,14 @@ class _Plugin:
         from .session import Session
         from .settings import Settings
 
-        limits = Limits(**{limit.name: getattr(options, f"tilescope_{limit.name}") for limit in dataclasses.fields(Limits)})
+        limits = Limits(
+            **{limit.name: getattr(options, f"tilescope_{limit.name}") for limit in dataclasses.fields(Limits)}
+        )
         settings = Settings(options.tilescope_triton, options.tilescope_arch, options.tilescope_all_configs, limits)
-        self.strict, self.json = options.tilescope_strict, options.tilescope_json and os.path.abspath(options.tilescope_json)
+        self.strict, self.json = (
+            options.tilescope_strict,
+            options.tilescope_json and os.path.abspath(options.tilescope_json),
+        )
         self.session = Session(settings).__enter__()
         self.total = Report(self.session.report.triton, self.session.report.arch)
         config.add_cleanup(self.session.__exit__)

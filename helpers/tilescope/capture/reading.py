@@ -25,6 +25,8 @@ def read_script(path: Path) -> str:
         raise TilescopeError(f"cannot read {shown(path)}: {error.strerror}") from None
     except (SyntaxError, ValueError) as error:
         if getattr(error, "text", None) is None:
-            raise TilescopeError(f"{shown(path)} is not Python source in UTF-8 or a declared encoding: {error}") from None
+            raise TilescopeError(
+                f"{shown(path)} is not Python source in UTF-8 or a declared encoding: {error}"
+            ) from None
         raise TilescopeError(f"{shown(path)}:{error.lineno}: syntax error: {error.msg}") from None  # type: ignore[union-attr]
     return text

@@ -68,7 +68,9 @@ def holds_only_tests(tree: ast.Module) -> bool:
     if any(isinstance(node, ast.Attribute) and node.attr == "main" for node in rest):  # pytest.main, unittest.main
         return bool(tests)
     named = {node.id for node in rest if isinstance(node, ast.Name)}
-    calls = {ast.unparse(node.value.func) for node in rest if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)}
+    calls = {
+        ast.unparse(node.value.func) for node in rest if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
+    }
     return bool(tests) and not named & tests and not calls & others and "__name__" not in named
 
 
@@ -82,12 +84,18 @@ def _run_tests(session: Session, path: Path, arguments: Sequence[str]) -> None:
         def pytest_runtest_makereport(self, item: Any, call: Any) -> None:
             session.ledger.settle()
             error = call.excinfo and call.excinfo.value
-            if isinstance(error, Exception) and not isinstance(error, KernelFailed) and not item.get_closest_marker("xfail"):
+            if (
+                isinstance(error, Exception)
+                and not isinstance(error, KernelFailed)
+                and not item.get_closest_marker("xfail")
+            ):
                 message = f"{type(error).__name__}: {error}".partition("\n")[0]
                 session.report._skip(_stopped(error, f"{item.name} stopped early, with {message}"))
 
     flags = ["-q", "-s", "--tb=line", "--no-header", "-p", "no:cacheprovider", "-p", "no:tilescope"]
-    status = pytest.main([str(path), *flags, "-W", "ignore::pytest.PytestAssertRewriteWarning", *arguments], [Outcomes()])
+    status = pytest.main(
+        [str(path), *flags, "-W", "ignore::pytest.PytestAssertRewriteWarning", *arguments], [Outcomes()]
+    )
     if status == pytest.ExitCode.INTERRUPTED and sys.exc_info()[0] is KeyboardInterrupt:
         raise KeyboardInterrupt
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):

@@ -110,7 +110,8 @@ class Session:
             if shadow is not None:
                 ledger.shadows[storage] = shadow.copy()
         unread, ledger.unread = ledger.unread, set()
-        self._trials = trials = []
+        trials: list[Memory] = []
+        self._trials = trials
         try:
             yield
         finally:

@@ -18,15 +18,48 @@ from ..checks.ledger import UNWRITTEN, WRITTEN, Ledger, Shadow
 from ..checks.source import related, silences
 from ..checks.uninitialised import ADVICE, KIND
 from ..machine.paging import expect_to_fill
+from .cuda_only import call
 from .patching import caller
 
+__tracebackhide__ = True  # for pytest
 _POISON_BELOW = 1 << 26  # larger blocks come straight from the system, as zero pages that cost nothing until touched
 _SHAPE_ONLY = ("_like", "new_", "sym_", "is_", "_has_", "resize_", "set_", "_unsafe_view")
 _OVERWRITES = frozenset({"fill_", "zero_", "copy_"})
 _MOVES = frozenset(
-    "clone _to_copy copy_ fill_ cat stack index index_select gather embedding flip roll repeat where masked_fill "
-    "masked_fill_ masked_select masked_scatter masked_scatter_ index_put index_put_ _index_put_impl_ index_copy "
-    "index_copy_ index_fill index_fill_ scatter scatter_ slice_scatter select_scatter constant_pad_nd take".split()
+    [
+        "clone",
+        "_to_copy",
+        "copy_",
+        "fill_",
+        "cat",
+        "stack",
+        "index",
+        "index_select",
+        "gather",
+        "embedding",
+        "flip",
+        "roll",
+        "repeat",
+        "where",
+        "masked_fill",
+        "masked_fill_",
+        "masked_select",
+        "masked_scatter",
+        "masked_scatter_",
+        "index_put",
+        "index_put_",
+        "_index_put_impl_",
+        "index_copy",
+        "index_copy_",
+        "index_fill",
+        "index_fill_",
+        "scatter",
+        "scatter_",
+        "slice_scatter",
+        "select_scatter",
+        "constant_pad_nd",
+        "take",
+    ]
 )
 _STEERING = frozenset({"index", "indices", "mask", "condition", "target", "repeats"})
 
@@ -83,11 +116,11 @@ class Watcher:
     def run(self, func: Any, args: Any, kwargs: dict[str, Any], storages: list[Any]) -> Any:
         name = func._schema.name.partition("::")[2]
         if not any(storage in self.ledger.shadows for storage in storages) or func.is_view:
-            return func(*args, **kwargs)
+            return call(func, args, kwargs)
         if any(name.startswith(part) or name.endswith(part) for part in _SHAPE_ONLY if part != "set_" or name == part):
-            return func(*args, **kwargs)
+            return call(func, args, kwargs)
         if torch.Tag.inplace_view in func.tags:
-            return func(*args, **kwargs)
+            return call(func, args, kwargs)
         parameters = func._schema.arguments
         given = {**{parameter.name: value for parameter, value in zip(parameters, args)}, **kwargs}
         written = [p.name for p in parameters if p.alias_info and p.alias_info.is_write and p.name in given]
@@ -98,7 +131,7 @@ class Watcher:
         self._escape(list(tensors_in([given[p] for p in given if p in _STEERING])), f"indexing in {name}")
         sources = list(tensors_in([value for p, value in given.items() if p not in _STEERING and p not in replaced]))
         moves = name in _MOVES and not given.get("accumulate") and "reduce" not in given and "out" not in given
-        result = func(*args, **kwargs)
+        result = call(func, args, kwargs)
         outputs = list(tensors_in([given[p] for p in written] if written else result))
         if moves:
             self._move(func, name, given, sources, outputs[0], in_place=bool(written))
@@ -145,12 +178,16 @@ class Watcher:
             self.ledger.unread.add(shadow)
         self.ledger.wrote(storage, shadow, tensor.numel() * tensor.element_size())
 
-    def _move(self, func: Any, name: str, given: Any, sources: list[torch.Tensor], output: torch.Tensor, in_place: bool) -> None:
+    def _move(
+        self, func: Any, name: str, given: Any, sources: list[torch.Tensor], output: torch.Tensor, in_place: bool
+    ) -> None:
         like = next(filter(None, map(self._shadow, reversed(sources))), None)
         if name in ("clone", "_to_copy", "copy_", "fill_"):
             self._set(output, self._codes(sources[0]) if sources else None, like)
             return
-        stand_ins = {p: v if p in _STEERING else _map(v, self._codes) for p, v in given.items() if not (in_place and p == "self")}
+        stand_ins = {
+            p: v if p in _STEERING else _map(v, self._codes) for p, v in given.items() if not (in_place and p == "self")
+        }
         if any(p.name == "value" for p in func._schema.arguments) and not isinstance(given.get("value"), torch.Tensor):
             stand_ins["value"] = WRITTEN
         if not in_place:
@@ -162,9 +199,13 @@ class Watcher:
             _call(func, {"self": plane, **{p: _map(v, torch.clone) for p, v in stand_ins.items()}})
         self.ledger.wrote(storage, shadow, max((t.numel() for t in sources[1:]), default=1) * output.element_size())
 
-    def _compute(self, func: Any, name: str, given: Any, sources: list[torch.Tensor], outputs: list[torch.Tensor]) -> None:
+    def _compute(
+        self, func: Any, name: str, given: Any, sources: list[torch.Tensor], outputs: list[torch.Tensor]
+    ) -> None:
         codes = {id(tensor): self._suspected(tensor, name) for tensor in sources}
-        present = sorted({code for array in codes.values() if array is not None for code in array.unique().tolist()} - {WRITTEN})
+        present = sorted(
+            {code for array in codes.values() if array is not None for code in array.unique().tolist()} - {WRITTEN}
+        )
         results: list[torch.Tensor | None] = [None] * len(outputs)
         for code in reversed(present):
             doubtful = {key: array == code for key, array in codes.items() if array is not None}
@@ -197,7 +238,10 @@ class Watcher:
             finding.count, finding.advice, finding.details = 0, ADVICE, {"index": index}
             finding.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
             finding.picture = _holes(unwritten)
-            for spot, note in ((shadow.allocated, "allocated here, without contents"), (store, "this store misses them")):
+            for spot, note in (
+                (shadow.allocated, "allocated here, without contents"),
+                (store, "this store misses them"),
+            ):
                 if spot:
                     finding.relate(related(spot, note))
             return finding
@@ -220,7 +264,9 @@ def _call(func: Any, named: dict[str, Any]) -> Any:
     return func(*(named[name] for name in positional), **{k: v for k, v in named.items() if k not in positional})
 
 
-def _reached(func: Any, given: Any, doubtful: dict[int, torch.Tensor], outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+def _reached(
+    func: Any, given: Any, doubtful: dict[int, torch.Tensor], outputs: list[torch.Tensor]
+) -> list[torch.Tensor]:
     """For each output, the elements that depend on the doubtful ones. When in doubt, all do."""
     if torch.Tag.pointwise in func.tags:
         return [torch.stack([lanes.expand(out.shape) for lanes in doubtful.values()]).any(0) for out in outputs]

@@ -79,7 +79,11 @@ def _misplaced(module: Module) -> list[tuple[Op, Op, Op, int, int]]:
         tiles = [var for var in op.operands if var.type.shape and not _is_uniform(var)]
         if op in suspects:
             hanging[op.results[0]] = op
-        elif tiles and all(var in hanging for var in tiles) and (op.name in _WIDENING or op.name.startswith(_ELEMENTWISE)):
+        elif (
+            tiles
+            and all(var in hanging for var in tiles)
+            and (op.name in _WIDENING or op.name.startswith(_ELEMENTWISE))
+        ):
             hanging[op.results[0]] = hanging[tiles[0]]
     axes = _Axes()
     for a, b, pairs in _links(graph):

@@ -117,7 +117,9 @@ class Conflicts(Listener):
                     continue
                 cells.claimed = None
             if not cells.arrays:
-                cells.arrays = tuple(zeros(cells.count if need else 0, np.int64) for need in (True, cells.is_read, cells.is_read))
+                cells.arrays = tuple(
+                    zeros(cells.count if need else 0, np.int64) for need in (True, cells.is_read, cells.is_read)
+                )
                 while cells.deferred:
                     self._observe(cells, cells.deferred.pop())
             self._judge(access, first, self._observe(cells, visit))
@@ -214,7 +216,9 @@ def _observe(
                     elif kind == STORE:
                         meets = their_kind == LOAD and other_thread and visit >= fences[0, me]
                     else:
-                        meets = kind == LOAD and which == 0 and (other_thread or shared_scalar) and visit >= fences[1, me]
+                        meets = (
+                            kind == LOAD and which == 0 and (other_thread or shared_scalar) and visit >= fences[1, me]
+                        )
                     if meets:
                         found[count, 0], found[count, 1] = (p * height + r) * width + c, cell
                         count += 1

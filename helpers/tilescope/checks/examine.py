@@ -24,7 +24,7 @@ from ..toolchain.compiler import Compiled, compile
 from . import broadcast, pipeline
 from .bounds import Bounds
 from .conflicts import Conflicts
-from .findings import Finding, Report, Unchecked
+from .findings import Finding, Unchecked
 from .hoisting import History
 from .ledger import Ledger
 from .miscompile import Stores
@@ -71,7 +71,7 @@ def examine(launch: Launch, ledger: Ledger, limits: Limits, memory: Memory) -> C
             entry["kinds"] = sorted({finding.kind for finding in scene.findings})
             for finding in scene.findings:
                 report._add(finding)
-    return scene and scene.compiled
+    return scene.compiled if scene else None
 
 
 def compiler_finding(compiled: Compiled) -> Finding:
@@ -87,7 +87,12 @@ def compiler_finding(compiled: Compiled) -> Finding:
         str(failure),
         code=at.code,
         advice=_COMPILER_ADVICE["source" if failure.stage == "source" else "passes"],
-        details={"stage": failure.stage, "pass": failure.compiler_pass, "diagnostic": failure.message},
+        details={
+            "stage": failure.stage,
+            "pass": failure.compiler_pass,
+            "step": failure.step,
+            "diagnostic": failure.message,
+        },
     )
 
 
@@ -118,7 +123,9 @@ def _execute(scene: Scene, ledger: Ledger, limits: Limits, entry: dict[str, Any]
     race = Race(scene, ordering)
     listeners = [Overflow(scene), Bounds(scene), Uninitialised(scene, ledger), Numeric(scene)]
     if 0 < programs <= limits.max_programs:
-        listeners.append(Conflicts(graph, usage, programs, race.judge, MissingBarrier(scene, graph).judge, ordering.visited))
+        listeners.append(
+            Conflicts(graph, usage, programs, race.judge, MissingBarrier(scene, graph).judge, ordering.visited)
+        )
     stores, history = Stores(), None
     try:
         if pipeline.is_pipelined(ttir, ttgir := compiled._module("ttgir")):

@@ -46,10 +46,14 @@ class Finding:
 
     @property
     def lines(self) -> set[int]:
-        return {self.line, *(other.line for other in self.related if other.file == self.file)}
+        return {line for file, line in self.places if file == self.file}
+
+    @property
+    def places(self) -> list[tuple[str, int]]:
+        return [(self.file, self.line), *((other.file, other.line) for other in self.related)]
 
     def relate(self, other: Related) -> None:
-        if (other.file, other.line) not in {(known.file, known.line) for known in (self, *self.related)}:
+        if (other.file, other.line) not in self.places:
             self.related.append(other)
 
     def __str__(self) -> str:

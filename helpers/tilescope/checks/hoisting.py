@@ -77,7 +77,7 @@ def _reads(entries: list[_Entry], location: tuple[Location, ...]) -> _Reads:
     order = np.argsort(keys, kind="stable")
     keys, which = keys[order], np.repeat(np.array(chosen, np.int64), [len(entries[i].keys) for i in chosen])[order]
     is_load = np.array([entry.is_load for entry in entries], np.bool_)[which]
-    before = np.cumsum(~is_load) - ~is_load
+    before: Array = np.cumsum(~is_load) - ~is_load
     stores = before - before[np.searchsorted(keys, keys)]
     latest = which[np.maximum.accumulate(np.arange(len(keys)) * ~is_load)]
     return _Reads(keys[is_load], stores[is_load], which[is_load], latest[is_load])
@@ -91,14 +91,16 @@ def compare(scene: Scene, source: History, issued: History, hazards: SlotHazards
                 _compare_load(scene, wanted, actual, location, hazards)
 
 
-def _compare_load(scene: Scene, wanted: list[_Entry], actual: list[_Entry], location: Any, hazards: SlotHazards) -> None:
+def _compare_load(
+    scene: Scene, wanted: list[_Entry], actual: list[_Entry], location: Any, hazards: SlotHazards
+) -> None:
     should = _reads(wanted, location)
     if not should.stores.any():
         return
     did = _reads(actual, location)
     # Pair the n-th read of a key with the n-th. Where the compiler repeats a load, each read appears k times.
-    start, stop = (np.searchsorted(should.keys, should.keys, side) for side in ("left", "right"))  # type: ignore[call-overload]
-    their_start, their_stop = (np.searchsorted(did.keys, should.keys, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    start, stop = (np.searchsorted(should.keys, should.keys, side) for side in ("left", "right"))
+    their_start, their_stop = (np.searchsorted(did.keys, should.keys, side) for side in ("left", "right"))
     repeats, odd = np.divmod(their_stop - their_start, stop - start)
     paired = np.flatnonzero((repeats > 0) & (odd == 0))
     partner = (their_start + (np.arange(len(start)) - start) * repeats)[paired]
@@ -120,7 +122,13 @@ def _compare_load(scene: Scene, wanted: list[_Entry], actual: list[_Entry], loca
             "message": f"this load from {view.name} is issued before a store that it must follow",
             "example": f"program {program} needs {view.name}{index} {_when(load.trip)}; it is stored {_when(store.trip)}, "
             f"but was fetched{slot} {_when(copy.trip, 'before')}",
-            "details": {"program": list(program), "tensor": view.name, "index": index, "iteration": load.trip, "slot": copy.slot},
+            "details": {
+                "program": list(program),
+                "tensor": view.name,
+                "index": index,
+                "iteration": load.trip,
+                "slot": copy.slot,
+            },
             "picture": hazards.timeline(({**lines, **trips, "tensor": view.name},)),
         }
 

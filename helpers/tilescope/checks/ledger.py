@@ -46,7 +46,9 @@ class Shadow:
 
     def suspicions(self) -> set[int]:
         pieces = (self.codes[start : start + _PIECE] for start in range(0, len(self.codes), _PIECE))
-        return {code for piece in pieces if piece.max() > WRITTEN for code in np.unique(piece).tolist() if code > WRITTEN}
+        return {
+            code for piece in pieces if piece.max() > WRITTEN for code in np.unique(piece).tolist() if code > WRITTEN
+        }
 
     def at(self, itemsize: int) -> Array:
         """The codes, as one word for each element of `itemsize` bytes."""
@@ -89,7 +91,7 @@ class Ledger:
         """The storage's shadow; if it has none, a new one that is written throughout."""
         shadow = self.shadow(storage)
         if shadow is None:
-            shadow = self.allocate(storage, itemsize, like and like.allocated)
+            shadow = self.allocate(storage, itemsize, like.allocated if like else None)
             shadow.codes[:] = WRITTEN
             shadow.writer, shadow.watched = (like.writer, like.watched) if like else (None, True)
         return shadow
@@ -103,7 +105,7 @@ class Ledger:
                 self.forget(storage)
 
     def forget(self, storage: Any) -> None:
-        self.unread.discard(self.shadows.pop(storage, None))  # type: ignore[arg-type]
+        self.unread.discard(self.shadows.pop(storage, None))
 
     def suspect(self, key: Hashable, cause: Hashable, computed: bool, make: Callable[[], Finding | None]) -> int:
         if key not in self._codes:

@@ -47,7 +47,9 @@ class _Noise(Listener):
                 value._data = dtypes.rounded(data + size * self._random.uniform(-1, 1, data.shape), var.type.element)[0]
 
 
-def compare(scene: Scene, stores: Stores, expected: Snapshot, actual: Snapshot, rerun: Callable[[Listener], None]) -> None:
+def compare(
+    scene: Scene, stores: Stores, expected: Snapshot, actual: Snapshot, rerun: Callable[[Listener], None]
+) -> None:
     """The compiler may reorder sums, and cancellation can magnify that without bound.
 
     So a difference counts only if it is also far larger than what noise in the sums does to the TTIR's own result.
@@ -76,7 +78,14 @@ def compare(scene: Scene, stores: Stores, expected: Snapshot, actual: Snapshot, 
                 "example": f"{view.name}{index} is {found[worst]:g} from the TTGIR, and {right[worst]:g} from the TTIR",
                 "details": {"tensor": view.name, "index": index},
             }
-            scene.note("pipeline", "error", ["differs"], [(op, "this differs too")], int((error > tolerance).sum()), fields.copy)
+            scene.note(
+                "pipeline",
+                "error",
+                ["differs"],
+                [(op, "this differs too")],
+                int((error > tolerance).sum()),
+                fields.copy,
+            )
 
 
 def _values(content: Array, element: str) -> Array:

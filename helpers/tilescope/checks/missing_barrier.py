@@ -23,7 +23,9 @@ class MissingBarrier:
 
     def judge(self, conflict: Conflict) -> None:
         scene, access, earlier = self.scene, conflict.access, conflict.earlier
-        if (access.kind == "store" and earlier in self._loads_awaited_by(access.op)) or scene.has(bounds.KIND, access.view):
+        if (access.kind == "store" and earlier in self._loads_awaited_by(access.op)) or scene.has(
+            bounds.KIND, access.view
+        ):
             return
         before = "load" if access.kind == "store" else "store"
 

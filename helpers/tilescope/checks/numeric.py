@@ -48,7 +48,9 @@ def _function(op: Op) -> str:
 def _saturates(op: Op) -> bool:
     """Whether it is an exponential, perhaps narrowed. Overflowing one and dividing by it is the usual sigmoid."""
     source = op.operands[0].op
-    return bool(_EXPONENTIAL.search(_function(op))) or (op.name == "arith.truncf" and bool(source and _saturates(source)))
+    return bool(_EXPONENTIAL.search(_function(op))) or (
+        op.name == "arith.truncf" and bool(source and _saturates(source))
+    )
 
 
 class Numeric(Listener):
@@ -69,7 +71,9 @@ class Numeric(Listener):
         hiding = op.name in ("arith.fptosi", "arith.fptoui")
         if hiding or _DIVISION.search(_function(op)):
             for origin, lanes in scene.origins(operands[-1].marks, "born"):
-                if (hiding or (origin.facts["how"] == "overflow" and not _saturates(origin.op))) and (lanes & finite).any():
+                if (hiding or (origin.facts["how"] == "overflow" and not _saturates(origin.op))) and (
+                    lanes & finite
+                ).any():
                     bit = scene.mark("hidden", origin.op, functools.partial(dict, origin.facts))
                     result.mark(lanes & finite, bit)
         result.unmark(scene.bits("born"), finite)
@@ -81,7 +85,9 @@ class Numeric(Listener):
         def reached(flags: list[Array]) -> Any:
             return spread(flags) if op.name in DOTS else functools.reduce(np.logical_or, flags)
 
-        fresh: Any = True if result.marks is None else (result.marks & self.scene.bits("born", "unwritten", "masked")) == 0
+        fresh: Any = (
+            True if result.marks is None else (result.marks & self.scene.bits("born", "unwritten", "masked")) == 0
+        )
         nan = np.isnan(data) & ~reached([np.isnan(array) for array in inputs])
         infinite = np.isinf(data) & ~reached([~np.isfinite(array) for array in inputs]) & fresh
         births = {"NaN": nan & fresh}

@@ -36,7 +36,10 @@ class Ordering:
         if not self.possible:
             return
         acquire = _acquires(access.op)
-        release = access.op.name in ("tt.atomic_rmw", "tt.atomic_cas") and access.op.attrs.get("sem", _BOTH) in (_RELEASE, _BOTH)
+        release = access.op.name in ("tt.atomic_rmw", "tt.atomic_cas") and access.op.attrs.get("sem", _BOTH) in (
+            _RELEASE,
+            _BOTH,
+        )
         if acquire or release:
             active = access.full(access.mask)
             addresses = access.full(access.index)[active] * access.itemsize + access.view.allocation.address

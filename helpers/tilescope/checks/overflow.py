@@ -26,7 +26,8 @@ _NAMES = {
 }
 # After these, the wrap was meant: a hash is cut down to a table's size, or the bits are read as unsigned.
 _FORGIVING = {
-    f"arith.{name}" for name in ("remsi", "remui", "andi", "xori", "shrui", "shrsi", "extui", "cmpi", "sitofp", "uitofp")
+    f"arith.{name}"
+    for name in ("remsi", "remui", "andi", "xori", "shrui", "shrsi", "extui", "cmpi", "sitofp", "uitofp")
 }
 
 

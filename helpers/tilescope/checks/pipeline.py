@@ -22,7 +22,11 @@ Execute = Callable[[Module, Sequence[Listener]], None]
 def moved_loads(ttir: Module, ttgir: Module) -> set[tuple[Location, ...]]:
     """Where the loads are that became async copies, or were repeated ahead of their loop."""
     before = Counter(op.location for op in flow(ttir).ops if op.name in LOADS)
-    copies = [op for op in flow(ttgir).ops if op.name in LOADS or "global_to_local" in op.name or "_load" in op.name.removeprefix("ttg.local_")]
+    copies = [
+        op
+        for op in flow(ttgir).ops
+        if op.name in LOADS or "global_to_local" in op.name or "_load" in op.name.removeprefix("ttg.local_")
+    ]
     after = Counter(op.location for op in copies)
     prefetched = {op.location for op in copies if op.name.startswith("ttg.async_copy")}
     return prefetched | {location for location, count in after.items() if count > before[location] > 0}
@@ -51,7 +55,9 @@ def check(scene: Scene, execute: Execute, source_order: History, stores: miscomp
         memory.restore(expected)
 
 
-def _examine(scene: Scene, execute: Execute, source_order: History, stores: miscompile.Stores, expected: Snapshot) -> None:
+def _examine(
+    scene: Scene, execute: Execute, source_order: History, stores: miscompile.Stores, expected: Snapshot
+) -> None:
     ttir, ttgir = (scene.compiled._module(stage) for stage in ("ttir", "ttgir"))
     hazards, issued = SlotHazards(scene), source_order.fresh()
     execute(ttgir, [hazards, issued])
@@ -64,7 +70,9 @@ def _examine(scene: Scene, execute: Execute, source_order: History, stores: misc
         miscompile.compare(scene, stores, expected, actual, lambda listener: execute(ttir, [listener]))
 
 
-def _remedy(scene: Scene, execute: Execute, source_order: History, stores: miscompile.Stores, expected: Snapshot) -> str:
+def _remedy(
+    scene: Scene, execute: Execute, source_order: History, stores: miscompile.Stores, expected: Snapshot
+) -> str:
     """Tries the launch with one stage, so that the advice is a result and no guess."""
     launch, compiled = scene.launch.replace(num_stages=1), scene.compiled
     other: Compiled = compile(launch, compiled.triton, compiled.arch, until="ttgir")

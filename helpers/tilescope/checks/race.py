@@ -56,7 +56,9 @@ class Race:
             return np.zeros(len(conflict.lanes), np.bool_)
         access = conflict.access
         rows = conflict.lanes // (access.height * access.width)
-        _, firsts, inverse = np.unique(conflict.visits * len(access.frame.rows) + rows, return_index=True, return_inverse=True)
+        _, firsts, inverse = np.unique(
+            conflict.visits * len(access.frame.rows) + rows, return_index=True, return_inverse=True
+        )
         questions = (conflict.visits, conflict.their_programs, access.frame.programs[rows])
         answers = map(self.ordering.ordered, *(array[firsts].tolist() for array in questions))
         return np.fromiter(answers, np.bool_)[inverse]
@@ -72,7 +74,12 @@ class Race:
         return np.asarray(bits[conflict.lanes] == theirs)
 
     def finish(self) -> None:
-        repeated = {op for earlier, later, _, same in self._meetings if same and earlier.name in STORES for op in (earlier, later)}
+        repeated = {
+            op
+            for earlier, later, _, same in self._meetings
+            if same and earlier.name in STORES
+            for op in (earlier, later)
+        }
         for (earlier, later, view, same), meeting in self._meetings.items():
             if self.scene.has(bounds.KIND, view):  # programs that overrun their share also collide: one cause
                 continue
@@ -93,4 +100,6 @@ class Race:
                 advice = "give each program its own elements, or use only atomics and initialise before the launch"
             fields = {"message": message, "advice": advice, **meeting.fields}
             ops = [(writer, "it is written here too"), (other, f"another program {_verb(other)} it here")]
-            self.scene.note(KIND, "warning" if harmless else "error", [view.allocation], ops, meeting.count, fields.copy)
+            self.scene.note(
+                KIND, "warning" if harmless else "error", [view.allocation], ops, meeting.count, fields.copy
+            )

@@ -121,7 +121,13 @@ class Uninitialised(Listener):
                 self._confirm(origin, op, "it decides this branch or loop", count)
             else:
                 program = self.scene.program(frame.programs[np.argmax(lanes)])
-                self._warn(origin, op, "a branch or a loop's bounds", count, functools.partial(dict, example=f"program {program}"))
+                self._warn(
+                    origin,
+                    op,
+                    "a branch or a loop's bounds",
+                    count,
+                    functools.partial(dict, example=f"program {program}"),
+                )
 
     def _suspect(self, origin: Origin, use: Op, remark: str, computed: bool) -> int:
         read: _Read = origin.facts

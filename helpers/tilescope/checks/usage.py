@@ -14,7 +14,9 @@ from ..machine.values import Value
 
 class Usage:
     def __init__(self, module: Module, arguments: Sequence[Value], memory: Memory) -> None:
-        self._passed = [None if value.owner is None else memory.views[int(value.owner)].allocation for value in arguments]
+        self._passed = [
+            None if value.owner is None else memory.views[int(value.owner)].allocation for value in arguments
+        ]
         self._roots = _roots(module)
 
     def ops(self, allocation: Allocation) -> list[Op]:
@@ -45,6 +47,8 @@ def _roots(module: Module) -> dict[Op, list[int] | None]:
     for op in graph.ops:
         if op.name in ACCESSES:
             behind = graph.behind(op.operands[:1], lambda var: var.type.element in ("ptr", "desc"))
-            made = any(var.op and var.type.element == "ptr" and var.op.name in ("tt.int_to_ptr", "tt.load") for var in behind)
+            made = any(
+                var.op and var.type.element == "ptr" and var.op.name in ("tt.int_to_ptr", "tt.load") for var in behind
+            )
             roots[op] = None if made else [i for i, var in enumerate(parameters) if var in behind]
     return roots

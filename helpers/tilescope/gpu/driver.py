@@ -25,7 +25,9 @@ from ..toolchain.targets import present_arch
 
 
 def available() -> bool:
-    return present_arch() is not None and bool(importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings"))
+    return present_arch() is not None and bool(
+        importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")
+    )
 
 
 @functools.cache
@@ -55,7 +57,12 @@ def describe() -> dict[str, Any]:
     cuda, version = _call("cuDriverGetVersion"), None
     with contextlib.suppress(OSError):
         version = re.search(r"\s(\d+\.\d+(\.\d+)?)\s", Path("/proc/driver/nvidia/version").read_text())
-    return {"gpu": name, "arch": present_arch(), "driver": version and version[1], "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}"}
+    return {
+        "gpu": name,
+        "arch": present_arch(),
+        "driver": version and version[1],
+        "cuda": f"{cuda // 1000}.{cuda % 1000 // 10}",
+    }
 
 
 def launches(

@@ -33,7 +33,9 @@ def attach(session: Session, patches: Patches) -> dict[str, Any]:
         try:
             for tensors in driver.launches(before, session.report.triton):
                 for name, tensor in launch.tensors().items():
-                    error = np.nan_to_num(distance(as_array(tensors[name]), as_array(tensor)), nan=np.inf, posinf=np.inf)
+                    error = np.nan_to_num(
+                        distance(as_array(tensors[name]), as_array(tensor)), nan=np.inf, posinf=np.inf
+                    )
                     result["error"] = max(result.get("error", 0.0), float(error.max(initial=0)))
         except TilescopeError as error:
             result["skipped"] = str(error)

@@ -72,16 +72,30 @@ class Recordings:
         if repeats < 1 or not (keep or launch.expected):
             raise TilescopeError("nothing would be recorded: give repeats >= 1, and keep= or Launch.expecting")
         release, described = releases.resolve(triton), portable.describe(launch)
-        inputs = [described.params, described.options, launch.grid, [_fingerprint(v) for _, v in described.runtime_args]]
+        inputs = [
+            described.params,
+            described.options,
+            launch.grid,
+            [_fingerprint(v) for _, v in described.runtime_args],
+        ]
         code = [{**entry, "source": _tokens(entry["source"])} for entry in described.functions]
         # A reference is computed in floating point, so it cannot be hashed; its size still tells if it was replaced.
-        sizes = [float(np.abs(np.nan_to_num(as_array(t), posinf=0, neginf=0)).sum(dtype=float)) for t in launch.expected.values()]
+        sizes = [
+            float(np.abs(np.nan_to_num(as_array(t), posinf=0, neginf=0)).sum(dtype=float))
+            for t in launch.expected.values()
+        ]
         if os.environ.get(MODE) == "compile":
             compile_edited(launch, release, None, "binary", edit)
 
         def measure() -> tuple[dict[str, Any], dict[str, Any]]:
             runs = driver.launches(launch, release, repeats, edit)
-            facts = {"triton": release, "options": described.options, "repeats": repeats, "edit": edit, "references": sizes}
+            facts = {
+                "triton": release,
+                "options": described.options,
+                "repeats": repeats,
+                "edit": edit,
+                "references": sizes,
+            }
             return facts, summarise(runs, launch.expected, keep)
 
         name = f"{launch.name}-{release}"
@@ -127,10 +141,14 @@ class Recordings:
         source, header, _ = self._obtain(path.stem, [words, list(under)], code, possible, measure)
         return ScriptRun(source, *(header[key] for key in ("status", "output", "data", "versions") if header))
 
-    def _obtain(self, name: str, key: Any, code: Any, possible: bool, measure: Measure) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    def _obtain(
+        self, name: str, key: Any, code: Any, possible: bool, measure: Measure
+    ) -> tuple[str, dict[str, Any], dict[str, Any]]:
         mode, path = os.environ.get(MODE), self.folder / f"{name}-{digest(key)[:12]}.npz"
         if mode == "record" and not possible:
-            raise TilescopeError(f"cannot record {name}: this machine lacks the GPU, or a package or tool that it needs")
+            raise TilescopeError(
+                f"cannot record {name}: this machine lacks the GPU, or a package or tool that it needs"
+            )
         if possible and mode in (None, "record"):
             facts, arrays = measure()
             header = {

@@ -70,5 +70,3 @@ def main() -> None:
 def _compiled_cell(source: str, name: str) -> Any:
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)  # for kernels in cells
     return compile(source, name, "exec")
-
-

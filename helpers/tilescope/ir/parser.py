@@ -118,7 +118,7 @@ class _Parser:
         return tuple(found if len(found) <= 32 else found[:16] + found[-16:])
 
     def define(self, name: str, type: Type, op: Op | None) -> Var:
-        var = self.names[name] = self.awaited.pop(name, None) or Var(type)
+        var = self.names[name] = self.awaited.pop(name, Var(type))
         var.type, var.op = type, op
         self.scopes[-1].append(name)
         return var

@@ -34,7 +34,9 @@ class Blueprint:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Blueprint:
-        buffers = {name: Buffer(tuple(shape), dtype, tuple(fills)) for name, (shape, dtype, fills) in data["buffers"].items()}
+        buffers = {
+            name: Buffer(tuple(shape), dtype, tuple(fills)) for name, (shape, dtype, fills) in data["buffers"].items()
+        }
         return cls(**{**data, "buffers": buffers, "grid": tuple(data["grid"])})
 
     @property
@@ -49,7 +51,9 @@ class Blueprint:
 
     def size(self) -> tuple[int, ...]:
         """The order of a reduction: each step that it takes makes this smaller."""
-        nodes = [node for node in ast.walk(ast.parse(self.source)) if isinstance(node, ast.expr | ast.arg | ast.AugAssign)]
+        nodes = [
+            node for node in ast.walk(ast.parse(self.source)) if isinstance(node, ast.expr | ast.arg | ast.AugAssign)
+        ]
         numbers = [getattr(node, "value", None) for node in nodes] + [*self.args.values(), *self.grid]
         buffers = self.used_buffers.values()
         return (
@@ -63,10 +67,16 @@ class Blueprint:
         """With `compare_stages`, the script shows a pipelining fault by itself on a GPU."""
         inputs = ["torch.manual_seed(0)", *(f"{name} = {buffer.code()}" for name, buffer in self.used_buffers.items())]
         options = {**self.options, **({"num_stages": "num_stages"} if compare_stages else {})}
-        words = [f"{name}={value}" if not str(value).startswith(name) else str(value) for name, value in self.args.items()]
-        first_keyword = next((i for i, (name, word) in enumerate(zip(self.args, words)) if word.startswith(f"{name}=")), len(words))
+        words = [
+            f"{name}={value}" if not str(value).startswith(name) else str(value) for name, value in self.args.items()
+        ]
+        first_keyword = next(
+            (i for i, (name, word) in enumerate(zip(self.args, words)) if word.startswith(f"{name}=")), len(words)
+        )
         words[first_keyword:] = [f"{name}={value}" for name, value in list(self.args.items())[first_keyword:]]
-        call = _wrapped(f"{self.kernel}[{self.grid}](", [*words, *(f"{name}={value}" for name, value in options.items())], ")")
+        call = _wrapped(
+            f"{self.kernel}[{self.grid}](", [*words, *(f"{name}={value}" for name, value in options.items())], ")"
+        )
         if compare_stages:
             run = textwrap.indent("\n".join([*inputs, call, f"return [{', '.join(self.used_buffers)}]"]), "    ")
             main = (
@@ -100,5 +110,9 @@ def _wrapped(head: str, items: list[str], tail: str) -> str:
 def _tidy(function: Any) -> str:
     lines = ast.unparse(function).splitlines()
     start = len(function.decorator_list)
-    lines[start] = _wrapped(f"def {function.name}(", [ast.unparse(function.args)] if function.args.defaults else list(map(ast.unparse, function.args.args)), "):")
+    lines[start] = _wrapped(
+        f"def {function.name}(",
+        [ast.unparse(function.args)] if function.args.defaults else list(map(ast.unparse, function.args.args)),
+        "):",
+    )
     return "\n".join(lines).replace("'", '"') if '"' not in "".join(lines) else "\n".join(lines)

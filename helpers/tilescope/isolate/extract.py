@@ -36,7 +36,9 @@ def attach(session: Session, patches: Patches) -> list[dict[str, Any]]:
         finally:
             entry["kinds"] = session.report.launches[-1]["kinds"]
             siblings = [other for other in found if other["kernel"] == launch.name]
-            if entry not in found and (len(siblings) < _MOST or all(other["kinds"] != entry["kinds"] for other in siblings)):
+            if entry not in found and (
+                len(siblings) < _MOST or all(other["kinds"] != entry["kinds"] for other in siblings)
+            ):
                 found.append(entry)
 
     patches.set(session, "observer", observe)
@@ -61,7 +63,11 @@ class _Writer:
         grid = list(launch.grid)
         while len(grid) > 1 and grid[-1] == 1:
             grid.pop()
-        options = {name: self._code(value) for name, value in self.described.options.items() if (name, value) != ("num_ctas", 1)}
+        options = {
+            name: self._code(value)
+            for name, value in self.described.options.items()
+            if (name, value) != ("num_ctas", 1)
+        }
         fields = {"kernel": self.names[0], "source": "\n\n".join(sources) + "\n", "globals": self.globals}
         return {**fields, "buffers": self.buffers, "args": args, "grid": grid, "options": options}
 
@@ -82,8 +88,14 @@ class _Writer:
             function.body = function.body[1:] or [ast.Pass()]
         if number == 0:
             function.args.defaults = []
-        decorators = {"function": "", "builtin": "@tl.core.builtin\n", "ConstexprFunction": "@triton.constexpr_function\n"}
-        return decorators.get(entry["kind"], f"@triton.jit{'(noinline=True)' * entry['noinline']}\n") + ast.unparse(function)
+        decorators = {
+            "function": "",
+            "builtin": "@tl.core.builtin\n",
+            "ConstexprFunction": "@triton.constexpr_function\n",
+        }
+        return decorators.get(entry["kind"], f"@triton.jit{'(noinline=True)' * entry['noinline']}\n") + ast.unparse(
+            function
+        )
 
     def _global(self, name: str, value: Any) -> str:
         if isinstance(value, dict) and value["is"] == "function":
@@ -130,7 +142,11 @@ class _Writer:
         code = self._tensor(name, tensor)
         if hasattr(value, "block_shape"):
             return f"TensorDescriptor({code}, {list(value.shape)}, {list(value.strides)}, {list(value.block_shape)})"
-        return code if value is tensor else f"triton.reinterpret({code}, {self._code({'is': 'dtype', 'name': value.dtype.name})})"
+        return (
+            code
+            if value is tensor
+            else f"triton.reinterpret({code}, {self._code({'is': 'dtype', 'name': value.dtype.name})})"
+        )
 
     def _tensor(self, name: str, tensor: torch.Tensor) -> str:
         storage = tensor.untyped_storage()
@@ -175,13 +191,19 @@ def _fills(tensor: torch.Tensor, unwritten: bool) -> list[str]:
     finite = values[values.isfinite()] if values.isfinite().any() else values.new_zeros(1)
     low, high, number = finite.min().item(), finite.max().item(), float if tensor.is_floating_point() else int
     if (values == values[0]).all():
-        return ["torch.zeros(SHAPE, DTYPE)" if values[0] == 0 else f"torch.full(SHAPE, {_literal(number(values[0]))}, DTYPE)"]
+        return [
+            "torch.zeros(SHAPE, DTYPE)"
+            if values[0] == 0
+            else f"torch.full(SHAPE, {_literal(number(values[0]))}, DTYPE)"
+        ]
     if tensor.numel() <= _LISTED:
         rounded = [float(f"{value:.4g}") if number is float else int(value) for value in values.tolist()]
         exact = [f"torch.tensor({_literal(rounded)}, DTYPE)" + ".view(SHAPE)" * (tensor.dim() != 1)]
     elif size <= _EMBEDDED:
         packed = base64.b64encode(zlib.compress(tensor.reshape(-1).view(torch.uint8).numpy().tobytes())).decode()
-        exact = [f'torch.frombuffer(bytearray(zlib.decompress(base64.b64decode("{packed}"))), dtype={tensor.dtype}).view(SHAPE).cuda()']
+        exact = [
+            f'torch.frombuffer(bytearray(zlib.decompress(base64.b64decode("{packed}"))), dtype={tensor.dtype}).view(SHAPE).cuda()'
+        ]
     else:
         exact = []
     if number is int:

@@ -43,7 +43,9 @@ class Judge:
     def __init__(self, target: Finding, settings: Settings, folder: Path) -> None:
         self.target, self.settings, self.folder = target, settings, folder
         self.tolerated: set[str] | None = None  # the kinds that the first script had; no others may appear
-        self.visible: bool | None = None  # whether a pipelining fault changed the first script's results; it must go on to
+        self.visible: bool | None = (
+            None  # whether a pipelining fault changed the first script's results; it must go on to
+        )
         self.finding = target  # as last seen
         self.tried = 0
         self._numbers = itertools.count()

@@ -135,7 +135,11 @@ def unwrap_blocks(plan: Blueprint) -> Iterator[Candidate]:
         if not any(branch.orelse is node for branch in _all(tree, m.If())):
             yield _edit(plan, tree, {node: body})
             if isinstance(node.orelse, cst.Else | cst.If):
-                yield _edit(plan, tree, {node: [node.orelse] if isinstance(node.orelse, cst.If) else list(node.orelse.body.body)})
+                yield _edit(
+                    plan,
+                    tree,
+                    {node: [node.orelse] if isinstance(node.orelse, cst.If) else list(node.orelse.body.body)},
+                )
         if node.orelse is not None:
             yield _edit(plan, tree, {node: node.with_changes(orelse=None)})
 
@@ -158,15 +162,27 @@ def simplify_expressions(plan: Blueprint) -> Iterator[Candidate]:
 
 
 def _simplifications(plan: Blueprint, tree: cst.Module, root: Any) -> Iterator[Candidate]:
-    for node in _all(root, m.BinaryOperation() | m.BooleanOperation() | m.UnaryOperation() | m.Call() | m.Subscript() | m.IfExp()):
-        parts = [getattr(node, field) for field in ("left", "right", "expression", "value", "body", "orelse") if hasattr(node, field)]
+    for node in _all(
+        root, m.BinaryOperation() | m.BooleanOperation() | m.UnaryOperation() | m.Call() | m.Subscript() | m.IfExp()
+    ):
+        parts = [
+            getattr(node, field)
+            for field in ("left", "right", "expression", "value", "body", "orelse")
+            if hasattr(node, field)
+        ]
         if isinstance(node, cst.BinaryOperation) and not _all(node, m.Name()):
             parts.insert(0, _folded(node))
         if isinstance(node, cst.Call):
             positional = [arg for arg in node.args if arg.keyword is None and not arg.star]
-            method = isinstance(node.func, cst.Attribute) and not _code(node.func).startswith(("tl.", "triton.", "libdevice."))
+            method = isinstance(node.func, cst.Attribute) and not _code(node.func).startswith(
+                ("tl.", "triton.", "libdevice.")
+            )
             parts = [node.func.value] if method else [arg.value for arg in positional]  # type: ignore[attr-defined]
-            parts = [] if any(word in _code(node.func) for word in (*_EFFECTS, "load", "arange", "program_id", "float")) else parts
+            parts = (
+                []
+                if any(word in _code(node.func) for word in (*_EFFECTS, "load", "arange", "program_id", "float"))
+                else parts
+            )
             spare = [[arg] for arg in node.args if arg.keyword is not None] + [positional[-1:]] * (len(positional) > 1)
             for dropped in [[arg for (arg,) in spare if arg.keyword]] * (len(spare) > 1) + spare:
                 args = [arg.with_changes(comma=cst.MaybeSentinel.DEFAULT) for arg in node.args if arg not in dropped]
@@ -187,8 +203,12 @@ def _folded(node: Any) -> Any:
 def inline_arguments(plan: Blueprint) -> Iterator[Candidate]:
     """A scalar parameter becomes its value: all of them, or one."""
     tree = _tree(plan.source)
-    body, assigned = tree.body[-1].body, _names(tree.body[-1], ast.Store)  # type: ignore[union-attr]
-    scalars = [name for name, value in plan.args.items() if name not in assigned and not set(_names(str(value), ast.Load)) & set(plan.buffers)]
+    body, assigned = tree.body[-1].body, _names(tree.body[-1], ast.Store)
+    scalars = [
+        name
+        for name, value in plan.args.items()
+        if name not in assigned and not set(_names(str(value), ast.Load)) & set(plan.buffers)
+    ]
     for names in [scalars] * (len(scalars) > 1) + [[name] for name in scalars]:
         changes = {use: cst.parse_expression(f"({plan.args[name]})") for name in names for use in _uses(body, name)}
         yield _without_parameters(plan, tree, names, changes)
@@ -216,7 +236,9 @@ def shrink_sizes(plan: Blueprint) -> Iterator[Candidate]:
     buffers = plan.used_buffers
     numbers = {node.evaluated_value for node in literals} | {v for v in plan.args.values() if isinstance(v, int)}
     for name in plan.options:
-        yield functools.partial(replace, plan, options={key: value for key, value in plan.options.items() if key != name})
+        yield functools.partial(
+            replace, plan, options={key: value for key, value in plan.options.items() if key != name}
+        )
     for axis, size in enumerate(plan.grid):
         for smaller in _smaller(size):
             grid = (*plan.grid[:axis], smaller, *plan.grid[axis + 1 :])
@@ -225,7 +247,9 @@ def shrink_sizes(plan: Blueprint) -> Iterator[Candidate]:
         for smaller in _smaller(number):
             changes = {node: cst.Integer(str(smaller)) for node in literals if node.evaluated_value == number}
             args = {name: smaller if value == number else value for name, value in plan.args.items()}
-            resized = {name: _resized(b, [smaller if n == number else n for n in b.shape]) for name, b in buffers.items()}
+            resized = {
+                name: _resized(b, [smaller if n == number else n for n in b.shape]) for name, b in buffers.items()
+            }
             yield _edit(plan, tree, changes, args=args, buffers=resized)
             yield _edit(plan, tree, changes, args=args)
     for name, value in plan.args.items():
@@ -234,9 +258,17 @@ def shrink_sizes(plan: Blueprint) -> Iterator[Candidate]:
         if isinstance(value, str) and (base := value.partition(".")[0]) in buffers and base != value:
             yield functools.partial(replace, plan, args={**plan.args, name: base})
     for name, buffer in buffers.items():
-        shapes = [(*buffer.shape[:i], n, *buffer.shape[i + 1 :]) for i, size in enumerate(buffer.shape) for n in _smaller(size)]
+        shapes = [
+            (*buffer.shape[:i], n, *buffer.shape[i + 1 :])
+            for i, size in enumerate(buffer.shape)
+            for n in _smaller(size)
+        ]
         others = [replace(buffer, fills=(fill,)) for fill in ("torch.randn(SHAPE, DTYPE)", *buffer.fills[1:])]
-        for other in [*others, _resized(buffer, [n for n in buffer.shape if n > 1] or [1]), *(_resized(buffer, s) for s in shapes)]:
+        for other in [
+            *others,
+            _resized(buffer, [n for n in buffer.shape if n > 1] or [1]),
+            *(_resized(buffer, s) for s in shapes),
+        ]:
             yield functools.partial(replace, plan, buffers={**buffers, name: other})
 
 

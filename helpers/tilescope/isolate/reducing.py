@@ -88,7 +88,10 @@ def reduce(
     target = _target(job.report, kind)
     naming = naming_passes.set(False)
     try:
-        with tempfile.TemporaryDirectory(prefix="tilescope-") as folder, Progress("Reducing", None, "candidates") as progress:
+        with (
+            tempfile.TemporaryDirectory(prefix="tilescope-") as folder,
+            Progress("Reducing", None, "candidates") as progress,
+        ):
             judge = Judge(target, settings, Path(folder))
             first = _first(judge, job.extras[_PROBE])
             search = _Search(judge, first, job.report, path, deadline, progress)
@@ -101,11 +104,21 @@ def reduce(
 
 
 def _target(report: Report, kind: str | None) -> Finding:
-    findings = sorted((finding for finding in report.findings if kind in (None, finding.kind)), key=lambda f: f.severity)
+    findings = sorted(
+        (finding for finding in report.findings if kind in (None, finding.kind)), key=lambda f: f.severity
+    )
     if not findings:
         unchecked = "".join(f"; but {unchecked_text(entry)}" for entry in report.unchecked[:1])
-        raise TilescopeError(f"nothing to reduce: Triton {report.triton} for {report.arch} gives no {kind or ''} finding{unchecked}".replace("  ", " "))
-    in_kernels = [finding for finding in findings if finding.kind != "uninitialised" or finding.details.get("program") or finding.severity == "warning"]
+        raise TilescopeError(
+            f"nothing to reduce: Triton {report.triton} for {report.arch} gives no {kind or ''} finding{unchecked}".replace(
+                "  ", " "
+            )
+        )
+    in_kernels = [
+        finding
+        for finding in findings
+        if finding.kind != "uninitialised" or finding.details.get("program") or finding.severity == "warning"
+    ]
     if not in_kernels:
         at = findings[0]
         raise TilescopeError(f"nothing to reduce: the finding is in torch code at {at.file}:{at.line}, not in a kernel")
@@ -115,23 +128,31 @@ def _target(report: Report, kind: str | None) -> Finding:
 def _first(judge: Judge, launches: list[dict[str, Any]]) -> Blueprint:
     """A launch that has the finding on its own: with simple inputs if it can, under the tightest limits it allows."""
     target, given = judge.target, judge.settings.limits
-    entries = sorted((entry for entry in launches if entry["kernel"] == target.kernel), key=lambda e: target.kind not in e["kinds"])
+    entries = sorted(
+        (entry for entry in launches if entry["kernel"] == target.kernel), key=lambda e: target.kind not in e["kinds"]
+    )
     # Wrong candidates can loop or hang, and each would cost a whole limit.
     seconds = [_HANG_SECONDS] if target.kind == "compiler-hang" else [3, 15, given.compile_seconds]
     for plan in (Blueprint.from_json(entry["blueprint"]) for entry in entries if "blueprint" in entry):
         exact = {name: dataclasses.replace(buffer, fills=buffer.fills[::-1]) for name, buffer in plan.buffers.items()}
         for patience, trips in zip(seconds, (1 << 10, 1 << 14, given.max_trips)):
-            limits = dataclasses.replace(given, compile_seconds=min(patience, given.compile_seconds), max_trips=min(trips, given.max_trips))
+            limits = dataclasses.replace(
+                given, compile_seconds=min(patience, given.compile_seconds), max_trips=min(trips, given.max_trips)
+            )
             judge.settings = dataclasses.replace(judge.settings, limits=limits)
             for candidate in (plan, dataclasses.replace(plan, buffers=exact)):
                 if judge.accepts(candidate):
                     return candidate
-    reason = next((entry["reason"] for entry in entries if "reason" in entry), "no launch has the finding when it runs alone")
+    reason = next(
+        (entry["reason"] for entry in entries if "reason" in entry), "no launch has the finding when it runs alone"
+    )
     raise TilescopeError(f"cannot reduce the {target.kind} in {target.kernel}: {reason}")
 
 
 class _Search:
-    def __init__(self, judge: Judge, first: Blueprint, report: Report, path: Path | None, deadline: float, progress: Progress) -> None:
+    def __init__(
+        self, judge: Judge, first: Blueprint, report: Report, path: Path | None, deadline: float, progress: Progress
+    ) -> None:
         self.judge, self.report, self.path, self.deadline, self.progress = judge, report, path, deadline, progress
         self._keep(first)
 

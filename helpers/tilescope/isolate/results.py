@@ -47,7 +47,10 @@ class Cell:
     @property
     def detail(self) -> str:
         findings, unchecked = (self.report.findings, self.report.unchecked) if self.report else ([], [])
-        notes = [f"line {f.line}" + (f", pass {f.details['pass']}" if f.details.get("pass") else "") for f in findings]
+        notes = [
+            f"line {f.line}" + (f", in {f.details['pass'] or f.details['step']}" if "step" in f.details else "")
+            for f in findings
+        ]
         return "; ".join([*dict.fromkeys(notes), *(entry.reason for entry in unchecked[:1])])
 
 
@@ -69,7 +72,9 @@ class Sweep:
         ]
         table = pd.DataFrame(rows)
         asked = ["gpu_error"] * any(cell.gpu_source for cell in self.cells)
-        return table[[name for name in table if table[name].notna().any() or name in asked]].astype(dict.fromkeys(asked, float))
+        return table[[name for name in table if table[name].notna().any() or name in asked]].astype(
+            dict.fromkeys(asked, float)
+        )
 
     @property
     def sentence(self) -> str:

@@ -25,7 +25,8 @@ def sentence(cells: Sequence[Cell]) -> str:
         known = [
             (cell, kind in report.kinds)
             for cell, report in reports
-            if kind in report.kinds or not (report.unchecked or (kind not in COMPILER_KINDS and report.kinds & set(COMPILER_KINDS)))
+            if kind in report.kinds
+            or not (report.unchecked or (kind not in COMPILER_KINDS and report.kinds & set(COMPILER_KINDS)))
         ]
         passes = dict.fromkeys(f.details["pass"] for f in findings if f.kind == kind and f.details.get("pass"))
         where = _where(known, "every run" if len(known) == len(reports) else "every run that got that far")
@@ -56,7 +57,9 @@ def _clause(axis: str, hit: list[Any], tried: list[Any]) -> str:
     start, stop = tried.index(hit[0]), tried.index(hit[-1]) + 1
     unbroken = tried[start:stop] == hit
     if axis == "triton" and unbroken:
-        span = [f"first in {hit[0]}"] * (start > 0) + [f"last in {hit[-1]}, gone in {tried[stop % len(tried)]}"] * (stop < len(tried))
+        span = [f"first in {hit[0]}"] * (start > 0) + [f"last in {hit[-1]}, gone in {tried[stop % len(tried)]}"] * (
+            stop < len(tried)
+        )
         return f"only in {hit[0]}" if len(span) == 2 and len(hit) == 1 else ", ".join(span)
     if axis in ("num_stages", "num_warps"):
         words, noun = [_NUMBERS.get(number, str(number)) for number in hit], axis.removeprefix("num_")

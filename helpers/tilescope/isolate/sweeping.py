@@ -52,7 +52,9 @@ def sweep(
     chosen = releases.RELEASES if list(named) == ["all"] else sorted(set(map(_release, named)), key=releases.order)
     architectures = [targets.target(name).name for name in _listed(arch) or [None]]
     stages, warps = (sorted(set(_listed(values))) or [None] for values in (num_stages, num_warps))
-    if any(count is not None and count < 0 for count in stages) or any(n is not None and (n < 1 or n & (n - 1)) for n in warps):
+    if any(count is not None and count < 0 for count in stages) or any(
+        n is not None and (n < 1 or n & (n - 1)) for n in warps
+    ):
         raise TilescopeError("num_stages cannot be negative, and num_warps must be a power of two")
     is_script = isinstance(subject, str | os.PathLike)
     if cpu not in ("check", "compile", "skip") or (is_script and (cpu != "check" or gpu is not None)):
@@ -90,7 +92,9 @@ def _workers() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def _sweep_script(script: Path, arguments: list[str], cells: list[Cell], limits: Limits, deadline: float | None, progress: Progress) -> None:
+def _sweep_script(
+    script: Path, arguments: list[str], cells: list[Cell], limits: Limits, deadline: float | None, progress: Progress
+) -> None:
     """Finished cells are kept until the whole sweep is, and no longer: a script may read anything, so they age."""
     identity = [read_script(script), str(script.absolute()), os.getcwd(), arguments]
     cancelled, keys = threading.Event(), []
@@ -100,12 +104,16 @@ def _sweep_script(script: Path, arguments: list[str], cells: list[Cell], limits:
         key = digest([identity, settings.to_json()])
         keys.append(key)
         saved = cache_load("sweeps", key)
-        if saved is None or any(not Path(f).is_file() or digest(Path(f).read_bytes()) != h for f, h in saved["modules"].items()):
+        if saved is None or any(
+            not Path(f).is_file() or digest(Path(f).read_bytes()) != h for f, h in saved["modules"].items()
+        ):
             if deadline is not None and time.monotonic() > deadline:
                 cell.report = _unavailable(cell, "the time ran out")
                 return
             try:
-                job = run_job(script, arguments, settings, [_GPU_PROBE] if _has_gpu(cell.arch) else [], deadline, cancelled)
+                job = run_job(
+                    script, arguments, settings, [_GPU_PROBE] if _has_gpu(cell.arch) else [], deadline, cancelled
+                )
             except TilescopeError as error:
                 cell.report = _unavailable(cell, error)
                 return
@@ -166,7 +174,9 @@ def _sweep_launches(
             cell.report = _unavailable(cell, error)
             return
         if compiled.failure is not None or cpu == "compile":
-            cell.report = Report(cell.triton, cell.arch, findings=[compiler_finding(compiled)] if compiled.failure else [])
+            cell.report = Report(
+                cell.triton, cell.arch, findings=[compiler_finding(compiled)] if compiled.failure else []
+            )
             cell.compiled_only = True
 
     if cpu != "skip":
@@ -176,8 +186,14 @@ def _sweep_launches(
         launch = variants[cell.variant].replace(**cell.options)
         if cpu == "check" and cell.report is None:
             late = deadline is not None and time.monotonic() > deadline
-            cell.report = _unavailable(cell, "the time ran out") if late else check(launch, triton=cell.triton, arch=cell.arch, limits=limits)
-        if gpu is not None and (cell.report is None or cell.report.launches or not (cell.report.findings or cell.report.unchecked)):
+            cell.report = (
+                _unavailable(cell, "the time ran out")
+                if late
+                else check(launch, triton=cell.triton, arch=cell.arch, limits=limits)
+            )
+        if gpu is not None and (
+            cell.report is None or cell.report.launches or not (cell.report.findings or cell.report.unchecked)
+        ):
             outcome = gpu.run(launch, cell.triton, repeats=repeats)
             cell.gpu_source = outcome.source
             if outcome:

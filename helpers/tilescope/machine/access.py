@@ -80,7 +80,7 @@ class Access:
             return np.ascontiguousarray(array).reshape(-1, 1, 1)
         if array.ndim > 3 and array.shape[1:-1] != self.shape[:-1] and max(array.shape[1:-1]) > 1:
             array = np.broadcast_to(array, (len(array), *self.shape[:-1], array.shape[-1]))
-        return np.require(array, requirements="CW").reshape(len(array), -1, array.shape[-1])
+        return np.require(array, requirements=("C", "W")).reshape(len(array), -1, array.shape[-1])
 
     def full(self, array: Array) -> Array:
         """A (programs, rows, columns) array with every axis at its true length."""
@@ -89,6 +89,10 @@ class Access:
     @functools.cached_property
     def index(self) -> Array:
         return self.rows[:, :, None] + self.cols
+
+    def byte_offsets(self) -> Array:
+        """Where each active lane starts in the allocation."""
+        return self.full(self.index)[self.full(self.mask)] * self.itemsize
 
     def within(self, start: int, stop: int) -> bool:
         """Whether every active lane's element lies in range(start, stop)."""

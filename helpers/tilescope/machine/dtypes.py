@@ -77,7 +77,9 @@ def rounded(data: Array, element: str, toward_zero: bool = False) -> tuple[Array
     """`data` as the nearest values of `element`, and whether a finite one overflowed to infinity."""
     form = NARROW.get(element)
     if form is None:
-        return _toward_zero(data) if toward_zero and element == "f32" else data.astype(held_as(element), copy=False), False
+        return _toward_zero(data) if toward_zero and element == "f32" else data.astype(
+            held_as(element), copy=False
+        ), False
     if data.dtype != np.float32:  # round to odd first, so that rounding twice is rounding once
         near = _toward_zero(data)
         data = (near.view(np.uint32) | (near != data)).view(np.float32)

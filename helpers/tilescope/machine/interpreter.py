@@ -30,7 +30,9 @@ def execute(run: Run, arguments: Sequence[Value]) -> None:
         ("max_tile", plan.largest_tile, "a tile of {:,} elements"),
     ):
         if size > getattr(run.limits, limit):
-            raise Unsupported(f"{what.format(size)} is over the limit of {getattr(run.limits, limit):,}; raise {flag(limit)}")
+            raise Unsupported(
+                f"{what.format(size)} is over the limit of {getattr(run.limits, limit):,}; raise {flag(limit)}"
+            )
     # Programs in lockstep would deadlock on a lock, so those that may wait for each other go one at a time.
     alone = bool(plan.polling) or run.late
     size = 1 if alone else run.batch_size or plan.batch_size

@@ -26,7 +26,7 @@ class Allocation:
     def words(self, itemsize: int) -> Array:
         if itemsize not in self._words:
             count = self.size // itemsize
-            raw = (ctypes.c_char * self.size).from_address(self.address) if count else bytearray()
+            raw: Any = (ctypes.c_char * self.size).from_address(self.address) if count else bytearray()
             self._words[itemsize] = np.frombuffer(raw, WORDS[itemsize], count)
         return self._words[itemsize]
 

@@ -39,7 +39,9 @@ def run(
         raise TilescopeError(f"stage is ttir or ttgir, and schedule is earliest or latest; not {stage}, {schedule}")
     if edit is not None and stage != "ttgir":
         raise TilescopeError("an edit changes the TTGIR, so it needs stage='ttgir'")
-    tensors = stored(launch, compile_edited(launch, triton, arch, "llir", edit, limits), stage, schedule == "latest", limits)
+    tensors = stored(
+        launch, compile_edited(launch, triton, arch, "llir", edit, limits), stage, schedule == "latest", limits
+    )
     return Outcome(ON_CPU, summarise([tensors], launch.expected, keep=1), launch.expected)
 
 
@@ -50,5 +52,8 @@ def stored(
     launch, module, memory = launch.copy(), compiled._module(stage), Memory()
     arguments = Arguments(describe(launch).runtime_args, memory).values(module)
     with Progress(f"Running {launch.name}", math.prod(launch.grid), "programs") as progress:
-        execute(Run(plan(module), launch.grid, memory, listeners, limits or Limits(), late, tick=progress.advance), arguments)
+        execute(
+            Run(plan(module), launch.grid, memory, listeners, limits or Limits(), late, tick=progress.advance),
+            arguments,
+        )
     return launch.tensors()

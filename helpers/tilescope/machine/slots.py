@@ -184,7 +184,9 @@ class Shared:
             parts.append((positions, [Value(data)]))
         return reunited(parts, len(frame.rows))[0]
 
-    def fill(self, frame: Frame, op: Op, desc: Value, shape: tuple[int, ...], queue: Queue, fetch: Callable[[], Value]) -> None:
+    def fill(
+        self, frame: Frame, op: Op, desc: Value, shape: tuple[int, ...], queue: Queue, fetch: Callable[[], Value]
+    ) -> None:
         """An async copy into a slot."""
         flights = self.touch(frame, op, desc, "fill", queue)
         if frame.run.late:

@@ -65,9 +65,9 @@ def attach(session: Session, patches: Patches) -> dict[str, Any]:
         return wrapper
 
     def audit(event: str, args: Any) -> None:
-        if event == "open" and Session.active and isinstance(args[0], str) and not args[2] & (os.O_WRONLY | os.O_RDWR):
-            if "-packages/" not in args[0] and (path := os.path.abspath(args[0])) not in opened:
-                opened.append(path)
+        reads = event == "open" and isinstance(args[0], str) and not args[2] & (os.O_WRONLY | os.O_RDWR)
+        if reads and Session.active and "-packages/" not in args[0] and os.path.abspath(args[0]) not in opened:
+            opened.append(os.path.abspath(args[0]))
 
     subtract = torch.Tensor.__sub__
     patches.set(torch.Tensor, "__sub__", subtracting)

@@ -67,7 +67,9 @@ def finding_html(finding: Finding, draw: bool = True) -> str:
     e = html.escape
     parts = [f"<p><strong>{e(finding.severity)}[{e(finding.kind)}]</strong>: {e(finding.message)}</p>"]
     places = [(finding.file, finding.line, finding.kernel and f"in {finding.kernel}", finding.code)]
-    for file, line, note, code in places + [(other.file, other.line, other.note, other.code) for other in finding.related]:
+    for file, line, note, code in places + [
+        (other.file, other.line, other.note, other.code) for other in finding.related
+    ]:
         parts.append(f'<div style="font-size:.85em;opacity:.8">{e(file)}:{line}{e(note and f", {note}")}</div>')
         parts.append(f'<pre style="{PRE}">{e(code)}</pre>')
     parts += [f"<p><em>{label.capitalize()}:</em> {e(text)}</p>" for label, text in facts(finding)]
@@ -81,5 +83,7 @@ def finding_html(finding: Finding, draw: bool = True) -> str:
 
 def report_html(report: Report) -> str:
     parts = [finding_html(finding) for finding in report.findings]
-    parts += [box("note", f"<strong>unchecked</strong>: {html.escape(unchecked_text(entry))}") for entry in report.unchecked]
+    parts += [
+        box("note", f"<strong>unchecked</strong>: {html.escape(unchecked_text(entry))}") for entry in report.unchecked
+    ]
     return "".join(parts) + box("note" if parts else "clean", html.escape(summary(report)))

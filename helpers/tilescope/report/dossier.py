@@ -65,7 +65,9 @@ class Dossier:
             for f in sorted(report.findings, key=lambda finding: finding.severity)
         ]
         parts += [f"<p><strong>Not checked:</strong> {e(unchecked_text(entry))}.</p>" for entry in report.unchecked]
-        kernels = ", ".join(f"<code>{e(name)}</code>" for name in dict.fromkeys(entry["kernel"] for entry in report.launches))
+        kernels = ", ".join(
+            f"<code>{e(name)}</code>" for name in dict.fromkeys(entry["kernel"] for entry in report.launches)
+        )
         scope = f"{counted(len(report.launches), 'launch')}{f' of {kernels}' if kernels else ''}"
         scope += f", with Triton {e(report.triton)} for {report.arch}, on the CPU"
         if parts:
@@ -80,8 +82,8 @@ class Dossier:
         )
 
     def source(self) -> Html:
-        places = [place for finding in self.report.findings for place in (finding, *finding.related)]
-        return excerpts.source(self.script, {place.line for place in places if place.file == shown(self.script.absolute())})
+        own, places = shown(self.script.absolute()), [at for finding in self.report.findings for at in finding.places]
+        return excerpts.source(self.script, {line for file, line in places if file == own})
 
     def output(self) -> Html:
         return display.log(self._job.output.replace(os.getcwd() + os.sep, ""))
@@ -90,7 +92,9 @@ class Dossier:
         parts = []
         for entry in self._job.extras.get(PROBE, {}).get("comparisons", {}).values():
             error, shape = np.array(entry["error"], float), entry["shape"]
-            size = "has NaN" if np.isnan(error).any() else f"reaches {entry['worst']:.2g}" if entry["worst"] else "is zero"
+            size = (
+                "has NaN" if np.isnan(error).any() else f"reaches {entry['worst']:.2g}" if entry["worst"] else "is zero"
+            )
             figure = heatmaps(
                 {f"shape {shape}": Measured(error)},
                 f"The difference that line {entry['line']} measures {size}",
@@ -100,13 +104,22 @@ class Dossier:
                 height=3.4,
                 shape=(int(np.prod(shape[:-1])), shape[-1]),
             )
-            parts += [f'<pre class="listing" style="{display.PRE}">{html.escape(entry["code"])}</pre>', figure._repr_html_()]
+            parts += [
+                f'<pre class="listing" style="{display.PRE}">{html.escape(entry["code"])}</pre>',
+                figure._repr_html_(),
+            ]
         if not parts:
-            return _paragraphs("<p>The script compared no two tensors after a launch, so there is no error to draw.</p>")
+            return _paragraphs(
+                "<p>The script compared no two tensors after a launch, so there is no error to draw.</p>"
+            )
         if self.report.kinds & {"race", "missing-barrier", "pipeline"}:
-            parts.append("<p>The CPU runs the source in one fixed order. A fault of timing need not show in its result.</p>")
+            parts.append(
+                "<p>The CPU runs the source in one fixed order. A fault of timing need not show in its result.</p>"
+            )
         if self.report.kinds & {"uninitialised", "out-of-bounds", "int-overflow"}:
-            parts.append("<p>Here, floats that are unwritten or outside their allocation read as NaN, and masked lanes as zero.</p>")
+            parts.append(
+                "<p>Here, floats that are unwritten or outside their allocation read as NaN, and masked lanes as zero.</p>"
+            )
         return _paragraphs(*parts)
 
     def sweep(self, **axes: Any) -> Any:
@@ -120,7 +133,14 @@ class Dossier:
         from ..isolate.reducing import reduce
 
         try:
-            return reduce(self.script, self.arguments, triton=self.report.triton, arch=self.report.arch, limits=self.limits, **settings)
+            return reduce(
+                self.script,
+                self.arguments,
+                triton=self.report.triton,
+                arch=self.report.arch,
+                limits=self.limits,
+                **settings,
+            )
         except TilescopeError as error:
             return _paragraphs(f"<p>{html.escape(str(error)[:1].upper() + str(error)[1:])}.</p>")
 

@@ -37,7 +37,8 @@ def source(subject: Any, mark: str | Collection[int] = (), *, only: str | None =
         for number, line in enumerate(lines, first)
     ]
     if only is not None:
-        starts = itertools.accumulate((line for _, line, _ in rows), lambda start, line: line if line[:1].strip() else start)
+        heads = [line if line[:1].strip() else "" for _, line, _ in rows]
+        starts = itertools.accumulate(heads, lambda start, head: head or start)
         rows = [row for row, start in zip(rows, starts) if re.search(only, start)]
     return _listing(rows, shown(file), mark if isinstance(mark, str) else None)
 
@@ -45,7 +46,9 @@ def source(subject: Any, mark: str | Collection[int] = (), *, only: str | None =
 def ir(compiled: Compiled, stage: str, keep: str, mark: str | None = None, *, types: bool = False) -> Html:
     """The lines of one stage that match `keep`, each beside the source line that it came from."""
     if stage not in compiled.stages:
-        raise TilescopeError(f"there is no {stage} of {compiled.kernel}; there is {', '.join(compiled.stages) or 'none'}")
+        raise TilescopeError(
+            f"there is no {stage} of {compiled.kernel}; there is {', '.join(compiled.stages) or 'none'}"
+        )
     text = compiled.stages[stage]
     aliases = dict(re.findall(r"^(#loc\d*) = (.*)$", text, re.MULTILINE))
 
@@ -61,7 +64,11 @@ def ir(compiled: Compiled, stage: str, keep: str, mark: str | None = None, *, ty
         if re.search(keep, line) and not line.startswith("#"):
             body, _, location = line.partition(" loc(")
             marked = bool(mark and re.search(mark, body))
-            body = re.sub(r", #(?:triton_gpu\.|ttg\.)?\w+(<\{.*?\}>)?|, mutable(, [\dx]+)?| ?\{(contiguity|cache)[^}]*\}", "", body)
+            body = re.sub(
+                r", #(?:triton_gpu\.|ttg\.)?\w+(<\{.*?\}>)?|, mutable(, [\dx]+)?| ?\{(contiguity|cache)[^}]*\}",
+                "",
+                body,
+            )
             body = re.sub(r"(?:%[\w:]+ = )?(scf\.for .*?)(?: iter_args| +:).*", r"\1 {", body)
             body = re.sub(r"(\d) : i32(?=[,}])", r"\1", body)
             rows.append((origin(location), (body if types else body.partition(" : ")[0]).expandtabs(2), marked))
@@ -81,4 +88,6 @@ def _listing(rows: Sequence[tuple[str, str, bool]], caption: str, pattern: str |
         plain.append(margin + text)
         line = f'<span style="opacity:.5;user-select:none">{margin}</span>{html.escape(text)}'
         spans.append(f'<span style="{_MARKED}">{line}</span>' if marked else line)
-    return Html(f'<pre class="listing" style="{PRE}">' + "\n".join(spans) + "</pre>" + source_line(caption), "\n".join(plain))
+    return Html(
+        f'<pre class="listing" style="{PRE}">' + "\n".join(spans) + "</pre>" + source_line(caption), "\n".join(plain)
+    )

@@ -59,4 +59,6 @@ class Figure:
 
     def _repr_html_(self) -> str:
         data, alt = base64.b64encode(self.png).decode(), html.escape(f"{self.alt} ({'; '.join(self.sources)})")
-        return f'<figure><img src="data:image/png;base64,{data}" alt="{alt}" width="860" style="max-width:100%"></figure>'
+        return (
+            f'<figure><img src="data:image/png;base64,{data}" alt="{alt}" width="860" style="max-width:100%"></figure>'
+        )

@@ -36,7 +36,8 @@ def heatmaps(
     Leading axes are folded into the rows. `shape` is the size that the arrays stand for, if they are pooled already.
     """
     arrays = {
-        name: None if panel.values is None else np.atleast_2d(np.asarray(panel.values, float)) for name, panel in panels.items()
+        name: None if panel.values is None else np.atleast_2d(np.asarray(panel.values, float))
+        for name, panel in panels.items()
     }
     present = [array for array in arrays.values() if array is not None]
     top = max([100 * floor, *(array[np.isfinite(array)].max(initial=0) for array in present)])
@@ -46,8 +47,12 @@ def heatmaps(
         plots = figure.subplots(1, len(panels), squeeze=False)[0]
         for plot, (name, array) in zip(plots, arrays.items()):
             width = 88 // len(panels)
-            plot.set_title(f"{textwrap.fill(name, width)}\n" + "\n" * _origin(panels[name], width).count("\n"), loc="left")
-            plot.text(0, 1.015, _origin(panels[name], width), transform=plot.transAxes, fontsize=8, color=MUTED, va="bottom")
+            plot.set_title(
+                f"{textwrap.fill(name, width)}\n" + "\n" * _origin(panels[name], width).count("\n"), loc="left"
+            )
+            plot.text(
+                0, 1.015, _origin(panels[name], width), transform=plot.transAxes, fontsize=8, color=MUTED, va="bottom"
+            )
             if array is None:
                 plot.set(facecolor=PAPER, xticks=[], yticks=[])
                 plot.text(0.5, 0.5, "nothing to show", ha="center", color=MUTED, transform=plot.transAxes)
@@ -55,22 +60,31 @@ def heatmaps(
             array = array.reshape(-1, array.shape[-1])
             rows, columns = shape or array.shape
             image = np.clip(pooled(array, _PIXELS), floor, top)
-            plot.imshow(image, cmap=colours, norm=norm, aspect="auto", interpolation="nearest", extent=(0, columns, rows, 0))
-            for step, size, line, axis in ((tile[0], rows, plot.axhline, plot.yaxis), (tile[1], columns, plot.axvline, plot.xaxis)):
+            plot.imshow(
+                image, cmap=colours, norm=norm, aspect="auto", interpolation="nearest", extent=(0, columns, rows, 0)
+            )
+            for step, size, line, axis in (
+                (tile[0], rows, plot.axhline, plot.yaxis),
+                (tile[1], columns, plot.axvline, plot.xaxis),
+            ):
                 axis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 4, 8, 10]))
                 if step and 1 < size / step <= 32:
                     for edge in range(step, size, step):
                         line(edge, color="#8fa3b8", linewidth=0.7)
                     axis.set_ticks(range(0, size + 1, step * -(-size // step // 8)))
             plot.set(xlabel=axes[1], ylabel=axes[0] if plot is plots[0] else "")
-        bar = figure.colorbar(matplotlib.cm.ScalarMappable(norm, colours), ax=list(plots), label=label, aspect=28, pad=0.02)
+        bar = figure.colorbar(
+            matplotlib.cm.ScalarMappable(norm, colours), ax=list(plots), label=label, aspect=28, pad=0.02
+        )
         bar.ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         bar.ax.yaxis.set_minor_formatter(NullFormatter())
         for plot, array in zip(plots, arrays.values()):
             if array is not None and np.isnan(array).any():
                 plot.legend(handles=[Patch(color=_NAN, label="NaN")], loc="lower right", fontsize=8)
     described = "; ".join(f"{name}: {_extreme(array)}" for name, array in arrays.items())
-    return Figure(figure, title, (panel.source for panel in panels.values()), f"{title}. Heatmaps of {label}. {described}")
+    return Figure(
+        figure, title, (panel.source for panel in panels.values()), f"{title}. Heatmaps of {label}. {described}"
+    )
 
 
 def _origin(panel: Measured, width: int) -> str:
@@ -83,7 +97,13 @@ def _extreme(array: Any) -> str:
     return f"{np.isnan(array).sum()} NaN cells" if np.isnan(array).any() else f"at most {array.max(initial=0):.2g}"
 
 
-_TONES = {"good": (GREEN, INK), "warning": (ORANGE, INK), "bad": (RED, "white"), "info": (BLUE, INK), "none": (PAPER, MUTED)}
+_TONES = {
+    "good": (GREEN, INK),
+    "warning": (ORANGE, INK),
+    "bad": (RED, "white"),
+    "info": (BLUE, INK),
+    "none": (PAPER, MUTED),
+}
 
 
 def grid(

@@ -51,7 +51,9 @@ def new(
 
     folder = Path(output).absolute()
     if folder.exists() and (not folder.is_dir() or (any(folder.iterdir()) and not force)):
-        raise TilescopeError(f"{shown(folder)} exists and is not empty; choose another folder" + ", or pass --force" * folder.is_dir())
+        raise TilescopeError(
+            f"{shown(folder)} exists and is not empty; choose another folder" + ", or pass --force" * folder.is_dir()
+        )
     dossier = investigate(script, arguments, triton=triton, arch=arch, limits=limits)
     if not dossier.report.launches:
         raise TilescopeError(f"nothing to investigate: {dossier.report.unchecked[0].reason}")
@@ -77,7 +79,10 @@ def _copy_inputs(dossier: Dossier, draft: Path) -> list[str]:
     script, job = dossier.script.resolve(), dossier._job
     named = [word for word in dossier.arguments if os.path.isfile(word)]
     copies = {}
-    for file in (Path(name).resolve() for name in (script, *job.modules, *job.extras.get(PROBE, {}).get("opened", ()), *named)):
+    for file in (
+        Path(name).resolve()
+        for name in (str(script), *job.modules, *job.extras.get(PROBE, {}).get("opened", ()), *named)
+    ):
         home = next((root for root in (script.parent, Path.cwd()) if file.is_relative_to(root)), None)
         if home and file.is_file() and file.suffix != ".pyc" and file.stat().st_size <= _LARGEST_COPY:
             relative = file.relative_to(home)
@@ -86,7 +91,10 @@ def _copy_inputs(dossier: Dossier, draft: Path) -> list[str]:
                 (draft / relative).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, draft / relative)
     shutil.copyfile(script, draft / dossier.script.name)
-    return [str(copies.get(Path(word).resolve(), Path(word).resolve())) if word in named else word for word in dossier.arguments]
+    return [
+        str(copies.get(Path(word).resolve(), Path(word).resolve())) if word in named else word
+        for word in dossier.arguments
+    ]
 
 
 def _as_text(text: str) -> str:
@@ -113,13 +121,20 @@ def _notebook(dossier: Dossier, arguments: list[str]) -> Any:
         "sweep_seconds": 50,
         "reduce_seconds": 55,
     }
-    remarks = {"releases": "  # these were installed; any other is fetched on first use", "num_stages": "  # empty: as launched"}
+    remarks = {
+        "releases": "  # these were installed; any other is fetched on first use",
+        "num_stages": "  # empty: as launched",
+    }
     changed = {k: v for k, v in dataclasses.asdict(dossier.limits).items() if v != getattr(Limits(), k)}
     limits = f", limits=Limits(**{changed!r})" if changed else ""
     reduced = "reduced.py" if dossier.script.name != "reduced.py" else "reduced_again.py"
     cells = [
         new_markdown_cell(f"# An investigation of {_as_text(dossier.script.name)}"),
-        code("\n".join(f"{name} = {value!r}{remarks.get(name, '')}" for name, value in parameters.items()), "parameters", "hide-input"),
+        code(
+            "\n".join(f"{name} = {value!r}{remarks.get(name, '')}" for name, value in parameters.items()),
+            "parameters",
+            "hide-input",
+        ),
         code(
             f"from tilescope import {'Limits, ' * bool(changed)}report\n\n"
             f"case = report.investigate(script, arguments, triton=triton, arch=arch{limits})\ncase.verdict()",
@@ -131,11 +146,17 @@ def _notebook(dossier: Dossier, arguments: list[str]) -> Any:
         "What does the script do?": ("case.source()", "case.output()"),
         "What did the checks find?": ("case.report",),
         "How large is the error?": ("case.comparisons()",),
-        "What does it depend on?": ("case.sweep(triton=releases, arch=arch, num_stages=num_stages, timeout=sweep_seconds)",),
-        "What is the smallest kernel that shows it?": (f"case.reduce(output={reduced!r}, force=True, timeout=reduce_seconds)",),
+        "What does it depend on?": (
+            "case.sweep(triton=releases, arch=arch, num_stages=num_stages, timeout=sweep_seconds)",
+        ),
+        "What is the smallest kernel that shows it?": (
+            f"case.reduce(output={reduced!r}, force=True, timeout=reduce_seconds)",
+        ),
         "Which versions?": ("case.versions()",),
     }
     for heading, sources in sections.items():
         cells += [new_markdown_cell(f"## {heading}"), *(code(source, "hide-input") for source in sources)]
     cells.append(new_markdown_cell(f"To rerun this page after an edit: `tilescope verify {_NAME}.ipynb`."))
-    return new_notebook(cells=cells, metadata={"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}})
+    return new_notebook(
+        cells=cells, metadata={"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    )

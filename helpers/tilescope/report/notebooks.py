@@ -75,11 +75,15 @@ def read_parameters(path: Path, notebook: Any, given: Mapping[str, Any]) -> dict
     values = {}
     for name, value in given.items():
         if name not in defaults:
-            raise TilescopeError(f"{shown(path)}, {where}: unknown parameter {name!r}; it has: {', '.join(defaults) or 'none'}")
+            raise TilescopeError(
+                f"{shown(path)}, {where}: unknown parameter {name!r}; it has: {', '.join(defaults) or 'none'}"
+            )
         try:
             values[name] = _like(defaults[name], value) if isinstance(value, str) else value
         except ValueError:
-            raise TilescopeError(f"{shown(path)}, {where}: {name} must be like {defaults[name]!r}, not {value!r}") from None
+            raise TilescopeError(
+                f"{shown(path)}, {where}: {name} must be like {defaults[name]!r}, not {value!r}"
+            ) from None
     return values
 
 

@@ -25,7 +25,9 @@ def page(notebook: Any, name: str, linked: bool) -> str:
     shown = copy.deepcopy(notebook)
     for cell in shown.cells:
         cell.metadata["tags"] = [tag for tag in tags(cell) if tag in ("verdict", "hide-input")]
-    exporter = HTMLExporter(template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True, exclude_anchor_links=True)
+    exporter = HTMLExporter(
+        template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True, exclude_anchor_links=True
+    )
     soup = BeautifulSoup(exporter.from_notebook_node(shown)[0], "html.parser")
     for script in soup.find_all("script"):
         script.decompose()
@@ -37,7 +39,9 @@ def page(notebook: Any, name: str, linked: bool) -> str:
         contents.append((heading["id"], heading.get_text()))
     title = soup.h1.extract().get_text() if soup.h1 else name
     colours = HtmlFormatter(style="default").get_style_defs(".highlight")
-    return _TEMPLATES.get_template("page.html").render(title=title, contents=contents, body=str(soup), colours=colours, linked=linked)
+    return _TEMPLATES.get_template("page.html").render(
+        title=title, contents=contents, body=str(soup), colours=colours, linked=linked
+    )
 
 
 def index(folder: Path) -> str:
@@ -52,7 +56,16 @@ def index(folder: Path) -> str:
 
         heading, verdict = markdown(cells).h1, markdown(cell for cell in cells if "verdict" in tags(cell)).p
         outputs = [output for cell in cells if "key-picture" in tags(cell) for output in cell.get("outputs", ())]
-        picture = BeautifulSoup("".join(output.get("data", {}).get("text/html", "") for output in outputs), "html.parser").figure
+        picture = BeautifulSoup(
+            "".join(output.get("data", {}).get("text/html", "") for output in outputs), "html.parser"
+        ).figure
         title = heading.get_text().rstrip("¶") if heading else path.stem
-        entries.append({"link": quote(f"{path.stem}.html"), "title": title, "verdict": str(verdict or ""), "picture": str(picture or "")})
+        entries.append(
+            {
+                "link": quote(f"{path.stem}.html"),
+                "title": title,
+                "verdict": str(verdict or ""),
+                "picture": str(picture or ""),
+            }
+        )
     return _TEMPLATES.get_template("index.html").render(title="Why the kernel was wrong", entries=entries, colours="")

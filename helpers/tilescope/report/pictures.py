@@ -41,10 +41,16 @@ def _footprint(finding: Finding, data: dict[str, Any], title: str | None) -> Fig
     with Figure.canvas(3.5) as figure:
         plot = figure.subplots()
         extent = (0, data["columns"], bottom, top)
-        plot.imshow(cells, cmap=ListedColormap(colours), vmin=0, vmax=3, aspect="auto", interpolation="nearest", extent=extent)
-        plot.add_patch(Rectangle((0, 0), data["pitch"], data["height"], fill=False, edgecolor=INK, linewidth=1.8, clip_on=False))
+        plot.imshow(
+            cells, cmap=ListedColormap(colours), vmin=0, vmax=3, aspect="auto", interpolation="nearest", extent=extent
+        )
+        plot.add_patch(
+            Rectangle((0, 0), data["pitch"], data["height"], fill=False, edgecolor=INK, linewidth=1.8, clip_on=False)
+        )
         plot.set_xlabel(f"element offset, modulo {data['pitch']}" if data["flat"] else "innermost axis")
-        plot.set_ylabel(f"memory, in rows of {data['pitch']:,}" + (" (far rows at the edge)" if data["clipped"] else ""))
+        plot.set_ylabel(
+            f"memory, in rows of {data['pitch']:,}" + (" (far rows at the edge)" if data["clipped"] else "")
+        )
         for axis in (plot.xaxis, plot.yaxis):
             axis.set_major_locator(MaxNLocator(6, integer=True))
         handles = [Patch(facecolor=colours[code], edgecolor=MUTED, label=labels[code]) for code in np.unique(cells)]
@@ -68,7 +74,11 @@ def _timeline(finding: Finding, data: dict[str, Any], title: str | None) -> Figu
             y = height[tuple(event["row"])]
             if event["action"] in ("fill", "begin-read"):
                 closer = "landed" if event["action"] == "fill" else "end-read"
-                same = (t for t, e in enumerate(events) if t > time and (e["action"], e["op"], e["row"]) == (closer, event["op"], event["row"]))
+                same = (
+                    t
+                    for t, e in enumerate(events)
+                    if t > time and (e["action"], e["op"], e["row"]) == (closer, event["op"], event["row"])
+                )
                 colour, shift = (BLUE, -0.17) if event["action"] == "fill" else (ORANGE, 0.17)
                 plot.barh(y + shift, next(same, len(events)) - time, 0.32, left=time, color=colour, edgecolor="white")
             elif event["action"] in ("read", "store"):
@@ -85,7 +95,10 @@ def _timeline(finding: Finding, data: dict[str, Any], title: str | None) -> Figu
         plot.set_yticks(range(len(labels)), labels, color=INK, fontsize=9)
         plot.set(xlim=(-0.5, max(len(events), 1)), ylim=(len(labels) - 0.3, -0.6))
         plot.tick_params(length=0)
-        kinds = {"fill": Patch(color=BLUE, label="copy in flight"), "begin-read": Patch(color=ORANGE, label="dot in flight")}
+        kinds = {
+            "fill": Patch(color=BLUE, label="copy in flight"),
+            "begin-read": Patch(color=ORANGE, label="dot in flight"),
+        }
         kinds["read"] = Line2D([], [], marker="o", color=INK, linestyle="", markersize=4, label="read")  # type: ignore[assignment]
         handles: list[Any] = [handle for action, handle in kinds.items() if any(e["action"] == action for e in events)]
         handles.append(Line2D([], [], marker="X", color=RED, linestyle="", markersize=9, label="conflict"))
@@ -105,13 +118,24 @@ def _opening(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return events
 
 
-def _draw_hoisted(plot: Any, y: int, early: dict[str, Any], events: list[dict[str, Any]], starts: dict[Any, int]) -> None:
+def _draw_hoisted(
+    plot: Any, y: int, early: dict[str, Any], events: list[dict[str, Any]], starts: dict[Any, int]
+) -> None:
     """An arrow from the store to the copy that should have come after it. It points back in time."""
-    copies = (t for t, e in enumerate(events) if (e["action"], e["trip"], e["line"]) == ("fill", early["issued"], early["load"]))
+    copies = (
+        t
+        for t, e in enumerate(events)
+        if (e["action"], e["trip"], e["line"]) == ("fill", early["issued"], early["load"])
+    )
     issued = next(copies, starts.get(early["issued"], 0))
     stored = max(starts.get(early["stored"], len(events) - 1), issued) + 1
     if issued < len(events):
-        plot.plot([issued] * 2, [y, sorted({tuple(e["row"]) for e in events}).index(tuple(events[issued]["row"]))], ":", color=RED)
+        plot.plot(
+            [issued] * 2,
+            [y, sorted({tuple(e["row"]) for e in events}).index(tuple(events[issued]["row"]))],
+            ":",
+            color=RED,
+        )
     plot.annotate("", (issued + 0.3, y), (stored, y), arrowprops={"arrowstyle": "->", "color": RED})
     plot.plot(issued, y, "X", color=RED, markersize=13, markeredgecolor="white")
     plot.plot(stored, y, "s", color=INK, markersize=6)

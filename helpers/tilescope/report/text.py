@@ -18,7 +18,7 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
 
 
 def finding_text(finding: Finding) -> str:
-    width = len(str(max(place.line for place in (finding, *finding.related))))
+    width = len(str(max(line for _, line in finding.places)))
     margin = " " * width
     inside = f", in {finding.kernel}" if finding.kernel else ""
     lines = [
@@ -54,5 +54,7 @@ def summary(report: Report) -> str:
 
 def report_text(report: Report) -> str:
     blocks = [finding_text(finding) for finding in report.findings]
-    blocks += ["\n".join(f"unchecked: {unchecked_text(entry)}" for entry in report.unchecked)] if report.unchecked else []
+    blocks += (
+        ["\n".join(f"unchecked: {unchecked_text(entry)}" for entry in report.unchecked)] if report.unchecked else []
+    )
     return "\n\n".join([*blocks, f"tilescope: {summary(report)}"])

@@ -80,7 +80,9 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
         write_json(clean, notebook)
         settings = {"kernel_name": _KERNEL, "language": "python", "cwd": path.parent, "execution_timeout": timeout}
         try:
-            papermill.execute_notebook(clean, result, parameters, progress_bar=False, request_save_on_cell_execute=False, **settings)
+            papermill.execute_notebook(
+                clean, result, parameters, progress_bar=False, request_save_on_cell_execute=False, **settings
+            )
         except CellTimeoutError:
             trouble = f"timeout: it was still running after {timeout} s"
         except DeadKernelError:
@@ -90,7 +92,9 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
         except (RuntimeError, OSError, nbformat.ValidationError) as error:
             return None, f"before cell 1: {error}"
         executed = nbformat.read(result, 4)
-    executed.cells = [cell for cell in executed.cells if "papermill-error-cell-tag" not in cell.metadata.get("tags", ())]
+    executed.cells = [
+        cell for cell in executed.cells if "papermill-error-cell-tag" not in cell.metadata.get("tags", ())
+    ]
     failure = _failure(executed, trouble)
     _tidy(executed, kernelspec)
     return executed, failure
@@ -99,7 +103,9 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
 def _failure(executed: Any, trouble: str | None) -> str | None:
     """papermill marks every cell complete after a dead kernel, and takes sys.exit(0) for success. So look ourselves."""
     own = [cell for cell in executed.cells if "injected-parameters" not in cell.metadata.get("tags", ())]
-    code = [(number, cell) for number, cell in enumerate(own, 1) if cell.cell_type == "code" and source_of(cell).strip()]
+    code = [
+        (number, cell) for number, cell in enumerate(own, 1) if cell.cell_type == "code" and source_of(cell).strip()
+    ]
     started = [entry for entry in code if entry[1].metadata.get("papermill", {}).get("start_time")] or code[:1]
 
     def named(number: int, cell: Any, what: str) -> str:
@@ -109,8 +115,14 @@ def _failure(executed: Any, trouble: str | None) -> str | None:
         for error in (output for output in cell.outputs if output.output_type == "error"):
             if error.ename == "SystemExit":
                 return named(number, cell, "early exit: the cell calls sys.exit")
-            marked = re.findall(r"^-+> *\d+ +(.*)", re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback)), re.MULTILINE)
-            return named(number, cell, f"{error.ename}: {error.evalue}".rstrip(": ") + "".join(f"\n        at: {line}" for line in marked[:1]))
+            marked = re.findall(
+                r"^-+> *\d+ +(.*)", re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback)), re.MULTILINE
+            )
+            return named(
+                number,
+                cell,
+                f"{error.ename}: {error.evalue}".rstrip(": ") + "".join(f"\n        at: {line}" for line in marked[:1]),
+            )
         if cell.execution_count is None:
             return named(*(started[-1] if trouble else (number, cell)), trouble or "early exit: the cell never ran")
     return trouble and named(*started[-1], trouble)
@@ -119,7 +131,11 @@ def _failure(executed: Any, trouble: str | None) -> str | None:
 def _tidy(executed: Any, kernelspec: Any) -> None:
     """Drops what changes on every run or names this machine: times, paths, and our private kernel."""
     executed.metadata.pop("papermill", None)
-    executed.metadata["kernelspec"] = kernelspec or {"name": "python3", "display_name": "Python 3", "language": "python"}
+    executed.metadata["kernelspec"] = kernelspec or {
+        "name": "python3",
+        "display_name": "Python 3",
+        "language": "python",
+    }
     for cell in executed.cells:
         for key in ("papermill", "execution", *(() if cell.metadata.get("tags") else ["tags"])):
             cell.metadata.pop(key, None)
@@ -131,8 +147,18 @@ def _tidy(executed: Any, kernelspec: Any) -> None:
 def _own_kernel(folder: Path, changed_parameters: bool) -> Iterator[None]:
     """A kernel of this very Python, whatever the user's `python3` kernel points to."""
     environment = {"TILESCOPE_QUIET": "1", "TILESCOPE_REQUIRE_RECORDINGS": "" if changed_parameters else "1"}
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR", "--HistoryManager.enabled=False"]
-    write_json(folder / "kernels" / _KERNEL / "kernel.json", {"argv": command, "display_name": _KERNEL, "env": environment})
+    command = [
+        sys.executable,
+        "-m",
+        "ipykernel_launcher",
+        "-f",
+        "{connection_file}",
+        "--log-level=ERROR",
+        "--HistoryManager.enabled=False",
+    ]
+    write_json(
+        folder / "kernels" / _KERNEL / "kernel.json", {"argv": command, "display_name": _KERNEL, "env": environment}
+    )
     previous = os.environ.get("JUPYTER_PATH")
     os.environ["JUPYTER_PATH"] = str(folder)
     logging.disable(logging.ERROR)  # nbclient logs each failure with a traceback; we report it once

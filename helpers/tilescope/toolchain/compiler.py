@@ -34,8 +34,11 @@ class Failure:
     place: tuple[str, int]  # the user's file and line; the kernel's `def` where the compiler names none
 
     def __str__(self) -> str:
-        where = f"in the pass {self.compiler_pass}" if self.compiler_pass else "in the front end"
-        return f"{self.message} ({where if self.compiler_pass or self.stage == 'source' else f'making {self.stage}'})"
+        return f"{self.message} (in {f'the pass {self.compiler_pass}' if self.compiler_pass else self.step})"
+
+    @property
+    def step(self) -> str:
+        return {"source": "the front end", "llir": "the lowering to LLVM"}.get(self.stage, f"making the {self.stage}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +135,9 @@ def compile_edited(
     if edit is not None and compiled.failure is None:
         if edit[0] not in compiled.stages["ttgir"]:
             raise TilescopeError(f"the TTGIR of {launch.name} from Triton {compiled.triton} holds no `{edit[0]}`")
-        compiled = compile(launch, triton, arch, until=until, ttgir=compiled.stages["ttgir"].replace(*edit), limits=limits)
+        compiled = compile(
+            launch, triton, arch, until=until, ttgir=compiled.stages["ttgir"].replace(*edit), limits=limits
+        )
     if compiled.failure is not None:
         raise TilescopeError(f"Triton {compiled.triton} does not compile {launch.name}: {compiled.failure}")
     return compiled
@@ -149,8 +154,10 @@ def _ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
         # Once more, printing the IR before each pass: the last one announced is the one that failed.
         patience = min(limits.compile_seconds, 20) if answer.get("ended") == "time" else limits.compile_seconds
         brief = dataclasses.replace(limits, compile_seconds=patience)
-        again = workers.ask(release, {**request, "environment": {**request["environment"], "MLIR_ENABLE_DUMP": "1"}}, brief)
-        passes = re.findall(r"IR Dump Before (\S+?):? ", again["log"])
+        again = workers.ask(
+            release, {**request, "environment": {**request["environment"], "MLIR_ENABLE_DUMP": "1"}}, brief
+        )
+        passes = re.findall(r"IR Dump Before (\S+?):? ", again["log"].rpartition("Stage begins")[2])
         if passes and again["begin"] == answer["begin"] and "metadata" not in again:
             answer["pass"] = passes[-1].rpartition("::")[2]
     log = answer.pop("log")
@@ -171,6 +178,8 @@ def _failure(answer: dict[str, Any], sources: portable.Sources) -> Failure:
         case None:
             from_passes = answer["begin"] != "source" and diagnostic
             kind, message = "compile-error", diagnostic if from_passes else answer["error"]
+            if message.startswith("Assertion `"):  # newer releases catch their own abort
+                kind = "compiler-crash"
         case "time":
             kind, message = "compiler-hang", f"the compiler was still running after {answer['stopped_at'][0]} s"
         case "memory":

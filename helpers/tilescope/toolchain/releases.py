@@ -100,6 +100,7 @@ def _install(release: str, folder: Path) -> None:
             Progress(f"Installing Triton {release} (once, up to 1 GB)", None, "s", patience=0) as progress,
             child(command, stdout=log, stderr=log, env=environment) as pip,
         ):
+            progress.advance(0)
             while True:
                 try:
                     status = pip.wait(1)

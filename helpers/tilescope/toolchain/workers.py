@@ -42,7 +42,9 @@ class _Worker:
         except OSError as error:
             raise TilescopeError(f"cannot make a temporary folder for the compiler: {error.strerror}") from None
         self.folder = Path(folder)
-        inherited = {name: value for name, value in os.environ.items() if name not in _IGNORED and not KNOBS.fullmatch(name)}
+        inherited = {
+            name: value for name, value in os.environ.items() if name not in _IGNORED and not KNOBS.fullmatch(name)
+        }
         self.log = self.resources.enter_context((self.folder / "log").open("ab+"))
         self.process = self.resources.enter_context(
             child(
@@ -106,7 +108,9 @@ class _Worker:
 
     def _portable(self, text: bytes) -> str:
         """Results are cached, shown and shared, so they name no folder of this machine."""
-        return re.sub(f"({re.escape(str(self.home))}|{re.escape(str(self.folder))})/?", "", text.decode(errors="replace"))
+        return re.sub(
+            f"({re.escape(str(self.home))}|{re.escape(str(self.folder))})/?", "", text.decode(errors="replace")
+        )
 
 
 _idle: dict[tuple[str, int], _Worker] = {}

@@ -50,7 +50,10 @@ def window(desc: Value, corner: Sequence[Value], tile: Type) -> tuple[Value, Val
         axis = i - (rank - axes)  # leading axes of length 1 may have been dropped from the tile
         lanes = [tile.shape[axis] if a == axis else 1 for a in range(axes)]
         if start.data.ndim > 1:
-            position, marks = start.data[..., None].astype(np.int64), None if start.marks is None else start.marks[..., None]
+            position, marks = (
+                start.data[..., None].astype(np.int64),
+                None if start.marks is None else start.marks[..., None],
+            )
         else:
             position = scalar(start.data).astype(np.int64) + np.arange(max(lanes)).reshape(1, *lanes)
             marks = None if start.marks is None else scalar(start.marks)

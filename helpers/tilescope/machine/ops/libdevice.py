@@ -134,7 +134,9 @@ def _function(symbol: str, element: str) -> Function:
         if spelling in FUNCTIONS:
             return FUNCTIONS[spelling]
     dtype = dtypes.held_as(element)
-    if (match := re.fullmatch(r"(fmaf?)_r(.)", name) or re.fullmatch(r"[fd]([a-z]+)_r(.)", name)) and match[1] in _DIRECTED:
+    if (match := re.fullmatch(r"(fmaf?)_r(.)", name) or re.fullmatch(r"[fd]([a-z]+)_r(.)", name)) and match[
+        1
+    ] in _DIRECTED:
         function, mode = _DIRECTED[match[1]], match[2]
         return lambda *arrays: _directed(function(*(array.astype(np.longdouble) for array in arrays)), dtype, mode)
     if match := re.fullmatch(r"([a-z]+)2([a-z]+)_r([nzud])", name):

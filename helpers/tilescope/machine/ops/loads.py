@@ -36,7 +36,7 @@ def accesses(
         for listener in frame.run.listeners:
             listener.accessing(access)
         if kind != "load":
-            memory.about_to_write(access.view.allocation, lambda a=access: a.full(a.index)[a.full(a.mask)] * size)  # type: ignore[misc]
+            memory.about_to_write(access.view.allocation, access.byte_offsets)
         yield access
 
 
@@ -56,15 +56,21 @@ def received(parts: Sequence[tuple[Access, Array]], other: Value | None) -> Valu
             value.marks = tidy(access.pointer.marks * reached)
         for listener in access.frame.run.listeners:
             listener.loaded(access, value)
-        plain_zero = result is None or (result.marks is None and result.data.size == 1 and not any(result.data.tobytes()))
+        plain_zero = result is None or (
+            result.marks is None and result.data.size == 1 and not any(result.data.tobytes())
+        )
         if result is not None and not plain_zero and not reached.all():
-            value = combined([value, result], lambda arrays, reached=reached: np.where(reached, *arrays))  # type: ignore[misc]
+            value = _overlaid(value, result, reached)
         result = value
     assert result is not None
     guard = parts[0][0].guard
     if guard is not None and guard.marks is not None:
         result.marks = either(result.marks, guard.marks)
     return result
+
+
+def _overlaid(top: Value, below: Value, lanes: Array) -> Value:
+    return combined([top, below], lambda arrays: np.where(lanes, arrays[0], arrays[1]))
 
 
 def read(frame: Frame, op: Op, tile: Type, pointer: Value, guard: Value | None, other: Value | None) -> Value:

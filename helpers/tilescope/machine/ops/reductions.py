@@ -76,7 +76,9 @@ def _with_region(frame: Frame, op: Op, operands: Sequence[Value]) -> list[Value]
             pairs = part(values, slice(0, None, 2)) + part(values, slice(1, None, 2))
             length //= 2
             values = _apply(frame, op, pairs, (programs, math.prod(kept), length))
-        return [_restored(value, (programs, math.prod(kept), 1), lambda a: a.reshape(programs, *kept)) for value in values]
+        return [
+            _restored(value, (programs, math.prod(kept), 1), lambda a: a.reshape(programs, *kept)) for value in values
+        ]
     reach = 1
     while reach < length:
         pairs = part(values, slice(0, -reach)) + part(values, slice(reach, None))
@@ -133,7 +135,7 @@ def histogram(frame: Frame, op: Op, source: Value, mask: Value | None = None) ->
     active = np.broadcast_to(True if mask is None else mask.data, shape)
     cells = (np.arange(shape[0])[:, None] * bins + data)[active & (data >= 0) & (data < bins)]
     counts = np.bincount(cells, minlength=shape[0] * bins).reshape(shape[0], bins).astype(np.int32)
-    marks = either(None if source.marks is None else source.marks * active, mask and mask.marks)
+    marks = either(None if source.marks is None else source.marks * active, None if mask is None else mask.marks)
     result = Value(counts, None if marks is None else np.bitwise_or.reduce(marks, 1, keepdims=True))
     for listener in frame.run.listeners:
         listener.combined(frame, op, [result])

@@ -130,7 +130,7 @@ def select(frame: Frame, op: Op, condition: Value, yes: Value, no: Value) -> Val
         return array.reshape(array.shape + (1,) * (rank - array.ndim))
 
     truth = aligned(condition.data)
-    result = combined([yes, no], lambda arrays: np.where(truth, *arrays))
+    result = combined([yes, no], lambda arrays: np.where(truth, arrays[0], arrays[1]))
     if condition.marks is not None:
         result.marks = tidy(either(result.marks, aligned(condition.marks)))
     return result

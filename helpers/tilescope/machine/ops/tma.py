@@ -49,7 +49,9 @@ def reinterpret(frame: Frame, op: Op, place: Value) -> Value:
     return Value(table[:, :-1], owner=table[:, -1:])
 
 
-def _barriers(frame: Frame, desc: Value, predicate: Value | None, *values: Value) -> Iterator[tuple[Frame, Queue, list[Value]]]:
+def _barriers(
+    frame: Frame, desc: Value, predicate: Value | None, *values: Value
+) -> Iterator[tuple[Frame, Queue, list[Value]]]:
     """The programs for which `predicate` holds, grouped by the mbarrier that they name."""
     shared = Shared.of(frame)
     for slot, positions in shared.slots(frame, desc):

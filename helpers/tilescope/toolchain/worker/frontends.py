@@ -161,8 +161,30 @@ def _triton23(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipe
     return Pipeline({"source": lambda _: source.make_ir(options), **_steps(stages, metadata)}, metadata)
 
 
+class _AnnouncedPasses:
+    """The oldest releases print the IR only after a pass. This runs them one at a time, and names each first."""
+
+    real = ir.pass_manager
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._passes: list[tuple[str, Any]] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args: self._passes.append((name, args)) if name.startswith("add_") else None
+
+    def run(self, module: Any) -> None:
+        for name, args in self._passes:
+            print(f"IR Dump Before {name.removeprefix('add_').removesuffix('_pass')} ", file=sys.stderr, flush=True)
+            manager = self.real(self._context)
+            getattr(manager, name)(*args)
+            manager.run(module)
+
+
 def _triton2(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipeline:
     c = importlib.import_module("triton.compiler" if VERSION == (2, 0) else "triton.compiler.compiler")
+    if os.environ.get("MLIR_ENABLE_DUMP"):
+        ir.pass_manager = _AnnouncedPasses
     kernel, arch = rebuilder.functions[0], request["target"][1]
     signature, constants, having = _flat(request, rebuilder)
     hints = collections.namedtuple("hints", "divisible_by_16 equal_to_1 ids_of_folded_args divisible_by_8")

@@ -24,7 +24,9 @@ class Rebuilder:
     def __init__(self, functions: list[Any], user_path: list[str]) -> None:
         self._user_path = user_path
         self.opaque: dict[str, str] = {}  # globals that could not travel, and their types
-        scopes: list[dict[str, Any]] = [{"__name__": "kernel"} for _ in functions]
+        modules = [ModuleType(f"function{number}") for number in range(len(functions))]
+        sys.modules.update({module.__name__: module for module in modules})  # old releases find globals through it
+        scopes = [vars(module) for module in modules]
         plain = [self._define(entry, scope) for entry, scope in zip(functions, scopes)]
         self.functions: list[Any] = []
         for entry, function in zip(functions, plain):

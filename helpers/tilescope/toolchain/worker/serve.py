@@ -60,6 +60,7 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
         module, ptx = None, ""
         for name, step in plan.steps.items():
             yield {"begin": name}
+            print("Stage begins", file=sys.stderr, flush=True)
             module = step(module)
             if name == "ttgir" and request["ttgir"] is not None:
                 Path("edited.ttgir").write_text(request["ttgir"])

@@ -1,0 +1,50 @@
+"""Fourteen scripts written after public bug reports. Each expect.json is model-labelled, and names its source."""
+
+import json
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import assert_clean
+
+import tilescope
+
+CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.is_dir())
+ERRORS = {"merge_partial_attention": 2e-3, "rmsnorm_half": 4e-3, "packed_cumsum_grad": 2e-4}  # float16, or long sums
+
+
+def run(script, capsys):
+    with tilescope.checking(arch="sm90") as report:
+        runpy.run_path(str(script), run_name="__main__")
+    return report, float(re.search(r"max error: (\S+)", capsys.readouterr().out)[1])
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+def test_the_bug_is_named_once(case, capsys):
+    expected = json.loads((case / "expect.json").read_text())
+    report, _ = run(case / "bug.py", capsys)
+    (finding,) = report.findings
+    assert finding.kind == expected["kind"] and finding.line in expected["lines"] and not report.unchecked
+    assert finding.example and finding.advice and finding.count > 0
+    assert tilescope.Report.from_json(json.loads(json.dumps(report.to_json()))) == report
+    assert ("<img" in report._repr_html_()) == (finding.kind != "broadcast")
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+def test_the_fix_is_clean_and_right(case, capsys):
+    report, error = run(case / "fixed.py", capsys)
+    assert_clean(report)
+    assert error <= ERRORS.get(case.name, 3e-5)
+
+
+def test_a_huge_tensor_costs_only_what_is_touched():
+    script = Path(__file__).parent / "cases/state_pool_step/fixed.py"
+    peak = "print([line for line in open('/proc/self/status') if 'VmHWM' in line][0].split()[1])"
+    code = f"from tilescope.cli import main; assert main(['check', {str(script)!r}]) == 0; {peak}"
+    kilobytes = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()[
+        -1
+    ]
+    assert int(kilobytes) < 1.5e6

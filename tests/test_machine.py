@@ -1,0 +1,156 @@
+"""Seeded property tests: the machine against torch, and batched against one program at a time."""
+
+import importlib.util
+import random
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+from support import assert_clean, gpu, zeros
+
+import tilescope
+from tilescope.machine import dtypes
+from tilescope.machine.plan import plan
+
+NARROW = {"f16": torch.float16, "bf16": torch.bfloat16, "f8E5M2": torch.float8_e5m2, "f8E4M3FN": torch.float8_e4m3fn}
+NARROW |= {"f8E4M3FNUZ": torch.float8_e4m3fnuz, "f8E5M2FNUZ": torch.float8_e5m2fnuz}
+
+
+@pytest.mark.parametrize("element", NARROW)
+def test_narrow_floats_are_torchs(element):
+    dtype, size = NARROW[element], dtypes.itemsize(element)
+    codes = np.arange(256**size).astype(f"u{size}")
+    values = dtypes.from_bits(codes, element)
+    np.testing.assert_array_equal(values, torch.from_numpy(codes.view(f"i{size}")).view(dtype).float().numpy())
+    np.testing.assert_array_equal(dtypes.to_bits(values, element), codes)  # NaN payloads too
+    finite = np.unique(values[np.isfinite(values)])
+    ties = finite[:-1] / 2 + finite[1:] / 2
+    given = np.concatenate([ties, np.nextafter(ties, np.float32(np.inf)), np.nextafter(ties, np.float32(-np.inf))])
+    np.testing.assert_array_equal(dtypes.rounded(given, element)[0], torch.from_numpy(given).to(dtype).float().numpy())
+
+
+# Each is written once for Triton and once for torch.
+FORMS = [
+    *((f"({{0}} {sign} {{1}})",) * 2 for sign in "+-*&|^"),
+    ("({0} // ({1} & 7 | 1))", "torch.div({0}, {1} & 7 | 1, rounding_mode='trunc')"),
+    ("({0} % ({1} & 63 | 1))", "torch.fmod({0}, {1} & 63 | 1)"),
+    ("({0} << ({1} & 15))",) * 2,
+    ("({0} >> ({1} & 15))",) * 2,
+    ("tl.maximum({0}, {1})", "torch.maximum({0}, {1})"),
+    ("tl.where({0} < {1}, {1}, {0} + 1)", "torch.where({0} < {1}, {1}, {0} + 1)"),
+    ("(tl.sum({0} + zero, 1)[:, None] + {1})", "(({0} + zero).sum(1, True, dtype=torch.int32) + {1})"),
+    ("(tl.cumsum({0} + zero, 0) - {1})", "(({0} + zero).cumsum(0, dtype=torch.int32) - {1})"),
+    ("(tl.trans({0} + zero) * {1})", "(({0} + zero).T * {1})"),
+    ("tl.load(x + (({0} + {1} * 7) & 255))", "x[(({0} + {1} * 7) & 255).long()]"),
+    (
+        "tl.load(x + {0} + zero, ({0} >= 0) & ({0} < 256), {1} + zero)",
+        "torch.where(({0} >= 0) & ({0} < 256), x[{0}.clamp(0, 255).long()], {1})",
+    ),
+]
+
+
+def expression(choose, depth):
+    if depth == 0:
+        return (choose(["v", "v", "row", "column", "me", "(row * 8 + column)", "(me * 1000003)"]),) * 2
+    form, left, right = choose(FORMS), expression(choose, depth - 1), expression(choose, choose(range(depth)))
+    return tuple(form[side].format(left[side], right[side]) for side in (0, 1))
+
+
+def statements(choose, depth):
+    """Lines for both languages, with loops and branches that differ between programs."""
+    lines = []
+    for _ in range(2):
+        if depth and (head := choose([None, "if me % 3 == 1:", "if me > 4:", f"for _{depth} in range(me % 4):"])):
+            lines += [(head, head), *((f"    {a}", f"    {b}") for a, b in statements(choose, depth - 1))]
+        else:
+            lines.append(tuple(f"v = {side} + zero" for side in expression(choose, 2)))
+    return lines
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_programs(seed, tmp_path, monkeypatch):
+    lines = statements(random.Random(seed).choice, 2)
+    body, reference = ("".join(f"    {line[side]}\n" for line in lines) for side in (0, 1))
+    (tmp_path / "made.py").write_text(
+        "import torch, triton, triton.language as tl\n@triton.jit\ndef kernel(x, out):\n"
+        "    me, row, column = tl.program_id(0), tl.arange(0, 8)[:, None], tl.arange(0, 8)[None, :]\n"
+        "    zero = tl.zeros((8, 8), tl.int32)\n    v = tl.load(x + row * 8 + column + me)\n"
+        f"{body}    tl.store(out + me * 64 + row * 8 + column, v)\n"
+        "def reference(x, me):\n    row, zero = torch.arange(8).int()[:, None], torch.zeros(8, 8).int()\n"
+        f"    column, v = row.T, x[me : me + 64].view(8, 8)\n{reference}    return v\n"
+    )
+    spec = importlib.util.spec_from_file_location("made", tmp_path / "made.py")
+    made = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(made)
+    x = torch.from_numpy(np.random.default_rng(seed).integers(-300, 300, 256, np.int32))
+    right = torch.stack([made.reference(x, me) for me in torch.arange(9).int()])
+    launch = tilescope.Launch.of(made.kernel, (9,), x, torch.zeros_like(right))
+    for size in (9, 4, 1):
+        monkeypatch.setattr(plan(tilescope.compile(launch, until="llir")._module("ttir")), "batch_size", size)
+        np.testing.assert_array_equal(tilescope.run(launch).output("out").values, right)
+
+
+@triton.jit
+def chatty(x):
+    value = tl.load(x + tl.program_id(0) * 2 + tl.arange(0, 2))
+    tl.device_print("x", value)
+    tl.device_assert(value < 3, "too large")
+
+
+def test_prints_and_asserts(capsys):
+    with tilescope.checking() as report:
+        chatty[(2,)](torch.arange(4.0, device="cuda"))
+        assert "pid (1, 0, 0) idx (1) x: 3.000000" in capsys.readouterr().out
+        assert_clean(report)  # as on a GPU, asserts are compiled in only with debug
+        with pytest.raises(RuntimeError, match=r"program \(1, 0, 0\): too large"):
+            chatty[(2,)](torch.arange(4.0, device="cuda"), debug=True)
+    assert report.exit_status() == 2
+
+
+@triton.jit
+def unending(x, HOW: tl.constexpr):
+    if HOW == "assembly":
+        tl.store(x, tl.inline_asm_elementwise("brev.b32 $0, $1;", "=r,r", [tl.load(x)], tl.int32, True, 1))
+    elif HOW == "lock":
+        while tl.atomic_cas(x, 0, 1) == 1:
+            pass
+    elif HOW == "still":
+        n = tl.load(x)
+        while n < 5:
+            n *= 2
+        tl.store(x, n)
+    elif HOW == "counting":
+        n = tl.load(x)
+        while n >= 0:
+            n = (n * 5 + 1) % 1024
+        tl.store(x, n)
+    elif HOW == "long":
+        for i in range(1000):
+            tl.store(x, i)
+    else:
+        tl.store(x, tl.sum(tl.arange(0, 1024) * tl.load(x)))
+
+
+@pytest.mark.parametrize(
+    "how, programs, limits, words",
+    [
+        ("assembly", 1, {}, "brev.b32"),
+        ("lock", 3, {}, "deadlock: 2 programs wait"),
+        ("still", 1, {}, "endless loop"),
+        ("counting", 1, {"max_trips": 500}, "--max-trips"),
+        ("long", 1, {"max_trips": 500}, "--max-trips"),
+        ("wide", 1, {"max_tile": 512}, "--max-tile"),
+        ("wide", 2**31 - 1, {}, "--max-programs"),
+    ],
+)
+def test_what_cannot_be_run_is_unchecked(checked, how, programs, limits, words):
+    report = checked(lambda: unending[(programs,)](zeros(1, dtype=torch.int32), how), limits=tilescope.Limits(**limits))
+    (entry,) = report.unchecked
+    assert words in entry.reason and report.exit_status() == 2 and not report.findings
+    assert how == "wide" or entry.file.endswith("test_machine.py")
+
+
+def test_an_empty_grid_does_nothing(checked):
+    assert_clean(checked(lambda: chatty[(0,)](gpu(0))))

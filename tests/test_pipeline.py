@@ -1,0 +1,184 @@
+"""The pipeline check, and the execution of TTGIR that it stands on."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+from support import assert_clean, assert_finds, empty, gpu
+
+import tilescope
+from cases.barrier_scratch import kernels as scratch
+from cases.pipelined_loads import kernels as loads
+from tilescope.checks import examine, pipeline
+from tilescope.toolchain.compiler import compile_edited
+
+# TILESCOPE_TEST_ALL=1 widens the matrix to every release and architecture. It fetches 6 GB.
+EVERYTHING = bool(os.environ.get("TILESCOPE_TEST_ALL"))
+RELEASES = [r for r in tilescope.RELEASES if r >= "3.1.0"] if EVERYTHING else ["3.1.0", "3.3.0", "3.6.0", "3.9.0"]
+TARGETS = [(r, arch) for r in RELEASES for arch in ("sm80", "sm86", "sm90") if EVERYTHING or arch != "sm86"]
+
+
+@triton.jit
+def matmul(a, b, c, M, N, K, TILE: tl.constexpr):
+    m = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
+    n = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
+    k = tl.arange(0, TILE)
+    left, right = a + m % M * K + k[None, :], b + k[:, None] * N + n % N
+    acc = tl.zeros((TILE, TILE), tl.float32)
+    for start in range(0, K, TILE):
+        acc += tl.dot(tl.load(left, k[None, :] < K - start, 0.0), tl.load(right, k[:, None] < K - start, 0.0))
+        left += TILE
+        right += TILE * N
+    tl.store(c + m * N + n, acc, mask=(m < M) & (n < N))
+
+
+@triton.jit
+def attention(q, k, v, out, length, TILE: tl.constexpr):
+    head = tl.program_id(1) * length * 64 + tl.arange(0, 64)[None, :]
+    row = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    queries = tl.load(q + head + row[:, None] * 64)
+    peak, total = tl.full((TILE,), float("-inf"), tl.float32), tl.zeros((TILE,), tl.float32)
+    acc = tl.zeros((TILE, 64), tl.float32)
+    for start in range(0, (tl.program_id(0) + 1) * TILE, TILE):
+        key = start + tl.arange(0, TILE)
+        scores = tl.dot(queries, tl.trans(tl.load(k + head + key[:, None] * 64))) * 0.125
+        scores = tl.where(row[:, None] >= key[None, :], scores, float("-inf"))
+        higher = tl.maximum(peak, tl.max(scores, 1))
+        p, shrink = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
+        acc = tl.dot(p.to(tl.float16), tl.load(v + head + key[:, None] * 64), acc * shrink[:, None])
+        peak, total = higher, total * shrink + tl.sum(p, 1)
+    tl.store(out + head + row[:, None] * 64, acc / total[:, None])
+
+
+def matmul_launch():
+    torch.manual_seed(0)
+    a, b = torch.randn(100, 336).half(), torch.randn(336, 80).half()
+    return tilescope.Launch.of(matmul, (2, 2), a, b, torch.zeros(100, 80), 100, 80, 336, 64).expecting(
+        c=a.double() @ b.double()
+    )
+
+
+def attention_launch():
+    torch.manual_seed(0)
+    q, k, v = (torch.randn(2, 320, 64).half() for _ in range(3))
+    right = torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
+    return tilescope.Launch.of(attention, (5, 2), q, k, v, torch.zeros(2, 320, 64), 320, 64).expecting(out=right)
+
+
+@pytest.mark.parametrize("make", [matmul_launch, attention_launch])
+@pytest.mark.parametrize("release, arch", TARGETS)
+def test_ordinary_kernels_are_clean_and_right(make, release, arch):
+    for stages in (1, 2, 3, 4):
+        launch = make().replace(num_stages=stages)
+        report = tilescope.check(launch, triton=release, arch=arch)
+        assert_clean(report)
+        assert report.launches[0]["pipelined"] or stages == 1
+        for schedule in ("earliest", "latest"):
+            outcome = tilescope.run(launch, release, arch, stage="ttgir", schedule=schedule)
+            assert outcome.max_errors(*launch.expected).values[0] < 2e-3
+
+
+@pytest.mark.parametrize("release, hoisted", [("3.1.0", True), ("3.2.0", True), ("3.3.0", False), ("3.6.0", False)])
+def test_loads_above_a_barrier(release, hoisted):
+    report = tilescope.check(scratch.with_scratch(2, 96, 64, 0), triton=release, arch="sm90")
+    if not hoisted:
+        return assert_clean(report)
+    finding = assert_finds(report, "pipeline", "error", "tl.load(current")
+    assert "tl.store(current" in finding.related[0].code and "num_stages=1" in finding.advice
+    assert (finding.details["iteration"], finding.details["slot"], finding.details["triton"]) == (0, 0, release)
+
+
+def test_a_hoisted_load_is_found_whatever_the_values():
+    launch = scratch.without_barrier(64, 0)
+    launch = launch.replace(state=torch.zeros_like(launch.args["state"]))
+    assert assert_finds(tilescope.check(launch, arch="sm90"), "pipeline", "error", "last = ").details["iteration"] == 1
+
+
+@pytest.mark.parametrize("order", ["sum first", "dot first"])
+@pytest.mark.parametrize(
+    "release, severity",
+    [("3.1.0", None), ("3.2.0", None), ("3.3.0", "error"), ("3.6.0", "error"), ("3.9.0", "warning")],
+)
+def test_a_slot_refilled_under_a_dot(order, release, severity):
+    launch = loads.launch(300, 128, 0, order)
+    assert_clean(tilescope.check(launch.replace(num_stages=1), triton=release, arch="sm90"))
+    report = tilescope.check(launch.replace(num_stages=2), triton=release, arch="sm90")
+    if severity is None:
+        return assert_clean(report)
+    finding = assert_finds(report, "pipeline", severity, "a = tl.load")
+    assert "tl.dot" in finding.related[0].code and ("is safe" in finding.message) == (severity == "warning")
+
+
+@triton.jit
+def own_stages(state, w, steps):
+    tile = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    for step in tl.range(steps, num_stages=3):
+        last = tl.load(state + step * 1024 + tile)
+        tl.store(state + (step + 1) * 1024 + tile, last + tl.load(w + tile))
+
+
+def test_the_advice_is_tried_before_it_is_given():
+    report = tilescope.check(tilescope.Launch.of(own_stages, (1,), torch.randn(7, 32, 32), torch.randn(32, 32), 6))
+    assert "tl.range" in assert_finds(report, "pipeline", "error", "last = ").advice
+
+
+def check_miscompiled(monkeypatch, old, new):
+    """Checks the matmul as if the compiler had emitted edited TTGIR."""
+    launch = matmul_launch()
+    broken = compile_edited(launch, "3.6.0", "sm80", "llir", (old, new))
+    monkeypatch.setattr(examine, "compile", lambda *args, **kwargs: broken)
+    return tilescope.check(launch, triton="3.6.0", arch="sm80")
+
+
+def test_a_wait_that_covers_too_little(monkeypatch):
+    report = check_miscompiled(monkeypatch, "num = 2", "num = 4")
+    assert report.kinds == {"pipeline"} and "read before the copy" in report.findings[0].message
+
+
+def test_a_miscompile_with_no_hazard_is_caught_by_comparison(monkeypatch):
+    report = check_miscompiled(
+        monkeypatch, "dense<0.000000e+00> : tensor<64x64xf32", "dense<1.000000e-01> : tensor<64x64xf32"
+    )
+    assert "beyond rounding" in assert_finds(report, "pipeline", "error", "tl.store").message
+
+
+def test_ttgir_that_is_not_modelled_spares_the_other_checks():
+    launch = matmul_launch()
+    report = tilescope.check(launch.replace(c=torch.zeros(99, 80)), arch="sm100")
+    assert report.kinds == {"out-of-bounds"} and "pipeline check alone" in report.unchecked[0].reason
+    assert tilescope.check(launch, arch="sm100").exit_status() == 2
+
+
+def test_nothing_is_pipelined_without_a_loop():
+    launch = tilescope.Launch.of(own_stages, (1,), torch.randn(7, 32, 32), torch.randn(32, 32), 1)
+    compiled = tilescope.compile(launch, until="ttgir")
+    assert not pipeline.is_pipelined(compiled._module("ttir"), compiled._module("ttgir"))
+
+
+@triton.jit
+def described_matmul(a, b, c, M, N, K):
+    right = tl.make_tensor_descriptor(b, [K, N], [N, 1], [64, 64])
+    for tile in range(tl.program_id(0), tl.cdiv(M, 64), tl.num_programs(0)):
+        acc = tl.zeros((64, 64), tl.float32)
+        for k in range(0, K, 64):
+            acc = tl.dot(a.load([tile * 64, k]), right.load([k, 0]), acc)
+        c.store([tile * 64, 0], acc)
+
+
+@pytest.mark.parametrize("release, arch", [("3.6.0", "sm80"), ("3.6.0", "sm90"), ("3.9.0", "sm80"), ("3.9.0", "sm90")])
+def test_tensor_descriptors(checked, release, arch):
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    def script():
+        a, b, c = gpu(300, 328, dtype=torch.float16), gpu(328, 48, dtype=torch.float16), empty(300, 48)
+        triton.set_allocator(lambda size, alignment, stream: empty(size, dtype=torch.int8))
+        described = [TensorDescriptor.from_tensor(tensor, [64, 64]) for tensor in (a, c)]
+        described_matmul[(2,)](described[0], b, described[1], 300, 48, 328)
+        np.testing.assert_allclose(c.cpu(), (a.double() @ b.double()).cpu(), atol=1e-3)
+
+    report = checked(script, triton=release, arch=arch)
+    assert_clean(report)
+    assert report.launches[0]["pipelined"] or arch == "sm80"

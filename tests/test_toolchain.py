@@ -1,0 +1,177 @@
+import collections
+import enum
+import os
+import socket
+import subprocess
+import sys
+import time
+import zipfile
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import tilescope
+from cases.rank4_broadcast import kernels as rank4
+from tilescope.toolchain import compiler, releases
+
+SCALE = tl.constexpr(3)
+Pair = collections.namedtuple("Pair", "low high")
+
+
+class Mode(enum.Enum):
+    PLAIN = 0
+    SCALED = 1
+
+
+@triton.jit
+def twice(x, times: tl.constexpr = 2):
+    return x * times
+
+
+@triton.jit
+def simple(x, n, missing, flag, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    if missing is None:
+        tl.store(x + i, twice(tl.load(x + i, mask=i < n, other=0), 2) + flag, mask=i < n)
+
+
+def simple_launch(n=16):
+    return tilescope.Launch.of(simple, (1,), torch.arange(16.0), n, None, True, 16)
+
+
+@pytest.mark.parametrize("release", ["2.0.0", "3.1.0", "3.2.0", "3.3.0", "3.6.0", "3.9.0"])
+def test_each_release_gives_every_stage(release):
+    compiled = tilescope.compile(simple_launch(), release, "sm80")
+    assert compiled.failure is None and list(compiled.stages) == ["ttir", "ttgir", "llir", "ptx"]
+    assert compiled.binary.startswith(b"\x7fELF") and compiled.stages["ttir"].count("tt.divisibility = 16") == 2
+    assert "site-packages" not in str(compiled.stages) and ".cache" not in str(compiled.stages)
+    if release == "2.0.0":
+        assert "cannot be read back" in tilescope.check(simple_launch(), triton=release).unchecked[0].reason
+    else:
+        for n in (1, 5):  # the JIT makes a constant of 1
+            assert tilescope.run(simple_launch(n), release).output("x").values[: n + 1].tolist() == [
+                *range(1, 2 * n, 2),
+                n,
+            ]
+
+
+def test_amd_needs_no_card():
+    assert "s_endpgm" in tilescope.compile(simple_launch(), arch="gfx1100").stages["amdgcn"]
+
+
+def test_whatever_a_kernel_refers_to_travels():
+    offset = tl.constexpr(100)
+
+    @triton.constexpr_function
+    def width(n):
+        return triton.next_power_of_2(n)
+
+    @triton.jit
+    def kernel(
+        tensors, bounds, apply: tl.constexpr, mode: tl.constexpr, kind: tl.constexpr, shape: tl.constexpr, big: tl.int64
+    ):
+        i = tl.arange(0, width(shape[0]))
+        value = apply(tl.load(tensors[0] + i)).to(kind) + bounds.high - bounds.low + offset + (big << 32 >> 32)
+        if mode.value == 1:
+            value *= SCALE
+        tl.store(tensors[1] + i, value)
+
+    launch = tilescope.Launch.of(
+        kernel, (1,), (torch.full((4,), 1.3), torch.zeros(4)), Pair(1, 7), twice, Mode.SCALED, tl.int32, (3,), 5
+    )
+    assert tilescope.run(launch).output("tensors[1]").values.tolist() == [(2 + 6 + 100 + 5) * 3] * 4
+
+
+def test_errors_crashes_and_hangs_are_values():
+    refused = tilescope.compile(rank4.launch("as reported")).failure
+    assert (refused.kind, refused.stage) == ("compile-error", "source") and "8 and 16" in refused.message
+    crashed = tilescope.compile(rank4.launch("as reported"), "2.0.0")
+    assert crashed.failure.kind == "compiler-crash" and "getThreadsPerWarp" in crashed.failure.message
+    assert list(crashed.stages) == ["ttir", "ttgir"]
+    hung = tilescope.compile(rank4.launch("no update"), "2.0.0", limits=tilescope.Limits(compile_seconds=2)).failure
+    assert (hung.kind, hung.stage) == ("compiler-hang", "ttgir") and hung.compiler_pass
+    assert tilescope.compile(rank4.launch("corrected"), "3.6.0").failure.compiler_pass == "TritonCombineOps"
+    assert tilescope.compile(simple_launch(), "2.0.0", "sm80").failure is None  # the worker goes on
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILESCOPE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(compiler, "_recent", {})
+    return tmp_path / "cache"
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-50], lambda data: data.replace(b"mulf", b"subf"), lambda data: b""]
+)
+def test_results_are_cached_and_a_damaged_one_is_made_again(cache, damage):
+    first = tilescope.compile(simple_launch()).stages
+    (entry,) = (cache / "compiled").iterdir()
+    written = entry.stat().st_mtime_ns
+    compiler._recent.clear()
+    assert tilescope.compile(simple_launch()).stages == first and entry.stat().st_mtime_ns == written
+    entry.write_bytes(damage(entry.read_bytes()))
+    compiler._recent.clear()
+    assert tilescope.compile(simple_launch()).stages == first and entry.stat().st_mtime_ns != written
+
+
+def test_a_full_disk_is_named_and_spoils_nothing(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, os.strerror(28))
+
+    report = tilescope.Report("3.6.0", "sm90")
+    (tmp_path / "report.json").write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(tilescope.TilescopeError, match="No space left"):
+        report.save(tmp_path / "report.json")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.fixture
+def wheels(tmp_path, monkeypatch):
+    """An index of our own, with a stand-in for one release."""
+    with zipfile.ZipFile(tmp_path / "triton-3.4.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("triton/__init__.py", "")
+        wheel.writestr("triton/_C/libtriton.so", "")
+        wheel.writestr("triton-3.4.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: triton\nVersion: 3.4.0\n")
+        wheel.writestr("triton-3.4.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("triton-3.4.0.dist-info/RECORD", "")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+
+
+def test_a_killed_install_is_redone_and_two_processes_share_the_next(cache, wheels):
+    command = [sys.executable, "-c", "from tilescope.toolchain.releases import location; location('3.4.0')"]
+    with subprocess.Popen(command) as killed:
+        while not list(cache.glob("releases/*/installing")):
+            assert killed.poll() is None
+            time.sleep(0.01)
+        killed.kill()
+    assert not releases.is_at_hand("3.4.0")
+    pair = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(2)]
+    assert sorted("Installing Triton 3.4.0" in process.communicate()[1] for process in pair) == [False, True]
+    assert [process.returncode for process in pair] == [0, 0]
+    assert releases.is_at_hand("3.4.0") and not list(cache.glob("releases/*/installing"))
+
+
+def test_a_release_that_cannot_be_had_says_why(cache, wheels, monkeypatch):
+    with pytest.raises(tilescope.TilescopeError, match="no wheel of it for Python"):
+        releases.location("3.5.0")
+    monkeypatch.delenv("PIP_NO_INDEX")
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.delenv("PIP_EXTRA_INDEX_URL", raising=False)
+    with socket.socket() as unused:  # bound and not listening, so connections are refused
+        unused.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{unused.getsockname()[1]}/simple")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        with pytest.raises(tilescope.TilescopeError, match="cannot be reached"):
+            releases.location("3.5.0")
+
+
+def test_unknown_names_list_the_known_ones():
+    with pytest.raises(tilescope.TilescopeError, match=r"unknown Triton release '9\.9'.*3\.9\.0"):
+        tilescope.compile(simple_launch(), "9.9")
+    with pytest.raises(tilescope.TilescopeError, match=r"unknown architecture 'sm11'.*sm90"):
+        tilescope.compile(simple_launch(), arch="sm11")
