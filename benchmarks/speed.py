@@ -91,7 +91,9 @@ def main():
         print(json.dumps(measure(child[0], child[1], int(child[2]))))
         return
     print(
-        "| Kernel | Interpreter | tilescope | torch | Speed-up | Time at 10× | Memory at 10× |\n|---|---|---|---|---|---|---|"
+        "| Kernel | Interpreter | tilescope | torch | Speed-up | Time at 10× | Memory at 10× |",
+        "|---" * 7 + "|",
+        sep="\n",
     )
     ratios = []
     for name in NAMES:

@@ -55,6 +55,9 @@ class Stream(contextlib.nullcontext):
     def query(self) -> bool:
         return True
 
+    def is_capturing(self) -> bool:
+        return False
+
     def synchronize(self, *args: Any) -> None:
         pass
 

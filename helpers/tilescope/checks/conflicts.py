@@ -191,7 +191,7 @@ def _observe(
     fences: Array,
     found: Array,
 ) -> int:
-    """Enters one access into the cells. Writes each (lane, earlier cell) that conflicts to `found`; returns how many."""
+    """Enters one access into the cells. Writes each conflict to `found` as (lane, earlier cell), and counts them."""
     width, count, lane_mask = cols.shape[2], 0, (1 << _LANE_BITS) - 1
     kind, size, shared_scalar = sites[visits[first, 1]]
     for p in range(programs):

@@ -120,8 +120,8 @@ def _compare_load(
         trips = {"needed": load.trip, "issued": copy.trip, "stored": store.trip, "slot": copy.slot}
         return {
             "message": f"this load from {view.name} is issued before a store that it must follow",
-            "example": f"program {program} needs {view.name}{index} {_when(load.trip)}; it is stored {_when(store.trip)}, "
-            f"but was fetched{slot} {_when(copy.trip, 'before')}",
+            "example": f"program {program} needs {view.name}{index} {_when(load.trip)}; "
+            f"it is stored {_when(store.trip)}, but was fetched{slot} {_when(copy.trip, 'before')}",
             "details": {
                 "program": list(program),
                 "tensor": view.name,

@@ -74,7 +74,7 @@ def compare(
             worst = int(np.argmax(error))
             index = view.coordinates((key[1] + worst * dtypes.itemsize(element)) // view.itemsize)
             fields = {
-                "message": f"the compiled kernel stores other values in {view.name} than its source does, beyond rounding",
+                "message": f"what the compiled kernel stores in {view.name} differs from its source, beyond rounding",
                 "example": f"{view.name}{index} is {found[worst]:g} from the TTGIR, and {right[worst]:g} from the TTIR",
                 "details": {"tensor": view.name, "index": index},
             }

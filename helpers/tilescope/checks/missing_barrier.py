@@ -36,7 +36,8 @@ class MissingBarrier:
             who = f"lane {lane} of the earlier {before}" if shape else f"the earlier scalar {before}"
             return {
                 **fields,
-                "message": f"this {access.kind} may overtake another thread's {before} of the same elements of {access.view.name}",
+                "message": f"this {access.kind} may overtake another thread's {before} "
+                f"of the same elements of {access.view.name}",
                 "example": f"{fields['example']}, which {who} touched",
                 "advice": f"put tl.debug_barrier() between the {before} and the {access.kind}",
             }

@@ -161,7 +161,7 @@ class Uninitialised(Listener):
         def describe() -> dict[str, Any]:
             return {
                 "message": f"the masked lanes of this load from {origin.facts} have no value, yet they reach {what}",
-                "advice": 'pass `other=` (for a block pointer, `padding_option="zero"`), or select them away with tl.where',
+                "advice": "pass `other=` (to a block pointer, `padding_option`), or select them away with tl.where",
                 **example(),
             }
 

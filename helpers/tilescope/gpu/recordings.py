@@ -166,8 +166,8 @@ class Recordings:
         if mode == "compile" or not path.exists():
             if os.environ.get(REQUIRED):
                 raise TilescopeError(
-                    f"no recording of {name} fits the notebook's own parameters, so it is missing or stale. {store.REFRESH}. "
-                    "To try other parameters without one, pass them to `tilescope verify` with -p"
+                    f"no recording of {name} fits the notebook's own parameters, so it is missing or stale. "
+                    f"{store.REFRESH}. To try other parameters without one, pass them to `tilescope verify` with -p"
                 )
             return MISSING, {}, {}
         header, arrays = store.load(path)

@@ -202,7 +202,8 @@ def _fills(tensor: torch.Tensor, unwritten: bool) -> list[str]:
     elif size <= _EMBEDDED:
         packed = base64.b64encode(zlib.compress(tensor.reshape(-1).view(torch.uint8).numpy().tobytes())).decode()
         exact = [
-            f'torch.frombuffer(bytearray(zlib.decompress(base64.b64decode("{packed}"))), dtype={tensor.dtype}).view(SHAPE).cuda()'
+            f'torch.frombuffer(bytearray(zlib.decompress(base64.b64decode("{packed}"))), '
+            f"dtype={tensor.dtype}).view(SHAPE).cuda()"
         ]
     else:
         exact = []

@@ -109,11 +109,8 @@ def _target(report: Report, kind: str | None) -> Finding:
     )
     if not findings:
         unchecked = "".join(f"; but {unchecked_text(entry)}" for entry in report.unchecked[:1])
-        raise TilescopeError(
-            f"nothing to reduce: Triton {report.triton} for {report.arch} gives no {kind or ''} finding{unchecked}".replace(
-                "  ", " "
-            )
-        )
+        lacking = " ".join(filter(None, ["no", kind, "finding"]))
+        raise TilescopeError(f"nothing to reduce: Triton {report.triton} for {report.arch} gives {lacking}{unchecked}")
     in_kernels = [
         finding
         for finding in findings

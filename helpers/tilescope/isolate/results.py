@@ -138,4 +138,5 @@ class Sweep:
     def _repr_html_(self) -> str:
         from ..report.display import table
 
-        return f"<p>{html.escape(self.sentence)}</p>{self.heatmap()._repr_html_()}{table(self.table, self.source)._repr_html_()}"
+        parts = self.heatmap(), table(self.table, self.source)
+        return f"<p>{html.escape(self.sentence)}</p>" + "".join(part._repr_html_() for part in parts)

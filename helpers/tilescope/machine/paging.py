@@ -36,7 +36,7 @@ def expect_to_fill(address: int, size: int) -> None:
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """Each batch frees a few megabytes of tiles. By default glibc hands them back, and the next batch faults them in."""
+    """Each batch frees megabytes of tiles. By default glibc hands them back, and the next batch faults them in."""
     if hasattr(_LIBC, "mallopt"):
         _LIBC.mallopt(_M_MMAP_THRESHOLD, 1 << 25)
         _LIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 27)

@@ -118,7 +118,7 @@ class Dossier:
             )
         if self.report.kinds & {"uninitialised", "out-of-bounds", "int-overflow"}:
             parts.append(
-                "<p>Here, floats that are unwritten or outside their allocation read as NaN, and masked lanes as zero.</p>"
+                "<p>Here, unwritten floats and those outside their allocation read as NaN; masked lanes read zero.</p>"
             )
         return _paragraphs(*parts)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 import inspect
-import itertools
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -38,7 +37,7 @@ def source(subject: Any, mark: str | Collection[int] = (), *, only: str | None =
     ]
     if only is not None:
         heads = [line if line[:1].strip() else "" for _, line, _ in rows]
-        starts = itertools.accumulate(heads, lambda start, head: head or start)
+        starts = [next(filter(None, heads[i::-1]), "") for i in range(len(heads))]
         rows = [row for row, start in zip(rows, starts) if re.search(only, start)]
     return _listing(rows, shown(file), mark if isinstance(mark, str) else None)
 

@@ -81,7 +81,7 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
         settings = {"kernel_name": _KERNEL, "language": "python", "cwd": path.parent, "execution_timeout": timeout}
         try:
             papermill.execute_notebook(
-                clean, result, parameters, progress_bar=False, request_save_on_cell_execute=False, **settings
+                clean, result, parameters, progress_bar=False, **settings
             )
         except CellTimeoutError:
             trouble = f"timeout: it was still running after {timeout} s"

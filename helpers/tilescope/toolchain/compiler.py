@@ -130,7 +130,7 @@ def compile_edited(
     edit: tuple[str, str] | None = None,
     limits: Limits | None = None,
 ) -> Compiled:
-    """For running: replaces `edit[0]` with `edit[1]` in the TTGIR, and raises where `compile` would return a failure."""
+    """For running: replaces `edit[0]` with `edit[1]` in the TTGIR, and raises where `compile` returns a failure."""
     compiled = compile(launch, triton, arch, until=until, limits=limits)
     if edit is not None and compiled.failure is None:
         if edit[0] not in compiled.stages["ttgir"]:

@@ -61,7 +61,8 @@ _SAME_IN_NUMPY = (
 _SPECIAL = {
     "cyl_bessel_i0": "i0", "cyl_bessel_i1": "i1", "lgamma": "gammaln", "tgamma": "gamma", "normcdf": "ndtr",
     "normcdfinv": "ndtri", "jn": "jv", "yn": "yn",
-    **{name: name for name in ("erf", "erfc", "erfcinv", "erfcx", "erfinv", "exp10", "i0", "i1", "j0", "j1", "y0", "y1")},
+    **{name: name for name in ("erf", "erfc", "erfcinv", "erfcx", "erfinv", "exp10")},
+    **{name: name for name in ("i0", "i1", "j0", "j1", "y0", "y1")},
 }  # fmt: skip
 # By the name without its prefix and its type suffix.
 FUNCTIONS: dict[str, Function] = {

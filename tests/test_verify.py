@@ -1,0 +1,161 @@
+"""verify, recordings and new."""
+
+import importlib.util
+import re
+import shutil
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+import torch
+from bs4 import BeautifulSoup
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from support import ADD, ADD_FIXED
+
+import tilescope
+from cases.barrier_scratch import kernels
+from tilescope.gpu import driver, recordings, store
+
+ROOT = Path(__file__).parents[1]
+
+
+def write_notebook(folder, *sources):
+    cells = [
+        new_markdown_cell("# Title"),
+        new_code_cell("n = 1\non = True\nv = '3.1'\nvs = ['a']", metadata={"tags": ["parameters"]}),
+    ]
+    (folder / "notebooks").mkdir(exist_ok=True)
+    nbformat.write(new_notebook(cells=[*cells, *map(new_code_cell, sources)]), folder / "notebooks/n.ipynb")
+    return [folder / "notebooks/n.ipynb"]
+
+
+@pytest.mark.parametrize(
+    "source, words",
+    [
+        ("assert n == 2, 'two'", "AssertionError: two"),
+        ("import os; os._exit(0)", "the kernel died"),
+        ("import sys; sys.exit(0)", "early exit"),
+        ("import time; time.sleep(60)", "timeout"),
+    ],
+)
+def test_a_failure_names_its_cell_and_spares_the_outputs(tmp_path, source, words):
+    (tmp_path / "outputs").mkdir()
+    (tmp_path / "outputs/n.html").write_text("earlier")
+    (failure,) = tilescope.verify(write_notebook(tmp_path, "x = 1", source, "x = 2"), timeout=5).failures
+    assert "n.ipynb, cell 4" in failure and words in failure
+    assert [path.read_text() for path in (tmp_path / "outputs").iterdir()] == ["earlier"]
+
+
+def test_parameters_take_the_type_of_their_default(tmp_path):
+    notebooks = write_notebook(tmp_path, "assert (n, on, v, vs) == (7, False, '3.10', ['b', 'c'])")
+    assert not tilescope.verify(notebooks, parameters={"n": "7", "on": "false", "v": "3.10", "vs": "b,c"}).failures
+    assert sorted(path.name for path in (tmp_path / "outputs").iterdir()) == ["index.html", "n.html", "n.ipynb"]
+    for parameters, words in (({"m": "1"}, "cell 2: unknown parameter 'm'"), ({"n": "many"}, "n must be like 1")):
+        with pytest.raises(tilescope.TilescopeError, match=words):
+            tilescope.verify(notebooks, parameters=parameters)
+
+
+def edited_copy(tmp_path, notebook, file, old, new):
+    shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks", ignore=shutil.ignore_patterns("__pycache__"))
+    path = tmp_path / "notebooks/cases" / file
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    return [tmp_path / "notebooks" / notebook]
+
+
+def test_verify_fails_when_the_bug_is_fixed(tmp_path):
+    """With a parameter changed no recording is consulted, so it is an assertion that notices."""
+    load = "keys = tl.load(k + head + key[:, None] * H * D"
+    fix = "out_of_bounds_tile/attention.py", f"{load})", f"{load}, mask=key[:, None] < N, other=0.0)"
+    notebooks = edited_copy(tmp_path, "04_out_of_bounds_tile.ipynb", *fix)
+    (failure,) = tilescope.verify(notebooks, parameters={"heads": 2}).failures
+    assert "(finding,) = tilescope.check" in failure and not (tmp_path / "outputs").exists()
+
+
+def test_verify_fails_when_a_recording_is_stale(tmp_path):
+    notebooks = edited_copy(
+        tmp_path, "01_barrier_scratch.ipynb", "barrier_scratch/kernels.py", "rows * tap0", "tap0 * rows"
+    )
+    (failure,) = tilescope.verify(notebooks).failures
+    assert "is stale" in failure and "tilescope record" in failure
+
+
+@pytest.fixture
+def recorded(tmp_path, monkeypatch):
+    """A recording made with a mock in the GPU's place."""
+    launch, gpu = kernels.without_barrier(16, 0), tilescope.Recordings(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setenv(recordings.MODE, "record")
+        patch.setattr(driver, "available", lambda: True)
+        patch.setattr(driver, "describe", lambda: {"gpu": "a mock"})
+        patch.setattr(driver, "launches", lambda *args: [{"state": launch.expected["state"] + n} for n in (0, 2)])
+        assert gpu.run(launch, repeats=2, keep=1).source == "run now on a mock"
+    return launch, lambda launch: gpu.run(launch, repeats=2, keep=1), next(tmp_path.iterdir())
+
+
+def test_a_recording_replays_only_for_its_own_inputs(recorded):
+    launch, replay, _ = recorded
+    assert replay(launch).source.startswith("recorded on a mock, 20")
+    assert replay(launch).max_errors("state").values.tolist() == [0, 2]
+    for other in (launch.replace(num_stages=2), launch.replace(w=torch.zeros(16, 16))):
+        assert not replay(other) and "no GPU recording fits" in replay(other).error("state").source
+    with pytest.raises(tilescope.TilescopeError, match="expected values have changed"):
+        replay(launch.expecting(state=launch.expected["state"] * 2))
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "pickled", "newer"])
+def test_a_damaged_recording_is_named(recorded, damage):
+    launch, replay, path = recorded
+    data = path.read_bytes()
+    if damage == "pickled":
+        np.savez(path, header=np.array([{}], object))
+    elif damage == "newer":
+        store.save(path, {"format": 99}, {})
+    else:
+        path.write_bytes(data[:200] if damage == "cut" else data[:900] + bytes(20) + data[920:])
+    with pytest.raises(tilescope.TilescopeError, match="newer tilescope" if damage == "newer" else "is damaged"):
+        replay(launch)
+
+
+def test_the_notebooks_are_committed_clean_and_name_no_machine():
+    for path in (ROOT / "notebooks").glob("*.ipynb"):
+        cells, executed = nbformat.read(path, 4).cells, nbformat.read(ROOT / "outputs" / path.name, 4).cells
+        assert not any(cell.get("outputs") for cell in cells)
+        assert [cell.source for cell in cells] == [cell.source for cell in executed], "run `make notebooks`"
+        assert not re.search(r"/(root|home|tmp|work|opt)/|ipykernel_", re.sub(r"base64,[^\"]*", "", str(executed)))
+    assert sum(path.stat().st_size for path in ROOT.glob("[nbt]*/**/*.npz")) < 10e6
+
+
+def test_new_keeps_the_users_text_as_text(cli, tmp_path):
+    name, hostile = '<script>`x` """ \'$a$\' *b*.py', '</pre><script>alert(1)</script> ``` """ {{ 7 * 7 }} $x$'
+    (tmp_path / "sibling.py").write_text("N = int(open('n.txt').read())")
+    (tmp_path / "n.txt").write_text("100")
+    body = ADD.replace("i < n)", f"i < n)  # {hostile}")
+    (tmp_path / name).write_text(
+        f"import sibling\n{body}print({hostile!r})\nassert torch.allclose(out, 2 * x)  # {hostile}\n"
+    )
+    assert cli("new", "-o", "case", name).returncode == 1
+    moved = (tmp_path / "case").rename(tmp_path / "moved")
+    for file in ("sibling.py", "n.txt", name):
+        (tmp_path / file).unlink()
+    page = BeautifulSoup((moved / "investigation.html").read_text(), "html.parser")
+    assert page.h1.get_text() == f"An investigation of {name}" and not page.find("script")
+    assert page.get_text().count(hostile) >= 4 and "out-of-bounds persists in" in page.get_text()
+    assert [image["alt"][:14] for image in page.find_all("img")] == [
+        "Red marks the ",
+        "The difference",
+        "out-of-bounds:",
+    ]
+    assert "not empty" in cli("new", "-o", "moved", moved / name).stderr
+
+    (moved / name).write_text("import sibling\n" + ADD_FIXED)
+    assert cli("verify", "moved/investigation.ipynb", "-p", "releases", "3.6.0").returncode == 0
+    text = BeautifulSoup((moved / "investigation.html").read_text(), "html.parser").get_text()
+    assert "No finding in 1 launch" in text and "Checked for: out-of-bounds" in text and "Nothing to reduce" in text
+
+
+def test_new_without_jupyter_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(tilescope.TilescopeError, match="pip install papermill"):
+        tilescope.new(tmp_path / "a.py", output=tmp_path / "case")
