@@ -39,7 +39,9 @@ def test_a_sweep_says_where_the_fault_is(cli, tmp_path):
     flags = ["--triton", "3.3.0,3.1.0,7.0.0", "--num-stages", "2,3", "--json", "runs.json", "--plot", "runs.png"]
     done = cli("sweep", *flags, "chain.py")
     assert done.returncode == 1
-    assert "pipeline: last in 3.1.0, gone in 3.3.0; only with three or more stages. 2 of 6 runs could not" in done.stdout
+    assert (
+        "pipeline: last in 3.1.0, gone in 3.3.0; only with three or more stages. 2 of 6 runs could not" in done.stdout
+    )
     data = json.loads((tmp_path / "runs.json").read_text())
     hit = [(run["triton"], run["options"]) for run in data["runs"] if run["findings"]]
     assert data["schema"] == 1 and hit == [("3.1.0", {"num_stages": 3, "num_warps": None})]

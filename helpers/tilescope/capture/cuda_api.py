@@ -11,7 +11,6 @@ from typing import Any
 import torch
 import triton
 import triton.testing
-from triton.backends.compiler import GPUTarget
 
 from ..errors import Unsupported
 from ..toolchain.targets import Target
@@ -168,9 +167,18 @@ def _autocast_on_cpu(patches: Patches) -> None:
         return lambda device_type="cuda": query("cpu" if device_type == "cuda" else device_type)
 
     patches.set(torch.autocast, "__init__", init)
-    for name in ("is_autocast_enabled", "get_autocast_dtype"):
-        patches.set(torch, name, on_cpu(getattr(torch, name)))
-    patches.set(torch, "get_autocast_gpu_dtype", torch.get_autocast_dtype)
+    if hasattr(torch, "get_autocast_dtype"):
+        for name in ("is_autocast_enabled", "get_autocast_dtype"):
+            patches.set(torch, name, on_cpu(getattr(torch, name)))
+        patches.set(torch, "get_autocast_gpu_dtype", torch.get_autocast_dtype)
+
+
+def _triton_target(target: Target) -> Any:
+    try:
+        from triton.backends.compiler import GPUTarget
+    except ImportError:  # Triton 2 uses a pair
+        return tuple(target.describe()[:2])
+    return GPUTarget(*target.describe())
 
 
 def _pretend_driver(patches: Patches, target: Target) -> None:
@@ -186,7 +194,7 @@ def _pretend_driver(patches: Patches, target: Target) -> None:
     }
     driver = SimpleNamespace(
         utils=SimpleNamespace(get_device_properties=_always(properties)),
-        get_current_target=_always(GPUTarget(*target.describe())),
+        get_current_target=_always(_triton_target(target)),
         get_current_device=_always(0),
         set_current_device=_always(None),
         get_current_stream=_always(0),
@@ -196,4 +204,5 @@ def _pretend_driver(patches: Patches, target: Target) -> None:
         get_benchmarker=lambda: triton.testing.do_bench,
     )
     config = triton.runtime.driver
-    patches.set(config, "_active" if hasattr(type(config), "active") else "active", driver)
+    slot = "_active" if hasattr(type(config), "active") else "active" if "active" in vars(config) else "_obj"
+    patches.set(config, slot, driver)

@@ -57,7 +57,7 @@ class Handle:
 
 
 def intercept(patches: Patches, session: Session) -> None:
-    def run(kernel: Any, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Handle:
+    def run(kernel: Any, *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> Handle:
         for hook in getattr(kernel, "pre_run_hooks", ()):
             hook(*args, **kwargs)
         launch = Launch.of(kernel, (1,) if warmup else grid, *args, **kwargs)
@@ -97,7 +97,8 @@ def _tune(session: Session, tuner: Any, args: Any, kwargs: dict[str, Any]) -> An
     configs = list(tuner.prune_configs(kwargs)) if len(tuner.configs) > 1 else tuner.configs
 
     def attempt(config: Any, may_skip: bool) -> Any:
-        settings = {**kwargs, **config.all_kwargs()}
+        launching = {"num_warps": config.num_warps, "num_stages": config.num_stages, **config.kwargs}  # Triton 2
+        settings = {**kwargs, **(config.all_kwargs() if hasattr(config, "all_kwargs") else launching)}
         if config.pre_hook is not None:
             config.pre_hook({**tuner.nargs, **settings})
         outer, session.may_skip = session.may_skip, may_skip

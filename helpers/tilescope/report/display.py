@@ -43,10 +43,9 @@ def source_line(source: str) -> str:
 
 def table(frame: Any, source: str = ON_CPU, *, index: bool = False) -> Html:
     """A pandas table, with its source."""
-    settings = {"index": index, "na_rep": "–", "float_format": "{:.3g}".format}
-    frame = frame.map(lambda value: "–" if value is None else value)
-    markup = f'<div style="overflow-x:auto">{frame.to_html(border=0, escape=True, **settings)}</div>'
-    return Html(markup + source_line(source), f"{frame.to_string(**settings)}\nSource: {source}")
+    frame = frame.astype(object).where(frame.notna(), "–").map(lambda v: f"{v:.3g}" if isinstance(v, float) else v)
+    markup = f'<div style="overflow-x:auto">{frame.to_html(border=0, escape=True, index=index)}</div>'
+    return Html(markup + source_line(source), f"{frame.to_string(index=index)}\nSource: {source}")
 
 
 def log(text: str, source: str = ON_CPU, *, keep: str | None = None, most: int = 30) -> Html:

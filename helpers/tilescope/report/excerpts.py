@@ -64,7 +64,7 @@ def ir(compiled: Compiled, stage: str, keep: str, mark: str | None = None, *, ty
             body, _, location = line.partition(" loc(")
             marked = bool(mark and re.search(mark, body))
             body = re.sub(
-                r", #(?:triton_gpu\.|ttg\.)?\w+(<\{.*?\}>)?|, mutable(, [\dx]+)?| ?\{(contiguity|cache)[^}]*\}",
+                r", #(?:triton_gpu\.)?\w+(?=[,>])|, mutable(, [\dx]+)?| ?\{(contiguity|cache)[^}]*\}",
                 "",
                 body,
             )

@@ -38,9 +38,11 @@ def page(notebook: Any, name: str, linked: bool) -> str:
         heading["id"] = f"{number}-" + re.sub(r"\W+", "-", heading.get_text().lower()).strip("-")
         contents.append((heading["id"], heading.get_text()))
     title = soup.h1.extract().get_text() if soup.h1 else name
+    verdict = soup.find(class_="celltag_verdict")
+    lead = str(verdict.extract()) if verdict else ""
     colours = HtmlFormatter(style="default").get_style_defs(".highlight")
     return _TEMPLATES.get_template("page.html").render(
-        title=title, contents=contents, body=str(soup), colours=colours, linked=linked
+        title=title, lead=lead, contents=contents, body=str(soup), colours=colours, linked=linked
     )
 
 

@@ -80,9 +80,7 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
         write_json(clean, notebook)
         settings = {"kernel_name": _KERNEL, "language": "python", "cwd": path.parent, "execution_timeout": timeout}
         try:
-            papermill.execute_notebook(
-                clean, result, parameters, progress_bar=False, **settings
-            )
+            papermill.execute_notebook(clean, result, parameters, progress_bar=False, **settings)
         except CellTimeoutError:
             trouble = f"timeout: it was still running after {timeout} s"
         except DeadKernelError:

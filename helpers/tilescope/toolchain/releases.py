@@ -35,7 +35,19 @@ def installed() -> str:
         return str(triton.__version__)
 
 
+@functools.cache
+def _require_a_usable_pair() -> None:
+    """Installing never changes a user's torch or Triton, so one that is too old is refused here instead."""
+    for name, version in (("Triton", installed()), ("torch", importlib.metadata.version("torch"))):
+        if order(version) < (2, 3):
+            raise TilescopeError(
+                f"{name} {version} is too old to run scripts under tilescope, which needs 2.3 or later of both. "
+                "Use a newer environment, and name the old Triton release with --triton"
+            )
+
+
 def resolve(release: str | None) -> str:
+    _require_a_usable_pair()
     if release is None or release == installed():
         return installed()
     for spelling in (str(release), f"{release}.0"):
