@@ -66,6 +66,8 @@ def edges(dtype):
         ties = [sign * (1 + k * 2.0**-bits) for sign in (1, -1) for k in (1, 3, 5) for bits in (3, 4, 8, 11, 24)]
         special = [0, -0.0, np.inf, -np.inf, np.nan, 448, 464, 465, 57344, 61440, 65504, 65519, 65520, 3e38, 1e-39]
         values = np.concatenate([spread, ties, special, np.negative(special)])
+        if dtype == torch.float8_e4m3fn:  # versions of torch differ on what is too large for it
+            values = np.where(abs(values) > 464, np.copysign(np.nan, values), values)
         return torch.from_numpy(np.resize(values, 256)).to(dtype)
 
     return make

@@ -15,6 +15,10 @@ def test_the_machine_agrees_with_a_gpu(name):
     for tensor, before in launch.tensors().items():
         ours, theirs = cpu.output(tensor).values, gpu.output(tensor).values
         changed |= not np.array_equal(theirs, before.double().numpy(), equal_nan=True)
+        if (name, tensor) == ("convert f32 to uint8", "out"):
+            # A value above 255 is undefined, and on the GPU it spills into the lane that shares its register.
+            defined = np.repeat(~(launch.args["x"].numpy().reshape(-1, 2) >= 256).any(1), 2)
+            ours, theirs = ours[defined], theirs[defined]
         if tolerance and ours.dtype.kind == "f":
             np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
         else:

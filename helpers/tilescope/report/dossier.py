@@ -93,11 +93,11 @@ class Dossier:
         for entry in self._job.extras.get(PROBE, {}).get("comparisons", {}).values():
             error, shape = np.array(entry["error"], float), entry["shape"]
             size = (
-                "has NaN" if np.isnan(error).any() else f"reaches {entry['worst']:.2g}" if entry["worst"] else "is zero"
+                "holds NaNs" if np.isnan(error).any() else f"reaches {entry['worst']:.2g}" if entry["worst"] else "is zero"
             )
             figure = heatmaps(
                 {f"shape {shape}": Measured(error)},
-                f"The difference that line {entry['line']} measures {size}",
+                f"The difference at line {entry['line']} {size}",
                 ("leading axes, flattened" if len(shape) > 2 else "row", "last axis"),
                 label="absolute difference",
                 floor=1e-7,

@@ -151,7 +151,7 @@ def _own_kernel(folder: Path, changed_parameters: bool) -> Iterator[None]:
         "ipykernel_launcher",
         "-f",
         "{connection_file}",
-        "--log-level=ERROR",
+        "--log-level=CRITICAL",
         "--HistoryManager.enabled=False",
     ]
     write_json(
