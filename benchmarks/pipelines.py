@@ -122,6 +122,11 @@ def main():
             severities, default="unchecked" if report.unchecked else "other finding" if report.findings else "clean"
         )
         error = outcome.max_errors("out").values.max() / launch.expected["out"].abs().max().item()
+        worst = tilescope.run(launch, release, "sm90", stage="ttgir", schedule="latest")
+        early = tilescope.run(launch, release, "sm90", stage="ttgir", schedule="earliest")
+        limit = WRONG * launch.expected["out"].abs().max().item()
+        if (verdict != "clean") != any(not run.max_errors("out").values[0] <= limit for run in (worst, early)):
+            sys.exit(f"kernel {seed} is called {verdict}, but the extreme schedules on the CPU say otherwise")
         rows.append((seed, family, release, report.launches[0]["pipelined"], verdict, error))
     if args.gpu_only:
         return

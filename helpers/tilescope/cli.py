@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -27,6 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("tilescope: interrupted", file=sys.stderr)
         return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 128 + signal.SIGPIPE
 
 
 def _listed(convert: Callable[[str], Any]) -> Callable[[str], list[Any]]:
@@ -125,9 +129,11 @@ def _check(args: Any) -> int:
     session = Session(settings)
 
     def publish() -> int:
-        print(f"\n{session.report}", file=sys.__stdout__, flush=True)
-        if destination is not None:
-            session.report.save(destination)
+        try:
+            print(f"\n{session.report}", file=sys.__stdout__, flush=True)
+        finally:
+            if destination is not None:
+                session.report.save(destination)
         return session.report.exit_status(args.strict)
 
     try:

@@ -14,12 +14,12 @@ OWN, TOUCHED, GUILTY = 1, 2, 3  # 0 is memory outside the tensor
 
 
 def footprint(access: Access, guilty: Array) -> dict[str, Any] | None:
-    """Memory is laid out in rows of the tensor's innermost axis. Cells are pooled by maximum."""
+    """Memory is laid out with the tensor's widest axis down. Cells are pooled by maximum."""
     view = access.view
     if not view.extent:
         return None
     flat = len(view.axes) < 2
-    pitch = (1 if view.extent <= 1 else 2 ** int(np.ceil(np.log2(view.extent) / 2))) if flat else view.axes[-2][0]
+    pitch = (1 if view.extent <= 1 else 2 ** int(np.ceil(np.log2(view.extent) / 2))) if flat else view.axes[0][0]
     height = -(-view.extent // pitch)
     tried = access.full(access.mask if access.wild is None else access.mask | access.wild)
     elements = access.full(access.index)[tried] * access.itemsize // view.itemsize - view.offset
@@ -36,6 +36,7 @@ def footprint(access: Access, guilty: Array) -> dict[str, Any] | None:
         "tensor": view.name,
         "shape": list(view.shape),
         "flat": flat,
+        "axis": None if flat else view.axes[0][2],
         "pitch": pitch,
         "rows": [top, top + down * len(image)],
         "columns": across * image.shape[1],

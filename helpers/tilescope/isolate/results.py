@@ -138,5 +138,8 @@ class Sweep:
     def _repr_html_(self) -> str:
         from ..report.display import table
 
-        parts = self.heatmap("The outcome of each run" if "outcome" in self.table else None), table(self.table, self.source)
+        parts = (
+            self.heatmap("The outcome of each run" if "outcome" in self.table else None),
+            table(self.table, self.source),
+        )
         return f"<p>{html.escape(self.sentence)}</p>" + "".join(part._repr_html_() for part in parts)

@@ -93,7 +93,11 @@ class Dossier:
         for entry in self._job.extras.get(PROBE, {}).get("comparisons", {}).values():
             error, shape = np.array(entry["error"], float), entry["shape"]
             size = (
-                "holds NaNs" if np.isnan(error).any() else f"reaches {entry['worst']:.2g}" if entry["worst"] else "is zero"
+                "holds NaNs"
+                if np.isnan(error).any()
+                else f"reaches {entry['worst']:.2g}"
+                if entry["worst"]
+                else "is zero"
             )
             figure = heatmaps(
                 {f"shape {shape}": Measured(error)},

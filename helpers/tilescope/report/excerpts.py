@@ -39,6 +39,8 @@ def source(subject: Any, mark: str | Collection[int] = (), *, only: str | None =
         heads = [line if line[:1].strip() else "" for _, line, _ in rows]
         starts = [next(filter(None, heads[i::-1]), "") for i in range(len(heads))]
         rows = [row for row, start in zip(rows, starts) if re.search(only, start)]
+        while rows and not rows[-1][1]:
+            rows.pop()
     return _listing(rows, shown(file), mark if isinstance(mark, str) else None)
 
 

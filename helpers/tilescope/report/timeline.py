@@ -50,7 +50,7 @@ def timeline(finding: Finding, data: dict[str, Any], title: str | None) -> Figur
         if data["early"]
         else "Two ops in flight meet in one slot"
     )
-    title = title or f"{point} (the first program's ops, in order)"
+    title = title or f"{point} (first program)"
     return Figure(figure, title, [ON_CPU], f"{title}. {finding.example}")
 
 
