@@ -56,6 +56,42 @@ def test_autograd_modules_and_optimisers(checked):
     assert len(report.launches) >= 3
 
 
+@pytest.mark.parametrize("devices", [None, "cuda"])
+def test_custom_ops(checked, devices):
+    def script():
+        @torch.library.custom_op(f"tests::halve_{devices}", mutates_args=(), device_types=devices)
+        def halve(x: torch.Tensor, n: int) -> torch.Tensor:
+            assert x.is_cuda
+            out = torch.empty(8, device="cuda")
+            scale[(1,)](x, out, n, 0.5, 8)
+            return out
+
+        x = gpu(8)
+        assert torch.equal(halve(x, 8), x / 2) and halve(x, 8).is_cuda
+        halve(x, 7).sum().item()
+
+    assert_finds(checked(script), "uninitialised", "error", "halve(x, 7)")
+
+
+def test_triton_op_and_a_chosen_attention_backend(checked):
+    def script():
+        @torch.library.triton_op("tests::triple", mutates_args=())
+        def triple(x: torch.Tensor) -> torch.Tensor:
+            out = torch.empty_like(x)
+            torch.library.wrap_triton(scale)[(1,)](x, out, 8, 3.0, 8)
+            return out
+
+        x = gpu(8)
+        assert torch.equal(triple(x), 3 * x)
+        q = x.reshape(1, 1, 1, 8)  # one key, so attention returns its value
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+            assert torch.equal(torch.nn.functional.scaled_dot_product_attention(q, q, q), q)
+
+    report = checked(script)
+    assert_clean(report)
+    assert len(report.launches) == 1
+
+
 def test_moving_copies_as_it_would(checked):
     def script():
         host = torch.ones(8).pin_memory()

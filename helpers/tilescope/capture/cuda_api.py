@@ -151,6 +151,7 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
         patches.set(torch.version, "hip", torch.version.hip or "6.4")
     patches.set(torch, "Generator", _AnyGenerator("Generator", (), {}))
     patches.set(torch, "compile", lambda model=None, **options: model or (lambda function: function))
+    patches.set(torch._C, "_set_sdp_use_math", _always(None))  # asking for a GPU's attention kernel must leave one
     _autocast_on_cpu(patches)
     _pretend_driver(patches, target)
 

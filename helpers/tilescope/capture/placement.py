@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .cuda_only import python_kernel
 from .patching import Patches
 from .torch_ops import Watcher, storage_of, tensors_in
 
@@ -156,6 +157,9 @@ class _Results(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         placement, kwargs = self.placement, kwargs or {}
+        if (keys := python_kernel(func)) is not None:
+            with self, placement:  # a custom op is the user's Python, which expects its GPU like any other
+                return func.redispatch(keys, *args, **kwargs)
         with torch._C.DisableTorchFunction():
             inputs = list(_storages((args, tuple(kwargs.values()))))
             result = placement.watcher.run(func, args, kwargs, inputs)

@@ -80,7 +80,12 @@ def _run_tests(session: Session, path: Path, arguments: Sequence[str]) -> None:
     except ImportError:
         raise TilescopeError("it holds only tests, and running them needs pytest: pip install pytest") from None
 
+    interrupts: list[BaseException] = []
+
     class Outcomes:
+        def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
+            interrupts.append(excinfo.value)
+
         def pytest_runtest_makereport(self, item: Any, call: Any) -> None:
             session.ledger.settle()
             error = call.excinfo and call.excinfo.value
@@ -96,7 +101,7 @@ def _run_tests(session: Session, path: Path, arguments: Sequence[str]) -> None:
     status = pytest.main(
         [str(path), *flags, "-W", "ignore::pytest.PytestAssertRewriteWarning", *arguments], [Outcomes()]
     )
-    if status == pytest.ExitCode.INTERRUPTED and sys.exc_info()[0] is KeyboardInterrupt:
+    if any(type(error) is KeyboardInterrupt for error in interrupts):  # pytest has a subclass for its own stops
         raise KeyboardInterrupt
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         session.report._skip(Unchecked("", f"pytest could not run the tests ({pytest.ExitCode(status).name.lower()})"))
