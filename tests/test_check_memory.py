@@ -289,3 +289,16 @@ def test_masked_lanes_with_no_other(checked, how):
 
 def test_a_mask_that_is_true_throughout_needs_no_other(checked):
     assert_clean(checked(lambda: no_other[(1,)](gpu(16), zeros(16), 16, "summed")))
+
+
+@triton.jit
+def overhanging_rows(x, out, WIDTH: tl.constexpr):
+    column = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    tl.store(out + column, tl.sum(tl.load(x + tl.arange(0, 64)[:, None] * WIDTH + column), 0))
+
+
+def test_the_picture_shows_every_program(checked):
+    """Twelve programs of this size take several batches."""
+    report = checked(lambda: overhanging_rows[(12,)](gpu(48, 12288), zeros(12288), 12288))
+    picture = assert_finds(report, "out-of-bounds", "error", "tl.load").picture
+    assert picture["cells"] == ["2" * 96] * 48 + ["3" * 96] * 16 and not picture["partial"]

@@ -56,6 +56,13 @@ def test_parameters_take_the_type_of_their_default(tmp_path):
             tilescope.verify(notebooks, parameters=parameters)
 
 
+def test_progress_bars_stay_out_of_the_page(tmp_path):
+    bar = "from tqdm import tqdm; list(tqdm([], desc='Fetch' + 'ing', leave=False))"
+    assert not tilescope.verify(write_notebook(tmp_path, bar, "import sys; sys.stderr.write('care' + 'ful')")).failures
+    page = (tmp_path / "outputs/n.html").read_text()
+    assert "Fetching" not in page and "careful" in page
+
+
 def edited_copy(tmp_path, notebook, file, old, new):
     shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks", ignore=shutil.ignore_patterns("__pycache__"))
     path = tmp_path / "notebooks/cases" / file

@@ -14,8 +14,10 @@ class Progress:
     TILESCOPE_QUIET keeps it out of captured output. Work with no patience, an install, then goes to the terminal.
     """
 
-    def __init__(self, title: str, total: int | None, unit: str, patience: float = 3.0) -> None:
+    def __init__(self, title: str, total: int | None = None, unit: str = "", patience: float = 3.0) -> None:
         self._settings = {"desc": title, "total": total, "unit": f" {unit}"}
+        if not unit:  # nothing to count, so show the clock alone
+            self._settings["bar_format"] = "{desc}: {elapsed}"
         self._due = float("inf") if os.environ.get("TILESCOPE_QUIET") and patience else time.monotonic() + patience
         self._done = 0
         self._bar: Any = None

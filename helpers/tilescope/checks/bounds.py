@@ -8,7 +8,7 @@ from typing import Any
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.events import Listener
-from .scene import Scene, how_many
+from .scene import Scene
 
 KIND = "out-of-bounds"
 
@@ -54,7 +54,7 @@ class Bounds(Listener):
             else:
                 message = f"this {access.kind} stays in the allocation but leaves the view passed as {view.name}"
                 advice = f"index with the view's own strides, {view.strides}, and mask at its shape"
-            return {"message": message, "advice": advice, **scene.example(access, lanes)}
+            return {"message": message, "advice": advice, **scene.example(KIND, access, lanes)}
 
         # Tensors that are indexed by one offset under one mask overrun for one reason.
         causes: list[Hashable] = [view]
@@ -62,7 +62,7 @@ class Bounds(Listener):
         if pointer is not None and pointer.name == "tt.addptr":
             causes.append((pointer.operands[1], *(var for var in op.operands if var.type.element == "i1")))
         ops = [(op, f"{view.name} is overrun here")]
-        finding = scene.note(KIND, severity, causes, ops, how_many(access, lanes), describe)
+        finding = scene.note(KIND, severity, causes, ops, scene.tally(KIND, access, lanes), describe)
         if finding is not None and finding.details["tensor"] == view.name:
             reach = (int(access.full(access.index)[access.full(lanes)].max()) + 1) * access.itemsize
             beyond = reach - (view.offset + view.extent) * view.itemsize

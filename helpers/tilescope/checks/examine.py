@@ -67,6 +67,7 @@ def examine(launch: Launch, ledger: Ledger, limits: Limits, memory: Memory) -> C
             raise KernelFailed(f"{launch.name}: {error}") from None
     finally:
         if scene is not None:
+            scene.finish_pictures()
             report.silenced += len(scene.silenced)
             entry["kinds"] = sorted({finding.kind for finding in scene.findings})
             for finding in scene.findings:

@@ -27,10 +27,10 @@ class MissingBarrier:
             bounds.KIND, access.view
         ):
             return
-        before = "load" if access.kind == "store" else "store"
+        before, lanes = "load" if access.kind == "store" else "store", conflict.as_mask()
 
         def describe() -> dict[str, Any]:
-            fields = scene.example(access, conflict.as_mask())
+            fields = scene.example(KIND, access, lanes)
             shape = (earlier.results or earlier.operands[1:])[0].type.shape
             lane = [int(i) for i in np.unravel_index(conflict.their_lanes[0], shape)]
             who = f"lane {lane} of the earlier {before}" if shape else f"the earlier scalar {before}"
@@ -43,7 +43,7 @@ class MissingBarrier:
             }
 
         ops = [(access.op, f"this {access.kind} is unordered too"), (earlier, f"the earlier {before}")]
-        scene.note(KIND, "warning", [access.view.allocation], ops, len(conflict.lanes), describe)
+        scene.note(KIND, "warning", [access.view.allocation], ops, scene.tally(KIND, access, lanes), describe)
 
     def _loads_awaited_by(self, store: Op) -> set[Op | None]:
         """A stored value that needs a reduction or a dot cannot exist before the loads that feed those are done."""

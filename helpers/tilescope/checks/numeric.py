@@ -22,7 +22,7 @@ from ..machine.events import Listener
 from ..machine.frame import Frame
 from ..machine.ops.dot import DOTS, spread
 from ..machine.values import Value
-from .scene import Origin, Scene, how_many
+from .scene import Origin, Scene
 
 KIND = "numeric"
 _DIVISION = re.compile(r"div|rsqrt|rcp")
@@ -115,7 +115,7 @@ class Numeric(Listener):
 
         def describe() -> dict[str, Any]:
             assert access.value is not None
-            fields = scene.example(access, lanes)
+            fields = scene.example(KIND, access, lanes)
             stored = access.full(access.flat(access.value.data))[access.full(lanes)][0]
             event = {"NaN": "makes a NaN", "overflow": f"overflows {op.type.element}", "pole": "divides by zero"}
             name = _NAMES.get(_function(op), _function(op))
@@ -129,7 +129,7 @@ class Numeric(Listener):
         ops = [(op, "the same happens here"), (access.op, "the spoilt value is stored here")]
         # Births that spoil the same store in the same way, like the two halves of a merge, have one cause.
         causes = [scene.place(op), (access.op, facts["how"], _function(op))]
-        scene.note(KIND, "error", causes, ops, how_many(access, lanes), describe)
+        scene.note(KIND, "error", causes, ops, scene.tally(KIND, access, lanes), describe)
 
 
 def _facts(op: Op, how: str, inputs: Sequence[Array], data: Array, lanes: Array) -> dict[str, str]:

@@ -14,7 +14,7 @@ from ..machine.events import Listener
 from ..machine.frame import Frame
 from ..machine.values import Value
 from .bounds import outside_view
-from .scene import Origin, Scene, how_many
+from .scene import Origin, Scene
 
 KIND = "int-overflow"
 _NAMES = {
@@ -70,7 +70,7 @@ class Overflow(Listener):
 
     def _report(self, access: Access, origin: Origin, lanes: Array) -> None:
         def describe() -> dict[str, Any]:
-            fields = self.scene.example(access, lanes)
+            fields = self.scene.example(KIND, access, lanes)
             bits = origin.op.type.element[1:]
             return {
                 **fields,
@@ -80,4 +80,6 @@ class Overflow(Listener):
             }
 
         ops = [(origin.op, ""), (access.op, f"the {access.kind} that uses it")]
-        self.scene.note(KIND, "error", [self.scene.place(origin.op)], ops, how_many(access, lanes), describe)
+        self.scene.note(
+            KIND, "error", [self.scene.place(origin.op)], ops, self.scene.tally(KIND, access, lanes), describe
+        )

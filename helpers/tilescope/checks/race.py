@@ -42,14 +42,15 @@ class Race:
         equal = self._equal(conflict) if plain and access.kind == "store" else np.False_
         for same, chosen in ((False, unordered & ~equal), (True, unordered & equal)):
             if chosen.any():
-                key = conflict.earlier, access.op, access.view, same
+                key, lanes = (conflict.earlier, access.op, access.view, same), conflict.as_mask(chosen)
+                count = self.scene.tally(KIND, access, lanes)
                 if key not in self._meetings:
-                    fields = self.scene.example(access, conflict.as_mask(chosen))
+                    fields = self.scene.example(KIND, access, lanes)
                     other = self.scene.program(conflict.their_programs[np.argmax(chosen)])
                     fields["example"] += f", which program {other} {_verb(conflict.earlier)} too"
                     fields["details"]["other_program"] = list(other)
                     self._meetings[key] = _Meeting(access.view, fields)
-                self._meetings[key].count += int(chosen.sum())
+                self._meetings[key].count += count
 
     def _ordered(self, conflict: Conflict) -> Array:
         if not self.ordering.possible:

@@ -16,7 +16,7 @@ from ..machine.memory import Memory
 from ..machine.values import MARKS, Value
 from ..toolchain.compiler import Compiled
 from .findings import Finding
-from .footprint import footprint
+from .footprint import Footprint
 from .source import Place, related, silences
 
 _MARK_BITS = 8 * np.dtype(MARKS).itemsize
@@ -42,6 +42,7 @@ class Scene:
         self._origins: list[Origin] = []
         self._bits: dict[Hashable, int] = {}
         self._kinds: dict[str, int] = {}
+        self._footprints: dict[Hashable, Footprint] = {}
 
     def place(self, op: Op) -> Place:
         return self.compiled._place(op)
@@ -80,8 +81,21 @@ class Scene:
         tried = access.mask if access.wild is None else access.mask | access.wild
         return np.bitwise_or.reduce(np.broadcast_arrays(*arrays)) * tried
 
-    def example(self, access: Access, lanes: Array) -> dict[str, Any]:
-        """Finding fields for the first of some lanes: words, facts, and a picture of them all."""
+    def tally(self, kind: str, access: Access, lanes: Array) -> int:
+        """Counts these guilty lanes, and adds them to the picture of this op and tensor."""
+        key = kind, access.op, access.view
+        if access.view.extent:
+            if key not in self._footprints:
+                self._footprints[key] = Footprint(access.view)
+            self._footprints[key].paint(access, lanes)
+        return how_many(access, lanes)
+
+    def finish_pictures(self) -> None:
+        for footprint in self._footprints.values():
+            footprint.finish()
+
+    def example(self, kind: str, access: Access, lanes: Array) -> dict[str, Any]:
+        """Finding fields for the first of some lanes that were tallied: words, facts, and the picture."""
         lanes = access.full(lanes)
         p, r, c = np.unravel_index(np.argmax(lanes), lanes.shape)
         view = access.view
@@ -97,7 +111,8 @@ class Scene:
         what = f"{view.name}{facts['index']} (shape {list(view.shape)})"
         if view.allocation.storage is None:
             what = f"address {element:#x}"
-        return {"example": f"{who} {verb} {what}", "details": facts, "picture": footprint(access, lanes)}
+        footprint = self._footprints.get((kind, access.op, view))
+        return {"example": f"{who} {verb} {what}", "details": facts, "picture": footprint and footprint.picture}
 
     def finding(self, kind: str, severity: str, place: Place, message: str, **fields: Any) -> Finding:
         at = related(place)

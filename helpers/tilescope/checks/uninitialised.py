@@ -58,6 +58,7 @@ class Uninitialised(Listener):
         lanes = found != _repeated(WRITTEN, words)
         if not lanes.any():
             return []
+        self.scene.tally(KIND, access, lanes)
         codes = found[..., None].view(np.uint8)
         codes = np.where(codes == WRITTEN, UNWRITTEN, codes).max(-1)
         marks = []
@@ -68,7 +69,7 @@ class Uninitialised(Listener):
         return marks
 
     def _read(self, access: Access, lanes: Array, code: int, shadow: Shadow) -> _Read:
-        return _Read(code, shadow, self.scene.example(access, lanes))
+        return _Read(code, shadow, self.scene.example(KIND, access, lanes))
 
     def _shadow(self, access: Access) -> Shadow | None:
         storage = access.view.allocation.storage
@@ -85,8 +86,9 @@ class Uninitialised(Listener):
             return
         marks = scene.marks_in(access, access.value)
         for origin, lanes in (*scene.origins(marks, "masked"), *scene.origins(steering, "masked")):
-            example = functools.partial(scene.example, access, lanes)
-            self._warn(origin, access.op, f"a value stored in {access.view.name}", how_many(access, lanes), example)
+            example = functools.partial(scene.example, KIND, access, lanes)
+            count = scene.tally(KIND, access, lanes)
+            self._warn(origin, access.op, f"a value stored in {access.view.name}", count, example)
         tainted = list(scene.origins(marks, "unwritten"))
         if access.kind == "atomic":
             before = self._before_atomic[access] = self._unwritten(access)

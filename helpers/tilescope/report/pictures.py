@@ -36,32 +36,38 @@ def picture(finding: Finding, title: str | None = None, axes: tuple[str, str] | 
 
 def _axis_names(data: dict[str, Any]) -> tuple[str, str]:
     if data["flat"]:
-        return f"offset, in rows of {data['pitch']:,}", "offset in the row"
+        return f"offset from the start of {data['tensor']}, in elements", ""
     if data.get("axis") is None:
         return "leading axes, flattened", "last axis"
-    return f"index along axis {data['axis']}", "offset in memory from there"
+    last_of_two = sum(size > 1 for size in data["shape"]) == 2 and data["pitch"] == data["shape"][-1]
+    return f"index along axis {data['axis']}", "last axis" if last_of_two else "offset in memory from there"
 
 
 def _footprint(finding: Finding, data: dict[str, Any], title: str | None, axes: tuple[str, str] | None) -> Figure:
     cells = np.array([[int(code) for code in row] for row in data["cells"]])
-    (top, bottom), name, guilt = data["rows"], data["tensor"], _GUILT[finding.kind]
+    (top, bottom), name, guilt, flat = data["rows"], data["tensor"], _GUILT[finding.kind], data["flat"]
     colours = ["white", "#d5dbe3", BLUE, RED]
-    labels = ["not the tensor's", f"{name}, shape {data['shape']}", data.get("fine", "touched by this access"), guilt]
-    with Figure.canvas(3.5) as figure:
+    fine = data.get("fine", "fine lanes of those accesses")
+    labels = ["not the tensor's", f"the rest of {name}", fine, guilt]
+    down, across = axes or _axis_names(data)
+    down += " (far ones at the edge)" if data["clipped"] else ""
+    with Figure.canvas(1.9 if flat else 3.5) as figure:
         plot = figure.subplots()
-        extent = (0, data["columns"], bottom, top)
+        if flat:  # a vector reads better lying down
+            cells, extent, outline = cells.T, (top, bottom, 1, 0), (data["height"], 1)
+            plot.set(xlabel=down, yticks=[])
+        else:
+            extent, outline = (0, data["columns"], bottom, top), (data["pitch"], data["height"])
+            plot.set(xlabel=across, ylabel=down, xlim=(0, data["pitch"]))
         plot.imshow(
             cells, cmap=ListedColormap(colours), vmin=0, vmax=3, aspect="auto", interpolation="nearest", extent=extent
         )
-        plot.add_patch(
-            Rectangle((0, 0), data["pitch"], data["height"], fill=False, edgecolor=INK, linewidth=1.8, clip_on=False)
-        )
-        down, across = axes or _axis_names(data)
-        plot.set(xlabel=across, ylabel=down + (" (far rows at the edge)" if data["clipped"] else ""))
-        for axis in (plot.xaxis, plot.yaxis):
+        plot.add_patch(Rectangle((0, 0), *outline, fill=False, edgecolor=INK, linewidth=1.8, clip_on=False))
+        for axis in (plot.xaxis,) if flat else (plot.xaxis, plot.yaxis):
             axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 1.6, 2, 3.2, 4, 6.4, 8, 10]))
-        handles = [Patch(facecolor=colours[code], edgecolor=MUTED, label=labels[code]) for code in np.unique(cells)]
-        handles.append(Patch(fill=False, edgecolor=INK, linewidth=1.8, label="the tensor's rows"))
-        plot.legend(handles=handles, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9)
+        handles = [Patch(fill=False, edgecolor=INK, linewidth=1.8, label=f"{name}, shape {data['shape']}")]
+        handles += [Patch(facecolor=colours[code], edgecolor=MUTED, label=labels[code]) for code in np.unique(cells)]
+        note = "The first accesses only" if data.get("partial") else None
+        plot.legend(handles=handles, title=note, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9)
     title = title or f"Red marks the elements of {name} behind the finding at line {finding.line}"
     return Figure(figure, title, [ON_CPU], f"{title}. {finding.example}")

@@ -127,7 +127,7 @@ def _failure(executed: Any, trouble: str | None) -> str | None:
 
 
 def _tidy(executed: Any, kernelspec: Any) -> None:
-    """Drops what changes on every run or names this machine: times, paths, and our private kernel."""
+    """Drops what changes on every run or names this machine: times, progress bars, paths, and our private kernel."""
     executed.metadata.pop("papermill", None)
     executed.metadata["kernelspec"] = kernelspec or {
         "name": "python3",
@@ -139,6 +139,11 @@ def _tidy(executed: Any, kernelspec: Any) -> None:
             cell.metadata.pop(key, None)
         if "injected-parameters" in cell.metadata.get("tags", ()):
             cell["id"] = "injected-parameters"
+        for output in list(cell.get("outputs", ())):
+            if output.get("name") == "stderr":
+                output.text = re.sub(r"\r(?!\n)[^\n]*", "", output.text)
+                if not output.text.strip():
+                    cell.outputs.remove(output)
 
 
 @contextlib.contextmanager

@@ -109,7 +109,7 @@ def _install(release: str, folder: Path) -> None:
     try:
         with (
             tempfile.TemporaryFile("w+", errors="replace") as log,
-            Progress(f"Installing Triton {release} (once, up to 1 GB)", None, "s", patience=0) as progress,
+            Progress(f"Installing Triton {release} (once, up to 1 GB)", patience=0) as progress,
             child(command, stdout=log, stderr=log, env=environment) as pip,
         ):
             progress.advance(0)
@@ -118,7 +118,7 @@ def _install(release: str, folder: Path) -> None:
                     status = pip.wait(1)
                     break
                 except subprocess.TimeoutExpired:
-                    progress.advance()
+                    progress.advance(0)
             log.seek(0)
             if status:
                 raise TilescopeError(f"cannot install Triton {release}: {_cause(log.read())}")
