@@ -74,7 +74,7 @@ def test_whatever_a_kernel_refers_to_travels():
     ):
         i = tl.arange(0, width(shape[0]))
         value = apply(tl.load(tensors[0] + i)).to(kind) + bounds.high - bounds.low + offset + (big << 32 >> 32)
-        if mode.value == 1:
+        if mode.name == "SCALED":
             value *= SCALE
         tl.store(tensors[1] + i, value)
 

@@ -152,7 +152,7 @@ def test_new_keeps_the_users_text_as_text(cli, tmp_path):
     assert [image["alt"][:14] for image in page.find_all("img")] == [
         "Red marks the ",
         "The difference",
-        "out-of-bounds:",
+        "The outcome of",
     ]
     assert "not empty" in cli("new", "-o", "moved", moved / name).stderr
 

@@ -18,7 +18,7 @@ from ..files import write_atomically
 
 INK, MUTED, PAPER = "#1c2430", "#5b6675", "#eef1f5"
 BLUE, ORANGE, RED, GREEN = "#7fb2dc", "#f0b35b", "#c8372d", "#bfe3c9"
-WIDTH = 8.6
+WIDTH, _PIXELS = 8.6, 860
 _STYLE: Any = {
     "font.size": 10,
     "axes.titlesize": 10,
@@ -57,8 +57,21 @@ class Figure:
     def __repr__(self) -> str:
         return f"{self.title} ({'; '.join(self.sources)})"
 
+    def _parts(self) -> tuple[str, str]:
+        return base64.b64encode(self.png).decode(), f"{self.alt} ({'; '.join(self.sources)})"
+
+    def _ipython_display_(self) -> None:
+        """On its own a figure is a plain PNG, which every notebook viewer shows."""
+        from IPython.display import display
+
+        data, alt = self._parts()
+        settings = {"image/png": {"alt": alt, "width": _PIXELS}}
+        display({"image/png": data, "text/plain": repr(self)}, metadata=settings, raw=True)
+
     def _repr_html_(self) -> str:
-        data, alt = base64.b64encode(self.png).decode(), html.escape(f"{self.alt} ({'; '.join(self.sources)})")
-        return (
-            f'<figure><img src="data:image/png;base64,{data}" alt="{alt}" width="860" style="max-width:100%"></figure>'
-        )
+        return image_html(*self._parts())
+
+
+def image_html(data: str, alt: str) -> str:
+    attributes = f'alt="{html.escape(alt)}" width="{_PIXELS}" style="max-width:100%"'
+    return f'<figure><img src="data:image/png;base64,{data}" {attributes}></figure>'

@@ -15,6 +15,7 @@ from nbconvert import HTMLExporter
 from nbconvert.filters import markdown2html_mistune
 from pygments.formatters import HtmlFormatter
 
+from .figures import image_html
 from .notebooks import source_of, tags
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, keep_trailing_newline=True)
@@ -46,6 +47,13 @@ def page(notebook: Any, name: str, linked: bool) -> str:
     )
 
 
+def _as_html(output: Any) -> str:
+    data = output.get("data", {})
+    if "image/png" in data:
+        return image_html(data["image/png"], output.metadata.get("image/png", {}).get("alt", "The key picture"))
+    return str(data.get("text/html", ""))
+
+
 def index(folder: Path) -> str:
     """Each notebook's title, the first paragraph of its cell tagged `verdict`, and its figure tagged `key-picture`."""
     entries = []
@@ -58,9 +66,7 @@ def index(folder: Path) -> str:
 
         heading, verdict = markdown(cells).h1, markdown(cell for cell in cells if "verdict" in tags(cell)).p
         outputs = [output for cell in cells if "key-picture" in tags(cell) for output in cell.get("outputs", ())]
-        picture = BeautifulSoup(
-            "".join(output.get("data", {}).get("text/html", "") for output in outputs), "html.parser"
-        ).figure
+        picture = BeautifulSoup("".join(map(_as_html, outputs)), "html.parser").figure
         title = heading.get_text().rstrip("¶") if heading else path.stem
         entries.append(
             {

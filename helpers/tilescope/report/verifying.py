@@ -109,6 +109,8 @@ def _failure(executed: Any, trouble: str | None) -> str | None:
     def named(number: int, cell: Any, what: str) -> str:
         return f"cell {number} (`{source_of(cell).strip().splitlines()[0][:60]}`): {what}"
 
+    if trouble:  # stopping the kernel may add an error of its own
+        return named(*started[-1], trouble)
     for number, cell in code:
         for error in (output for output in cell.outputs if output.output_type == "error"):
             if error.ename == "SystemExit":
@@ -122,8 +124,8 @@ def _failure(executed: Any, trouble: str | None) -> str | None:
                 f"{error.ename}: {error.evalue}".rstrip(": ") + "".join(f"\n        at: {line}" for line in marked[:1]),
             )
         if cell.execution_count is None:
-            return named(*(started[-1] if trouble else (number, cell)), trouble or "early exit: the cell never ran")
-    return trouble and named(*started[-1], trouble)
+            return named(number, cell, "early exit: the cell never ran")
+    return None
 
 
 def _tidy(executed: Any, kernelspec: Any) -> None:
