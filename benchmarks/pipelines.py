@@ -17,6 +17,7 @@ import triton.language as tl
 import tilescope
 
 RELEASES = ("3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.1", "3.6.0", "3.7.1", "3.8.0", "3.9.0")
+SCHEDULES = ("earliest", "latest", "mixed")
 REPEATS = 30
 WRONG = 0.01  # of the largest right value; rounding stays below a third of this
 
@@ -122,11 +123,10 @@ def main():
             severities, default="unchecked" if report.unchecked else "other finding" if report.findings else "clean"
         )
         error = outcome.max_errors("out").values.max() / launch.expected["out"].abs().max().item()
-        worst = tilescope.run(launch, release, "sm90", stage="ttgir", schedule="latest")
-        early = tilescope.run(launch, release, "sm90", stage="ttgir", schedule="earliest")
+        runs = (tilescope.run(launch, release, "sm90", stage="ttgir", schedule=when) for when in SCHEDULES)
         limit = WRONG * launch.expected["out"].abs().max().item()
-        if (verdict != "clean") != any(not run.max_errors("out").values[0] <= limit for run in (worst, early)):
-            sys.exit(f"kernel {seed} is called {verdict}, but the extreme schedules on the CPU say otherwise")
+        if (verdict != "clean") != any(not run.max_errors("out").values[0] <= limit for run in runs):
+            sys.exit(f"kernel {seed} is called {verdict}, but its results on the CPU say otherwise")
         rows.append((seed, family, release, report.launches[0]["pipelined"], verdict, error))
     if args.gpu_only:
         return

@@ -7,7 +7,7 @@ import torch
 import torch.utils.checkpoint
 import triton
 import triton.language as tl
-from support import assert_clean, assert_finds, empty, gpu, zeros
+from support import assert_clean, assert_finds, empty, expect, gpu, zeros
 
 import tilescope
 
@@ -170,3 +170,74 @@ def test_torch_is_put_back_afterwards():
         raise ZeroDivisionError
     assert (dict(vars(torch.cuda)), torch.Generator, triton.JITFunction.run) == before and not tensor.is_cuda
     assert report.exit_status() == 2 and "launched no" in str(report)
+
+
+class Foreign:
+    """All that Triton asks of a pointer argument."""
+
+    def __init__(self, tensor, offset=0):
+        self.dtype, self.data_ptr = tensor.dtype, lambda: tensor.data_ptr() + offset * tensor.element_size()
+
+
+@triton.jit
+def backwards(last, out, n):
+    i = tl.arange(0, 8)
+    tl.store(out + i, tl.load(last - i, mask=i < n), mask=i < n)
+
+
+@pytest.mark.parametrize("n, expected", [(6, None), (7, ("out-of-bounds", "error", "last - i"))])
+def test_any_object_with_a_data_pointer(checked, n, expected):
+    def script():
+        x, out = gpu(6), empty(n)
+        backwards[1, 1, 1, 1](Foreign(x, 5), Foreign(out), n)
+        assert torch.equal(out[:6], x.flip(0))
+
+    expect(checked(script), expected)
+
+
+@triton.jit
+def opaque_fill(table):
+    i = tl.arange(0, 8)
+    lane = tl.inline_asm_elementwise("mov.u32 $0, %laneid;", "=r,r", [i], tl.int32, True, 1)
+    tl.store(tl.load(table).to(tl.pointer_type(tl.int32)) + i, lane)
+
+
+def test_an_unchecked_launch_may_have_written_through_a_table(checked):
+    def script():
+        out = empty(8, dtype=torch.int32)
+        opaque_fill[(1,)](torch.tensor([out.data_ptr()], device="cuda"))
+        out.sum().item()
+
+    report = checked(script)
+    assert report.exit_status() == 2 and not report.findings
+
+
+class OwnTuner(triton.runtime.Autotuner):
+    def run(self, *args, **kwargs):
+        self.nargs = dict(zip(self.arg_names, args))
+        best = min(self.configs, key=lambda config: self._bench(*args, config=config, **kwargs))
+        return self.fn.run(*args, **kwargs, **best.all_kwargs())
+
+
+def test_an_autotuner_with_a_run_of_its_own(checked):
+    def script():
+        x, tuner = zeros(48), OwnTuner(tuned.fn, tuned.arg_names, tuned.configs, [], None, None)
+        tuner[lambda meta: (triton.cdiv(48, meta["BLOCK"]),)](x, empty(48))
+        assert x.tolist() == [1] * 48
+
+    assert_clean(checked(script))
+    assert_finds(checked(script, all_configs=True), "out-of-bounds", "error", "tl.load(x + i)")
+
+
+def test_the_default_generator_has_a_seed_and_an_offset(checked):
+    def script():
+        torch.manual_seed(7)
+        generator = torch.cuda.default_generators[0]
+        state = generator.get_state()
+        state.view(torch.int64)[1] += 12
+        generator.set_state(state)
+        assert torch.cuda.get_rng_state().view(torch.int64).tolist() == [7, 12] and generator.get_offset() == 12
+        torch.manual_seed(8)
+        assert (torch.cuda.initial_seed(), generator.get_offset()) == (8, 0)
+
+    checked(script)

@@ -40,6 +40,11 @@ def test_a_window_taken_for_contiguous_is_a_warning(checked):
     assert assert_finds(report, "out-of-bounds", "warning", "tl.load").details["lane"] == [1, 0]
 
 
+def test_an_element_in_a_gap_is_named_by_its_neighbour(checked):
+    report = checked(lambda: copy2d[(1,)](gpu(8, 32)[:, ::4], empty(8, 8), 8, 8, 32, 1))
+    assert "1 past x[0, 0]" in assert_finds(report, "out-of-bounds", "warning", "tl.load").example
+
+
 @triton.jit
 def add(x, y, out, shift):
     i = tl.program_id(0) * 32 + tl.arange(0, 32) + shift

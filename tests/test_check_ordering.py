@@ -234,3 +234,26 @@ def test_threads_that_trade_values(checked, how, code):
     assert_finds(
         checked(lambda: within_program[(1,)](gpu(256), zeros(256), how, False)), "missing-barrier", "warning", code
     )
+
+
+@triton.jit
+def look_back(words, SPIN: tl.constexpr):
+    """One word is both the flag and the message, as in a single-pass scan."""
+    me = tl.program_id(0)
+    before = 0
+    if me > 0:
+        before = tl.load(words + me - 1, volatile=True)
+        if SPIN:
+            while before == 0:
+                before = tl.load(words + me - 1, volatile=True)
+    tl.store(words + me, before + 1)
+
+
+def test_a_word_that_a_loop_spins_on_is_no_race(checked):
+    def script(spin):
+        words = zeros(6, dtype=torch.int32)
+        look_back[(6,)](words, spin)
+        assert not spin or words.tolist() == [1, 2, 3, 4, 5, 6]
+
+    assert_clean(checked(script, True))
+    assert_finds(checked(script, False), "race", "error", "tl.store(words")

@@ -76,7 +76,7 @@ def test_ordinary_kernels_are_clean_and_right(make, release, arch):
         report = tilescope.check(launch, triton=release, arch=arch)
         assert_clean(report)
         assert report.launches[0]["pipelined"] or stages == 1
-        for schedule in ("earliest", "latest"):
+        for schedule in ("earliest", "latest", "mixed"):
             outcome = tilescope.run(launch, release, arch, stage="ttgir", schedule=schedule)
             assert outcome.max_errors(*launch.expected).values[0] < 2e-3
 
@@ -110,6 +110,13 @@ def test_a_slot_refilled_under_a_dot(order, release, severity):
         return assert_clean(report)
     finding = assert_finds(report, "pipeline", severity, "a = tl.load")
     assert "tl.dot" in finding.related[0].code and ("is safe" in finding.message) == (severity == "warning")
+
+
+def test_a_deeper_ring_goes_wrong_only_under_the_mixed_schedule():
+    """A late copy lands after the dot's wait. It takes an early copy and a late dot to meet."""
+    launch = loads.launch(640, 128, 0).replace(num_stages=4)
+    runs = (tilescope.run(launch, "3.6.0", "sm90", stage="ttgir", schedule=s) for s in ("earliest", "latest", "mixed"))
+    assert [bool(run.max_errors("product_ptr").values[0] > 0.1) for run in runs] == [False, False, True]
 
 
 @triton.jit

@@ -42,9 +42,9 @@ class Launch:
             raise TypeError(f"{kernel.fn.__name__}: {error}") from None
         bound.apply_defaults()
         sizes = [operator.index(size) for size in (grid(dict(bound.arguments)) if callable(grid) else grid)]
-        if not 1 <= len(sizes) <= 3:
-            raise ValueError(f"{kernel.fn.__name__}: a grid has one to three sizes, not {tuple(sizes)}")
-        x, y, z = [*sizes, 1, 1][:3]
+        if not sizes:
+            raise ValueError(f"{kernel.fn.__name__}: the grid is empty; it takes one to three sizes")
+        x, y, z = [*sizes, 1, 1][:3]  # Triton ignores any further sizes too
         return cls(kernel, (x, y, z), dict(bound.arguments), {k: v for k, v in options.items() if v is not None})
 
     @property
@@ -88,6 +88,30 @@ class Launch:
         for name in names:
             if name not in self.tensors():
                 raise TilescopeError(f"{self.name} has no tensor {name!r}; it has {', '.join(self.tensors())}")
+
+
+@dataclass
+class RawPointer:
+    """Triton takes any object with `data_ptr()` and `dtype`. This is such an object, with its allocation as `base`."""
+
+    base: torch.Tensor
+    byte_offset: int
+
+    @classmethod
+    def into(cls, storage: Any, address: int, dtype: torch.dtype) -> RawPointer:
+        whole = torch.empty(0, dtype=dtype).set_(storage, 0, (storage.nbytes() // dtype.itemsize,))
+        return cls(whole, address - storage.data_ptr())
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.base.dtype
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.base.shape
+
+    def data_ptr(self) -> int:
+        return int(self.base.data_ptr() + self.byte_offset)
 
 
 def flatten(args: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import struct
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -76,6 +77,38 @@ class _AnyGenerator(type):
         return _Generator()
 
 
+class _Philox:
+    """The GPU's default generator, from which libraries take a seed and an offset for their own kernels."""
+
+    def __init__(self) -> None:
+        self._offset = 0
+
+    def manual_seed(self, seed: int) -> _Philox:
+        torch.default_generator.manual_seed(int(seed))  # tensors on the pretended device draw from the CPU's
+        self._offset = 0
+        return self
+
+    def initial_seed(self) -> int:
+        return int(torch.initial_seed())
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> None:
+        self._offset = int(offset)
+
+    def get_state(self) -> torch.Tensor:
+        return torch.tensor(
+            list(struct.pack("<QQ", self.initial_seed(), self._offset)), dtype=torch.uint8, device="cpu"
+        )
+
+    def set_state(self, state: torch.Tensor) -> None:
+        seed, offset = struct.unpack("<QQ", bytes(state.view(torch.uint8).tolist()))
+        if seed != self.initial_seed():
+            self.manual_seed(seed)
+        self._offset = offset
+
+
 def _always(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
@@ -123,18 +156,13 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
         "mem_get_info": (_MEMORY, _MEMORY),
         "memory_stats": {},
         "memory_summary": "",
-        "get_rng_state": torch.zeros(16, dtype=torch.uint8),
-        "get_rng_state_all": [torch.zeros(16, dtype=torch.uint8)],
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"), 0),
         **dict.fromkeys(("init", "synchronize", "set_device", "set_stream", "empty_cache", "ipc_collect", "_sleep")),
-        **dict.fromkeys(
-            ("reset_peak_memory_stats", "reset_max_memory_allocated", "set_rng_state", "set_rng_state_all")
-        ),
+        **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated")),
     }
     for name, answer in answers.items():
         patches.set(torch.cuda, name, _always(answer))
-    for name in ("manual_seed", "manual_seed_all"):  # tensors on the pretended device draw from the CPU's generator
-        patches.set(torch.cuda, name, lambda seed: torch.default_generator.manual_seed(int(seed)) and None)
+    _pretend_generator(patches)
     classes = {"Stream": Stream, "Event": Event, "CUDAGraph": _no_graphs}
     for name, stand_in in {**classes, **dict.fromkeys(("device", "device_of", "stream"), _DeviceGuard)}.items():
         patches.set(torch.cuda, name, stand_in)
@@ -154,6 +182,21 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
     patches.set(torch._C, "_set_sdp_use_math", _always(None))  # asking for a GPU's attention kernel must leave one
     _autocast_on_cpu(patches)
     _pretend_driver(patches, target)
+
+
+def _pretend_generator(patches: Patches) -> None:
+    generator = _Philox()
+    stand_ins = {
+        "default_generators": (generator,),
+        "initial_seed": generator.initial_seed,
+        "get_rng_state": lambda device=None: generator.get_state(),
+        "get_rng_state_all": lambda: [generator.get_state()],
+        "set_rng_state": lambda state, device=None: generator.set_state(state),
+        "set_rng_state_all": lambda states: generator.set_state(states[0]),
+        **dict.fromkeys(("manual_seed", "manual_seed_all"), lambda seed: generator.manual_seed(seed) and None),
+    }
+    for name, stand_in in stand_ins.items():
+        patches.set(torch.cuda, name, stand_in)
 
 
 def _autocast_on_cpu(patches: Patches) -> None:

@@ -64,7 +64,10 @@ def intercept(patches: Patches, session: Session) -> None:
         return Handle(session, launch, session.compile(launch, "llir") if warmup else session.launch(launch))
 
     def tune(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        return _tune(session, tuner, args, kwargs)
+        return _Tuning(session, tuner, args, kwargs).run()
+
+    def bench_config(tuner: Any, *args: Any, config: Any, **kwargs: Any) -> list[float]:
+        return _Tuning(session, tuner, args, kwargs).bench(config)
 
     def bench(function: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
         function()
@@ -86,42 +89,60 @@ def intercept(patches: Patches, session: Session) -> None:
 
     patches.set(JITFunction, "run", run)
     patches.set(Autotuner, "run", tune)
+    patches.set(Autotuner, "_bench", bench_config)
     patches.set(triton, "jit", compiled_anyway(triton.jit))
     for name in ("do_bench", "do_bench_cudagraph"):
         patches.set(triton.testing, name, bench)
 
 
-def _tune(session: Session, tuner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Runs the first config that fits. With all configs, the others are tried first, and memory is put back."""
-    tuner.nargs = dict(zip(tuner.arg_names, args))
-    configs = list(tuner.prune_configs(kwargs)) if len(tuner.configs) > 1 else tuner.configs
+class _Tuning:
+    """One call of an autotuned kernel."""
 
-    def attempt(config: Any, may_skip: bool) -> Any:
+    def __init__(self, session: Session, tuner: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        self.session, self.tuner, self.args, self.kwargs = session, tuner, args, kwargs
+
+    def run(self) -> Any:
+        """Runs the first config that fits. With all configs, the others are tried first, and memory is put back."""
+        tuner = self.tuner
+        tuner.nargs = dict(zip(tuner.arg_names, self.args))
+        configs = list(tuner.prune_configs(self.kwargs)) if len(tuner.configs) > 1 else tuner.configs
+        if self.session.settings.all_configs:
+            for config in configs[1:]:
+                self._attempt_and_undo(config)
+        for config in configs:
+            tuner.best_config = config
+            try:
+                return self._attempt(config, config is not configs[-1])
+            except Unfit:
+                continue
+        raise RuntimeError("the autotuner has no config left after pruning")
+
+    def bench(self, config: Any) -> list[float]:
+        """For a subclass with a `run` of its own. All configs that fit tie, so it chooses the first."""
+        tuner = self.tuner
+        settled = getattr(tuner, "_tilescope_settled", None) is tuner.nargs  # each call has its own `nargs`
+        if not settled or self.session.settings.all_configs:
+            if not self._attempt_and_undo(config):
+                return [float("inf")] * 3
+            tuner._tilescope_settled = tuner.nargs
+        return [1.0] * 3
+
+    def _attempt(self, config: Any, may_skip: bool) -> Any:
+        session = self.session
         launching = {"num_warps": config.num_warps, "num_stages": config.num_stages, **config.kwargs}  # Triton 2
-        settings = {**kwargs, **(config.all_kwargs() if hasattr(config, "all_kwargs") else launching)}
+        settings = {**self.kwargs, **(config.all_kwargs() if hasattr(config, "all_kwargs") else launching)}
         if config.pre_hook is not None:
-            config.pre_hook({**tuner.nargs, **settings})
+            config.pre_hook({**self.tuner.nargs, **settings})
         outer, session.may_skip = session.may_skip, may_skip
         try:
-            return tuner.fn.run(*args, **settings)
+            return self.tuner.fn.run(*self.args, **settings)
         finally:
             session.may_skip = outer
 
-    def attempt_and_undo(config: Any) -> bool:
+    def _attempt_and_undo(self, config: Any) -> bool:
         try:
-            with session.undone([*args, *kwargs.values()]):
-                attempt(config, True)
+            with self.session.undone([*self.args, *self.kwargs.values()]):
+                self._attempt(config, True)
         except Unfit:
             return False
         return True
-
-    if session.settings.all_configs:
-        for config in configs[1:]:
-            attempt_and_undo(config)
-    for config in configs:
-        tuner.best_config = config
-        try:
-            return attempt(config, config is not configs[-1])
-        except Unfit:
-            continue
-    raise RuntimeError("the autotuner has no config left after pruning")

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..launch import RawPointer, tensor_of
 from .cuda_only import python_kernel
 from .patching import Patches
 from .torch_ops import Watcher, storage_of, tensors_in
@@ -76,6 +77,17 @@ class Placement(TorchFunctionMode):
 
     def storage_at(self, address: int) -> Any:
         return next((s for s in list(self.on_gpu) if 0 <= address - s.data_ptr() < s.nbytes()), None)
+
+    def resolved(self, value: Any) -> Any:
+        """A kernel's argument, with each foreign pointer object tied to the allocation that it points into."""
+        if isinstance(value, tuple):
+            items = [self.resolved(item) for item in value]
+            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        if tensor_of(value) is None and hasattr(value, "data_ptr") and isinstance(value.dtype, torch.dtype):
+            storage = self.storage_at(value.data_ptr())
+            if storage is not None:
+                return RawPointer.into(storage, value.data_ptr(), value.dtype)
+        return value
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})

@@ -81,6 +81,7 @@ class Session:
             if failure is not None and failure.message.startswith(("out of shared memory", "static assertion")):
                 raise Unfit
         with unobserved():
+            launch = launch.replace(**{name: self.placement.resolved(value) for name, value in launch.args.items()})
             return self.observer(launch, lambda: self._examine(launch))
 
     def _examine(self, launch: Launch) -> Compiled | None:
@@ -103,7 +104,7 @@ class Session:
         """Whatever launches do to memory in here is taken back. Their findings stay."""
         ledger = self.ledger
         with unobserved():
-            tensors = [tensor_of(value) for _, value in flatten({"": tuple(arguments)})]
+            tensors = [tensor_of(value) for _, value in flatten({"": self.placement.resolved(tuple(arguments))})]
             storages = [tensor.untyped_storage() for tensor in tensors if tensor is not None]
         shadows = [(storage, ledger.shadow(storage)) for storage in storages]
         for storage, shadow in shadows:

@@ -10,7 +10,7 @@ from ..errors import KernelFailed, Unsupported
 from ..files import shown
 from ..ir import Module
 from ..ir.flow import flow
-from ..launch import Launch
+from ..launch import Launch, flatten, tensor_of
 from ..limits import Limits
 from ..machine.binding import Arguments
 from ..machine.events import Listener
@@ -61,8 +61,8 @@ def examine(launch: Launch, ledger: Ledger, limits: Limits, memory: Memory) -> C
         _execute(scene, ledger, limits, entry)
     except Unsupported as error:
         report._skip(_unchecked(launch, scene, error))
-        for tensor in launch.tensors().values():  # what it would have written is unknown, so claim nothing
-            ledger.forget(tensor.untyped_storage())
+        for storage in _within_reach(launch, ledger):  # what it would have written is unknown, so claim nothing
+            ledger.forget(storage)
         if isinstance(error, AssertionFailed):
             raise KernelFailed(f"{launch.name}: {error}") from None
     finally:
@@ -73,6 +73,16 @@ def examine(launch: Launch, ledger: Ledger, limits: Limits, memory: Memory) -> C
             for finding in scene.findings:
                 report._add(finding)
     return scene.compiled if scene else None
+
+
+def _within_reach(launch: Launch, ledger: Ledger) -> list[Any]:
+    """The storages that a launch might write: its tensors', or all if some argument may hold an address."""
+    for _, value in flatten(launch.args):
+        tensor = tensor_of(value)
+        wide = isinstance(value, int) and value >= 2**32 if tensor is None else str(tensor.dtype).endswith("int64")
+        if wide or (tensor is None and hasattr(value, "data_ptr")):
+            return list(ledger.shadows)
+    return [tensor.untyped_storage() for tensor in launch.tensors().values()]
 
 
 def compiler_finding(compiled: Compiled) -> Finding:

@@ -27,6 +27,9 @@ def _acquires(op: Any) -> bool:
 class Ordering:
     def __init__(self, graph: Flow) -> None:
         self.possible = any(_acquires(op) for op in graph.ops)
+        awaited = graph.behind(op.operands[0] for op in graph.ops if op.name == "scf.condition")
+        # A volatile load that a loop spins on is there to meet another program's store.
+        self.polls = {var.op for var in awaited if var.op is not None and var.op.attrs.get("isVolatile")}
         self._events: deque[tuple[Any, ...]] = deque()
         self._chains: dict[int, dict[int, int]] = defaultdict(dict)  # address → {address: links} that it carries
         self._knows: dict[int, dict[int, int]] = defaultdict(dict)  # program → the same

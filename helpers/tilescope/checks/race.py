@@ -37,6 +37,8 @@ class Race:
 
     def judge(self, conflict: Conflict) -> None:
         access = conflict.access
+        if not self.ordering.polls.isdisjoint((access.op, conflict.earlier)):
+            return
         unordered = ~self._ordered(conflict)
         plain = conflict.earlier.name in STORES or conflict.earlier.name in LOADS
         equal = self._equal(conflict) if plain and access.kind == "store" else np.False_

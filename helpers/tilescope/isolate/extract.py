@@ -15,7 +15,7 @@ from ..capture.patching import Patches
 from ..capture.session import Session
 from ..checks.ledger import UNWRITTEN
 from ..errors import Unsupported
-from ..launch import Launch, tensor_of
+from ..launch import Launch, RawPointer, tensor_of
 from ..toolchain import portable
 
 _MOST = 24  # for each kernel; a launch with a new kind of finding is always kept
@@ -140,6 +140,8 @@ class _Writer:
         if tensor is None:
             return value if type(value) is int else _literal(value.item() if hasattr(value, "item") else value)
         code = self._tensor(name, tensor)
+        if isinstance(value, RawPointer):
+            return f"{code}[{value.byte_offset // tensor.element_size()}:]" if value.byte_offset else code
         if hasattr(value, "block_shape"):
             return f"TensorDescriptor({code}, {list(value.shape)}, {list(value.strides)}, {list(value.block_shape)})"
         return (

@@ -103,9 +103,11 @@ class _Collisions(Listener):
 
 
 def _shows_in_results(launch: Launch, compiled: Compiled) -> bool:
-    """Whether the worst legal schedule changes the output. Lanes that store to one address would change it anyway."""
+    """Whether some legal schedule changes the output. Lanes that store to one address would change it anyway."""
     collisions = _Collisions()
-    right = stored(launch, compiled, "ttir", False, None, collisions)
-    worst = stored(launch, compiled, "ttgir", True, None)
-    agree = (np.allclose(as_array(right[name]), as_array(worst[name]), 0.02, 0.02, equal_nan=True) for name in right)
-    return not collisions.found and not all(agree)
+    right = stored(launch, compiled, "ttir", "earliest", None, collisions)
+    return not collisions.found and any(
+        not np.allclose(as_array(right[name]), as_array(tensor), 0.02, 0.02, equal_nan=True)
+        for schedule in ("mixed", "latest")
+        for name, tensor in stored(launch, compiled, "ttgir", schedule, None).items()
+    )

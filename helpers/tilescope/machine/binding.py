@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import Unsupported
 from ..ir import Module, Type
-from ..launch import tensor_of
+from ..launch import RawPointer, tensor_of
 from . import dtypes
 from .memory import Memory
 from .ops.descriptors import descriptor
@@ -24,7 +24,7 @@ class Arguments:
         for name, value in named:
             tensor = tensor_of(value)
             if tensor is None and hasattr(value, "data_ptr"):
-                raise Unsupported(f"argument {name} is a {type(value).__name__}, and only torch tensors are modelled")
+                raise Unsupported(f"argument {name} is a {type(value).__name__} that points into no known tensor")
             if tensor is not None and tensor.is_meta:
                 raise Unsupported(f"argument {name} is a meta tensor, which has no memory")
             self._entries.append((value, None if tensor is None else memory.add(name, tensor)))
@@ -37,7 +37,8 @@ class Arguments:
             scalars = [value]
             if owner is not None:
                 view = self._memory.views[owner]
-                pointer = Value(np.array([view.allocation.address + view.offset * view.itemsize]), owner=owner)
+                offset = value.byte_offset if isinstance(value, RawPointer) else view.offset * view.itemsize
+                pointer = Value(np.array([view.allocation.address + offset]), owner=owner)
                 scalars = []
                 if hasattr(value, "block_shape"):
                     scalars = [*value.shape, *value.strides]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,16 @@ if TYPE_CHECKING:
     from .plan import Plan
 
 
+class Schedule(NamedTuple):
+    """Which async ops take effect when they are waited for, and not when they are issued."""
+
+    late_fills: bool
+    late_reads: bool
+
+
+SCHEDULES = {"earliest": Schedule(False, False), "latest": Schedule(True, True), "mixed": Schedule(False, True)}
+
+
 @dataclass(eq=False)
 class Run:
     plan: Plan
@@ -26,7 +36,7 @@ class Run:
     memory: Memory
     listeners: Sequence[Listener] = ()
     limits: Limits = field(default_factory=Limits)
-    late: bool = False  # async ops take effect when they are waited for, and not when they are issued
+    schedule: Schedule = SCHEDULES["earliest"]
     batch_size: int | None = None  # by default, what fits the cache
     output: Callable[[str], Any] = print  # receives device prints
     tick: Callable[[int], None] = lambda done: None  # hears of finished programs, and of 0 during long loops

@@ -189,7 +189,7 @@ class Shared:
     ) -> None:
         """An async copy into a slot."""
         flights = self.touch(frame, op, desc, "fill", queue)
-        if frame.run.late:
+        if frame.run.schedule.late_fills:
             flights[0].finish = lambda: self.put(frame, desc, fetch(), shape)
         else:
             self.put(frame, desc, fetch(), shape)
@@ -212,8 +212,9 @@ class Shared:
                 c = Value(np.where(operands[3].data.reshape(-1, *[1] * len(op.type.shape)), c.data, c.dtype.type(0)))
             return product(frame, op, a, b, c)
 
-        result = Later(dtypes.held_as(op.type.element), compute) if frame.run.late else compute()
-        if frame.run.late and flights:
+        late = frame.run.schedule.late_reads
+        result = Later(dtypes.held_as(op.type.element), compute) if late else compute()
+        if late and flights:
             flights[0].finish = lambda: result.data
         if not op.attrs.get("isAsync"):
             self.wait(frame, self.dots, self.dots.issued[frame.rows])

@@ -109,7 +109,7 @@ def copy_out(frame: Frame, op: Op, desc: Value, *rest: Value) -> None:
     def deliver() -> None:
         put(frame, op, tile, desc, corner, shared.get(frame, slot, tile.element, tile.shape), op.attrs.get("kind"))
 
-    if frame.run.late:
+    if frame.run.schedule.late_reads:
         flights[0].finish = deliver
     else:
         deliver()
