@@ -307,3 +307,14 @@ def test_the_picture_shows_every_program(checked):
     report = checked(lambda: overhanging_rows[(12,)](gpu(48, 12288), zeros(12288), 12288))
     picture = assert_finds(report, "out-of-bounds", "error", "tl.load").picture
     assert picture["cells"] == ["2" * 96] * 48 + ["3" * 96] * 16 and not picture["partial"]
+
+
+@triton.jit
+def running_peak(x, peak):
+    tl.atomic_max(peak, tl.max(tl.load(x + tl.program_id(0) * 16 + tl.arange(0, 16))))
+
+
+def test_a_float_maximum_into_empty_memory_that_nobody_reads(checked):
+    """It compiles to two integer atomics, one of them masked off."""
+    assert_finds(checked(lambda: running_peak[(4,)](gpu(64), empty(1))), "uninitialised", "error", "atomic_max")
+    assert_clean(checked(lambda: running_peak[(4,)](gpu(64), zeros(1))))

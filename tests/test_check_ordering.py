@@ -257,3 +257,26 @@ def test_a_word_that_a_loop_spins_on_is_no_race(checked):
 
     assert_clean(checked(script, True))
     assert_finds(checked(script, False), "race", "error", "tl.store(words")
+
+
+@triton.jit
+def histogram(ids, bins, out, SKIP: tl.constexpr, SEM: tl.constexpr):
+    i = tl.arange(0, 256)
+    tl.store(bins + i, 0)
+    if SKIP != "first":
+        tl.debug_barrier()
+    tl.atomic_add(bins + tl.load(ids + i), 1, sem=SEM)
+    if SKIP != "second":
+        tl.debug_barrier()
+    tl.store(out + i, tl.load(bins + i))
+
+
+@pytest.mark.parametrize("release, sem", [("3.6.0", "acq_rel"), ("3.9.0", "relaxed"), ("3.9.0", "acq_rel")])
+@pytest.mark.parametrize("skip, code", [("", None), ("first", "atomic_add"), ("second", "tl.load(bins")])
+def test_atomics_between_threads_of_one_program(checked, skip, code, release, sem):
+    def script():
+        ids = torch.randint(256, (256,), device="cuda")
+        histogram[(1,)](ids, empty(256, dtype=torch.int32), empty(256), skip, sem)
+
+    fenced = (release, sem) == ("3.9.0", "acq_rel")
+    expect(checked(script, triton=release), None if fenced or not code else ("missing-barrier", "warning", code))

@@ -29,6 +29,17 @@ def square(x_ptr, y_ptr, out, HOW: tl.constexpr):
         x = x * tl.sum(x * w[None, :], 1)[None, :]
     elif HOW == "a row picked out":
         x += tl.sum(tl.where(i[:, None] == 3, x, 0), 0)[:, None]
+    elif HOW == "symmetric":
+        scale = tl.rsqrt(tl.sum(tl.abs(x), 1))
+        x = x * scale[:, None] * scale[None, :]
+    elif HOW == "the diagonal":
+        x /= tl.sum(tl.where(i[:, None] == i[None, :], x, 0), 1)[None, :]
+    elif HOW == "key norms, spelt out":
+        x = tl.dot(x, tl.trans(y)) / tl.sum(y * y, 1)[None, :]
+    elif HOW == "the wrong index":
+        x -= tl.max(x, 1)[None, :]
+    elif HOW == "the wrong index, weighted":
+        x = y - x * (tl.sum(x * y * w[None, :], 1) / 16)[None, :]
     elif HOW == "bare":
         x -= tl.max(x, 1)
     elif HOW == "beside a spelt-out one":
@@ -58,9 +69,14 @@ RIGHT_AXIS = [
     "transposed",
     "spelt out",
     "a row picked out",
+    "symmetric",
+    "the diagonal",
+    "key norms, spelt out",
 ]
 WRONG_AXIS = {
     "bare": "x -= ",
+    "the wrong index": "x -= ",
+    "the wrong index, weighted": "x = y - ",
     "beside a spelt-out one": "rsqrt",
     "on a twin": "x = y /",
     "in where": "x == ",

@@ -180,6 +180,7 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
     patches.set(torch, "Generator", _AnyGenerator("Generator", (), {}))
     patches.set(torch, "compile", lambda model=None, **options: model or (lambda function: function))
     patches.set(torch._C, "_set_sdp_use_math", _always(None))  # asking for a GPU's attention kernel must leave one
+    patches.set(torch._C, "_cuda_getCurrentRawStream", _always(0))
     _autocast_on_cpu(patches)
     _pretend_driver(patches, target)
 

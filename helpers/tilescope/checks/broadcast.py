@@ -1,8 +1,9 @@
 """broadcast: a reduction's result lined up with the wrong axis, which compiles only because the tile is square.
 
 Axes that must mean the same thing are joined, as in type inference: through elementwise ops, loops, transposes and
-dots. A finding needs three things. The axis was added implicitly, by the rule that lines shapes up from the right; the
-vector comes from a reduction; and the tile that it meets has the vector's axis, but in another position.
+dots. A finding needs three things. The vector comes from a reduction; it got a new leading axis; and the tile that it
+meets has the vector's axis, but in another position. A leading axis that is spelt out, `[None, :]`, may well be meant,
+so it counts only for a plain statistic of the rows that is applied to them nowhere.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _WIDENING = frozenset({"tt.expand_dims", "tt.broadcast"})
 
 def check(scene: Scene, module: Module) -> None:
     for expansion, reduction, use, axis, home in _misplaced(module):
-        if _is_explicit(scene, expansion):
+        if _is_explicit(scene, expansion) and _may_be_meant(module, expansion, reduction):
             continue
         shape = list(use.type.shape)
         index = ", ".join("None" if i == reduction.attrs["axis"] else ":" for i in range(len(shape)))
@@ -142,6 +143,37 @@ def _links(graph: Any) -> Iterator[tuple[Var, Var, Any]]:
 
 def _alike(var: Var) -> list[tuple[int, int]]:
     return [(axis, axis) for axis in range(len(var.type.shape))]
+
+
+def _may_be_meant(module: Module, expansion: Op, reduction: Op) -> bool:
+    """A matrix times a vector, or a line picked out of it, can go either way. So can what a symmetric matrix gives."""
+    if len(expansion.type.shape) != 2 or len(reduction.operands) > 1:
+        return True
+    if made_by(tile := _unconverted(reduction.operands[0]), frozenset({"arith.select"})):
+        assert tile.op is not None
+        test = _unconverted(tile.op.operands[0]).op
+        if test is not None and test.name == "arith.cmpi" and test.attrs["predicate"] == 0:  # equal
+            return True
+    factors = [made_by(factor, _WIDENING) for factor in _factors(tile) if not _is_uniform(factor)]
+    if any(factors) and factors.count(False) <= 1:
+        return True
+    graph, shape = flow(module), reduction.type.shape
+    upright = (op.operands[0] for op in graph.ops if op.name == "tt.expand_dims" and op.attrs["axis"] == 1)
+    both_ways = graph.behind(upright, lambda var: var.type.shape == shape and not made_by(var, ACCESSES))
+    return reduction.results[0] in both_ways and expansion.operands[0] in both_ways
+
+
+def _unconverted(var: Var) -> Var:
+    while var.op is not None and var.op.name.startswith(("arith.ext", "arith.trunc", "tt.broadcast")):
+        var = var.op.operands[0]
+    return var
+
+
+def _factors(var: Var) -> list[Var]:
+    var = _unconverted(var)
+    if var.op is not None and var.op.name in ("arith.mulf", "arith.muli"):
+        return [factor for operand in var.op.operands for factor in _factors(operand)]
+    return [var]
 
 
 def _is_explicit(scene: Scene, expansion: Op) -> bool:

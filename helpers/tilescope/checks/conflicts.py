@@ -28,6 +28,7 @@ from .usage import Usage
 LOAD, STORE, ATOMIC, VOLATILE = range(4)
 _LANE_BITS = 24
 _WARP = 32
+_RELAXED = 1  # Triton's `sem`
 
 
 @dataclass
@@ -66,11 +67,13 @@ class Conflicts(Listener):
         graph: Flow,
         usage: Usage,
         programs: int,
+        fenced_atomics: bool,
         between_programs: Callable[[Conflict], None],
         within_program: Callable[[Conflict], None],
         visited: Callable[[Access, int], None],
     ) -> None:
         self._usage, self._programs, self._ops = usage, programs, graph.ops
+        self._fenced_atomics = fenced_atomics
         self._between, self._within, self._visited = between_programs, within_program, visited
         self._cells: dict[Allocation, _Cells | None] = {}
         self._visits = np.zeros((1024, 2), np.int32)  # program and op number; visit 0 is nobody's
@@ -91,10 +94,16 @@ class Conflicts(Listener):
 
     def loaded(self, access: Access, result: Value) -> None:
         """A scalar atomic's result is handed to all threads through shared memory, behind a barrier."""
-        if access.kind == "atomic" and not access.shape and any(var.users for var in access.op.results):
+        shared = access.kind == "atomic" and not access.shape and any(var.users for var in access.op.results)
+        if shared or self._is_fenced(access):
             self.barrier(access.frame)
 
+    def _is_fenced(self, access: Access) -> bool:
+        return self._fenced_atomics and access.kind == "atomic" and access.op.attrs.get("sem") != _RELAXED
+
     def accessing(self, access: Access) -> None:
+        if self._is_fenced(access):
+            self.barrier(access.frame)
         cells = self._cells_of(access.view.allocation)
         if cells is None:
             return
@@ -214,11 +223,12 @@ def _observe(
                     if other_program:
                         meets = kind == STORE or their_kind == STORE or kind + their_kind == LOAD + ATOMIC
                     elif kind == STORE:
-                        meets = their_kind == LOAD and other_thread and visit >= fences[0, me]
+                        meets = their_kind in (LOAD, ATOMIC) and other_thread and visit >= fences[0, me]
+                    elif kind == ATOMIC:
+                        meets = their_kind == STORE and other_thread and visit >= fences[1, me]
                     else:
-                        meets = (
-                            kind == LOAD and which == 0 and (other_thread or shared_scalar) and visit >= fences[1, me]
-                        )
+                        changed = kind == LOAD and their_kind in (STORE, ATOMIC)
+                        meets = changed and (other_thread or shared_scalar) and visit >= fences[1, me]
                     if meets:
                         found[count, 0], found[count, 1] = (p * height + r) * width + c, cell
                         count += 1

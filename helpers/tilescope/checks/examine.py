@@ -21,6 +21,7 @@ from ..machine.ops.control import AssertionFailed
 from ..machine.plan import Stuck, plan
 from ..progress import Progress
 from ..toolchain.compiler import Compiled, compile
+from ..toolchain.releases import fences_atomics
 from . import broadcast, pipeline
 from .bounds import Bounds
 from .conflicts import Conflicts
@@ -134,9 +135,8 @@ def _execute(scene: Scene, ledger: Ledger, limits: Limits, entry: dict[str, Any]
     race = Race(scene, ordering)
     listeners = [Overflow(scene), Bounds(scene), Uninitialised(scene, ledger), Numeric(scene)]
     if 0 < programs <= limits.max_programs:
-        listeners.append(
-            Conflicts(graph, usage, programs, race.judge, MissingBarrier(scene, graph).judge, ordering.visited)
-        )
+        judges = race.judge, MissingBarrier(scene, graph).judge, ordering.visited
+        listeners.append(Conflicts(graph, usage, programs, fences_atomics(compiled.triton), *judges))
     stores, history = Stores(), None
     try:
         if pipeline.is_pipelined(ttir, ttgir := compiled._module("ttgir")):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import Op
-from ..ir.flow import Flow, made_by
+from ..ir.flow import LOADS, STORES, Flow, made_by
 from . import bounds
 from .conflicts import Conflict
 from .scene import Scene
@@ -27,7 +27,8 @@ class MissingBarrier:
             bounds.KIND, access.view
         ):
             return
-        before, lanes = "load" if access.kind == "store" else "store", conflict.as_mask()
+        before = "load" if earlier.name in LOADS else "store" if earlier.name in STORES else "atomic"
+        lanes = conflict.as_mask()
 
         def describe() -> dict[str, Any]:
             fields = scene.example(KIND, access, lanes)

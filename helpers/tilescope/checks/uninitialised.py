@@ -52,7 +52,8 @@ class Uninitialised(Listener):
         shadow = self._shadow(access)
         if shadow is None:
             return []
-        self.ledger.unread.discard(shadow)
+        if access.kind == "load":  # what an atomic reads, it leaves in place
+            self.ledger.unread.discard(shadow)
         words = shadow.at(access.itemsize)
         found = access.gather(words, _repeated(WRITTEN, words))
         lanes = found != _repeated(WRITTEN, words)
