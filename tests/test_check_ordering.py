@@ -6,6 +6,8 @@ import triton
 import triton.language as tl
 from support import assert_clean, assert_finds, empty, expect, gpu, zeros
 
+import tilescope
+
 
 @triton.jit
 def shared_total(x, total, HOW: tl.constexpr):
@@ -265,7 +267,7 @@ def histogram(ids, bins, out, SKIP: tl.constexpr, SEM: tl.constexpr):
     tl.store(bins + i, 0)
     if SKIP != "first":
         tl.debug_barrier()
-    tl.atomic_add(bins + tl.load(ids + i), 1, sem=SEM)
+    tl.atomic_add(bins + (255 - i if ids is None else tl.load(ids + i)), 1, sem=SEM)
     if SKIP != "second":
         tl.debug_barrier()
     tl.store(out + i, tl.load(bins + i))
@@ -275,8 +277,16 @@ def histogram(ids, bins, out, SKIP: tl.constexpr, SEM: tl.constexpr):
 @pytest.mark.parametrize("skip, code", [("", None), ("first", "atomic_add"), ("second", "tl.load(bins")])
 def test_atomics_between_threads_of_one_program(checked, skip, code, release, sem):
     def script():
-        ids = torch.randint(256, (256,), device="cuda")
-        histogram[(1,)](ids, empty(256, dtype=torch.int32), empty(256), skip, sem)
+        histogram[(1,)](None, empty(256, dtype=torch.int32), empty(256), skip, sem)
 
     fenced = (release, sem) == ("3.9.0", "acq_rel")
     expect(checked(script, triton=release), None if fenced or not code else ("missing-barrier", "warning", code))
+
+
+def test_an_atomic_behind_a_layout_conversion_has_its_barrier():
+    launch = tilescope.Launch.of(
+        histogram, (1,), torch.arange(256).flip(0), torch.ones(256).int(), torch.ones(256), "first", "acq_rel"
+    )
+    ptx = tilescope.compile(launch, "3.6.0", "sm90").stages["ptx"]
+    assert ptx.index("st.global") < ptx.index("bar.sync") < ptx.index("atom.")
+    assert_clean(tilescope.check(launch, triton="3.6.0", arch="sm90"))

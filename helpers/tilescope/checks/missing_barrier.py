@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from ..ir import Op
-from ..ir.flow import LOADS, STORES, Flow, made_by
+from ..ir.flow import ATOMICS, LOADS, STORES, Flow, flow, made_by
 from . import bounds
 from .conflicts import Conflict
 from .scene import Scene
 
 KIND = "missing-barrier"
 _MIXING = frozenset({"tt.reduce", "tt.scan", "tt.dot", "tt.dot_scaled", "tt.gather", "tt.histogram"})
+_RELAYING = frozenset({"ttg.convert_layout"})
 
 
 class MissingBarrier:
@@ -26,6 +28,8 @@ class MissingBarrier:
         if (access.kind == "store" and earlier in self._loads_awaited_by(access.op)) or scene.has(
             bounds.KIND, access.view
         ):
+            return
+        if access.kind == "atomic" and access.op.location in self._relaid:
             return
         before = "load" if earlier.name in LOADS else "store" if earlier.name in STORES else "atomic"
         lanes = conflict.as_mask()
@@ -45,6 +49,12 @@ class MissingBarrier:
 
         ops = [(access.op, f"this {access.kind} is unordered too"), (earlier, f"the earlier {before}")]
         scene.note(KIND, "warning", [access.view.allocation], ops, scene.tally(KIND, access, lanes), describe)
+
+    @functools.cached_property
+    def _relaid(self) -> set[Any]:
+        """Where the atomics are whose operands the compiler first moves between threads, behind a barrier."""
+        ops = flow(self.scene.compiled._module("ttgir")).ops
+        return {op.location for op in ops if op.name in ATOMICS and any(made_by(v, _RELAYING) for v in op.operands)}
 
     def _loads_awaited_by(self, store: Op) -> set[Op | None]:
         """A stored value that needs a reduction or a dot cannot exist before the loads that feed those are done."""
