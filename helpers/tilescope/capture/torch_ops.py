@@ -235,7 +235,7 @@ class Watcher:
             left = f"that {kernel} left unwritten" if kernel else "that nobody wrote"
             action = use if use.startswith(("reading", "indexing")) else f"torch's {use}"
             finding = Finding(KIND, "error", kernel, at.file, at.line, f"{action} uses elements {left}", code=at.code)
-            finding.count, finding.advice, finding.details = 0, ADVICE, {"index": index}
+            finding.count, finding.advice, finding.details = 0, ADVICE, {"index": index, "in_torch": True}
             finding.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
             finding.picture = _holes(unwritten)
             for spot, note in (
@@ -306,7 +306,7 @@ def _holes(unwritten: torch.Tensor) -> dict[str, Any]:
         "flat": False,
         "pitch": table.shape[1],
         "rows": [0, steps[0] * image.shape[0]],
-        "columns": steps[1] * image.shape[1],
+        "columns": table.shape[1],
         "height": table.shape[0],
         "clipped": False,
         "cells": ["".join(map(str, row)) for row in image.tolist()],

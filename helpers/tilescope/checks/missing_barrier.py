@@ -32,12 +32,13 @@ class MissingBarrier:
         if access.kind == "atomic" and access.op.location in self._relaid:
             return
         before = "load" if earlier.name in LOADS else "store" if earlier.name in STORES else "atomic"
-        lanes = conflict.as_mask()
 
         def describe() -> dict[str, Any]:
-            fields = scene.example(KIND, access, lanes)
+            own = conflict.lanes % (access.height * access.width)
+            farthest = np.lexsort((own, abs(own - conflict.their_lanes)))[-1]  # least likely to share a thread
+            fields = scene.example(KIND, access, conflict.as_mask(farthest))
             shape = (earlier.results or earlier.operands[1:])[0].type.shape
-            lane = [int(i) for i in np.unravel_index(conflict.their_lanes[0], shape)]
+            lane = [int(i) for i in np.unravel_index(conflict.their_lanes[farthest], shape)]
             who = f"lane {lane} of the earlier {before}" if shape else f"the earlier scalar {before}"
             return {
                 **fields,
@@ -48,7 +49,9 @@ class MissingBarrier:
             }
 
         ops = [(access.op, f"this {access.kind} is unordered too"), (earlier, f"the earlier {before}")]
-        scene.note(KIND, "warning", [access.view.allocation], ops, scene.tally(KIND, access, lanes), describe)
+        scene.note(
+            KIND, "warning", [access.view.allocation], ops, scene.tally(KIND, access, conflict.as_mask()), describe
+        )
 
     @functools.cached_property
     def _relaid(self) -> set[Any]:

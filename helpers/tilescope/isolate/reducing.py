@@ -111,11 +111,7 @@ def _target(report: Report, kind: str | None) -> Finding:
         unchecked = "".join(f"; but {unchecked_text(entry)}" for entry in report.unchecked[:1])
         lacking = " ".join(filter(None, ["no", kind, "finding"]))
         raise TilescopeError(f"nothing to reduce: Triton {report.triton} for {report.arch} gives {lacking}{unchecked}")
-    in_kernels = [
-        finding
-        for finding in findings
-        if finding.kind != "uninitialised" or finding.details.get("program") or finding.severity == "warning"
-    ]
+    in_kernels = [finding for finding in findings if not finding.details.get("in_torch")]
     if not in_kernels:
         at = findings[0]
         raise TilescopeError(f"nothing to reduce: the finding is in torch code at {at.file}:{at.line}, not in a kernel")

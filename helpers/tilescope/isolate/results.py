@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import html
 import os
+import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from ..checks.findings import SCHEMA, Report, finite
+from ..checks.findings import SCHEMA, Finding, Report, finite
 from ..files import write_json
 from ..outcome import ON_CPU
 from .sentences import AXES, sentence
@@ -47,11 +48,15 @@ class Cell:
     @property
     def detail(self) -> str:
         findings, unchecked = (self.report.findings, self.report.unchecked) if self.report else ([], [])
-        notes = [
-            f"line {f.line}" + (f", in {f.details['pass'] or f.details['step']}" if "step" in f.details else "")
-            for f in findings
-        ]
-        return "; ".join([*dict.fromkeys(notes), *(entry.reason for entry in unchecked[:1])])
+        return "; ".join([*dict.fromkeys(map(_note, findings)), *(entry.reason for entry in unchecked[:1])])
+
+
+def _note(finding: Finding) -> str:
+    details = finding.details
+    if "step" not in details:
+        return f"line {finding.line}"
+    why = f": {textwrap.shorten(details['diagnostic'], 70)}" if details["stage"] == "source" else ""
+    return f"line {finding.line}, in {details['pass'] or details['step']}{why}"
 
 
 @dataclass
@@ -138,8 +143,7 @@ class Sweep:
     def _repr_html_(self) -> str:
         from ..report.display import table
 
-        parts = (
-            self.heatmap("The outcome of each run" if "outcome" in self.table else None),
-            table(self.table, self.source),
-        )
-        return f"<p>{html.escape(self.sentence)}</p>" + "".join(part._repr_html_() for part in parts)
+        figure = self.heatmap("The outcome of each run" if "outcome" in self.table else None)._repr_html_()
+        rows = table(self.table, self.source)._repr_html_()
+        folded = f"<details{' open' * (len(self.cells) <= 6)}><summary>As a table</summary>{rows}</details>"
+        return f"<p>{html.escape(self.sentence)}</p>{figure}{folded}"

@@ -21,7 +21,7 @@ _MOST = 6
 
 
 def attach(session: Session, patches: Patches) -> dict[str, Any]:
-    """Keeps each line's worst comparison, pooled small. `(a - b).abs()` counts too: it is how most people compare."""
+    """Keeps the worst comparisons, pooled small. `(a - b).abs()` counts too: it is how most people compare."""
     comparisons: dict[str, Any] = {}
     opened: list[str] = []
     last_difference: list[Any] = [lambda: None]
@@ -30,16 +30,18 @@ def attach(session: Session, patches: Patches) -> dict[str, Any]:
         place = caller()
         if place is None or "-packages/" in place[0] or not session.report.launches:
             return
-        at, key = related(place), f"{place[0]}:{place[1]}"
         with unobserved():
-            values = np.atleast_2d(error())
-        if not values.size or (key not in comparisons and len(comparisons) == _MOST):
+            values = np.atleast_1d(error())
+        if not values.size:
             return
+        at, key = related(place), f"{place}{values.shape}"
         table = values.reshape(-1, values.shape[-1])
         worst = float(np.nan_to_num(values.max(), nan=np.inf, posinf=np.inf))
         if worst > comparisons.get(key, {"worst": -1})["worst"]:
             where = {"file": at.file, "line": at.line, "code": at.code, "shape": list(values.shape)}
             comparisons[key] = {**where, "worst": worst, "error": pooled(table, 128).tolist()}
+        if len(comparisons) > _MOST:
+            del comparisons[min(reversed(comparisons), key=lambda other: comparisons[other]["worst"])]
 
     def comparing(compare: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:

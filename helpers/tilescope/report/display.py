@@ -9,7 +9,7 @@ from typing import Any
 
 from ..checks.findings import Finding, Report
 from ..outcome import ON_CPU
-from .text import facts, summary, unchecked_text
+from .text import facts, summary, unchecked_text, whereabouts
 
 # Inline, so that JupyterLab needs no style sheet. The colours are translucent, to suit dark themes too.
 _BOX = "border-left:4px solid {};background:rgba(128,140,160,.09);padding:.5em .9em;margin:.6em 0"
@@ -65,7 +65,7 @@ def box(tone: str, markup: str) -> str:
 def finding_html(finding: Finding, draw: bool = True) -> str:
     e = html.escape
     parts = [f"<p><strong>{e(finding.severity)}[{e(finding.kind)}]</strong>: {e(finding.message)}</p>"]
-    places = [(finding.file, finding.line, finding.kernel and f"in {finding.kernel}", finding.code)]
+    places = [(finding.file, finding.line, whereabouts(finding), finding.code)]
     for file, line, note, code in places + [
         (other.file, other.line, other.note, other.code) for other in finding.related
     ]:

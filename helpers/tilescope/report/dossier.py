@@ -102,10 +102,10 @@ class Dossier:
             figure = heatmaps(
                 {f"shape {shape}": Measured(error)},
                 f"The difference at line {entry['line']} {size}",
-                ("leading axes, flattened" if len(shape) > 2 else "row", "last axis"),
+                ({1: "", 2: "row"}.get(len(shape), "leading axes, flattened"), "last axis"),
                 label="absolute difference",
                 floor=1e-7,
-                height=3.4,
+                height=3.4 if len(shape) > 1 else 2.4,
                 shape=(int(np.prod(shape[:-1])), shape[-1]),
             )
             parts += [

@@ -17,10 +17,15 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
     return [(label, text) for label, text in pairs if text]
 
 
+def whereabouts(finding: Finding) -> str:
+    """A finding in the script's torch code names the kernel that came before it."""
+    return finding.kernel and f"{'after' if finding.details.get('in_torch') else 'in'} {finding.kernel}"
+
+
 def finding_text(finding: Finding) -> str:
     width = len(str(max(line for _, line in finding.places)))
     margin = " " * width
-    inside = f", in {finding.kernel}" if finding.kernel else ""
+    inside = f", {whereabouts(finding)}" if finding.kernel else ""
     lines = [
         f"{finding.severity}[{finding.kind}]: {finding.message}",
         f"{margin}--> {finding.file}:{finding.line}{inside}",
