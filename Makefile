@@ -31,8 +31,9 @@ $(READY): environment.yml pyproject.toml | $(BIN)/python
 notebooks: $(READY)
 	$(BIN)/tilescope verify
 
+# Containers run as root, which Jupyter refuses unless told.
 lab: $(READY)
-	$(BIN)/jupyter lab notebooks $(LAB_FLAGS)
+	$(BIN)/jupyter lab notebooks $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
