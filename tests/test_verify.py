@@ -63,6 +63,14 @@ def test_progress_bars_stay_out_of_the_page(tmp_path):
     assert "Fetching" not in page and "careful" in page
 
 
+def test_a_page_says_at_its_top_when_no_recording_fits(tmp_path):
+    notebook = ROOT / "notebooks/05_deepspeed_attention.ipynb"
+    assert not tilescope.verify([notebook], output=tmp_path, parameters={"seed": 1}).failures
+    for folder, notice in ((tmp_path, True), (ROOT / "outputs", False)):
+        page = BeautifulSoup((folder / f"{notebook.stem}.html").read_text(), "html.parser")
+        assert ("No GPU recording fits" in page.header.get_text()) == notice
+
+
 def edited_copy(tmp_path, notebook, file, old, new):
     shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks", ignore=shutil.ignore_patterns("__pycache__"))
     path = tmp_path / "notebooks/cases" / file

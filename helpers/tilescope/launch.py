@@ -75,14 +75,20 @@ class Launch:
         """The same launch on copies of its allocations. Views keep their strides and go on sharing memory."""
         copies: dict[int, torch.UntypedStorage] = {}
 
-        def clone(tensor: torch.Tensor) -> torch.Tensor:
+        def clone(value: Any) -> Any:
+            if (tensor := tensor_of(value)) is None:
+                return value
+            if tensor is not value:
+                wrapper = copy.copy(value)
+                wrapper.base = clone(value.base)
+                return wrapper
             storage = tensor.untyped_storage()
             if storage.data_ptr() not in copies:
                 copies[storage.data_ptr()] = storage.cpu() if tensor.is_cuda else storage.clone()
             blank = torch.empty(0, dtype=tensor.dtype)
             return blank.set_(copies[storage.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride())
 
-        return dataclasses.replace(self, args={name: _map_tensors(v, clone) for name, v in self.args.items()})
+        return dataclasses.replace(self, args={name: map_leaves(v, clone) for name, v in self.args.items()})
 
     def _require_tensors(self, *names: str) -> None:
         for name in names:
@@ -130,13 +136,9 @@ def tensor_of(value: Any) -> torch.Tensor | None:
     return tensor_of(value.base) if hasattr(value, "base") and hasattr(value, "shape") else None
 
 
-def _map_tensors(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    if isinstance(value, torch.Tensor):
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Applies `change` to an argument or, if that is a tuple, to all that it holds."""
+    if not isinstance(value, tuple):
         return change(value)
-    if isinstance(value, tuple):
-        items = [_map_tensors(item, change) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
-    if tensor_of(value) is not None:
-        value = copy.copy(value)
-        value.base = _map_tensors(value.base, change)
-    return value
+    items = [map_leaves(item, change) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else tuple(items)

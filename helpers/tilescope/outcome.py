@@ -13,6 +13,7 @@ from .errors import TilescopeError
 
 Array = np.ndarray[Any, Any]
 ON_CPU = "computed now on the CPU"
+MISSING = "no GPU recording fits these parameters"
 
 
 @dataclass(frozen=True)

@@ -79,10 +79,7 @@ class Placement(TorchFunctionMode):
         return next((s for s in list(self.on_gpu) if 0 <= address - s.data_ptr() < s.nbytes()), None)
 
     def resolved(self, value: Any) -> Any:
-        """A kernel's argument, with each foreign pointer object tied to the allocation that it points into."""
-        if isinstance(value, tuple):
-            items = [self.resolved(item) for item in value]
-            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        """A foreign pointer object is tied to the allocation that it points into. Anything else stays as it is."""
         if tensor_of(value) is None and hasattr(value, "data_ptr") and isinstance(value.dtype, torch.dtype):
             storage = self.storage_at(value.data_ptr())
             if storage is not None:

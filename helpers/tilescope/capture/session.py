@@ -12,7 +12,7 @@ from ..checks.examine import examine
 from ..checks.findings import Report, Unchecked
 from ..checks.ledger import Ledger
 from ..errors import KernelFailed, TilescopeError
-from ..launch import Launch, flatten, tensor_of
+from ..launch import Launch, flatten, map_leaves, tensor_of
 from ..machine.memory import Memory
 from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled, compile
@@ -81,7 +81,7 @@ class Session:
             if failure is not None and failure.message.startswith(("out of shared memory", "static assertion")):
                 raise Unfit
         with unobserved():
-            launch = launch.replace(**{name: self.placement.resolved(value) for name, value in launch.args.items()})
+            launch = launch.replace(**{k: map_leaves(v, self.placement.resolved) for k, v in launch.args.items()})
             return self.observer(launch, lambda: self._examine(launch))
 
     def _examine(self, launch: Launch) -> Compiled | None:
@@ -104,7 +104,7 @@ class Session:
         """Whatever launches do to memory in here is taken back. Their findings stay."""
         ledger = self.ledger
         with unobserved():
-            tensors = [tensor_of(value) for _, value in flatten({"": self.placement.resolved(tuple(arguments))})]
+            tensors = [tensor_of(self.placement.resolved(value)) for _, value in flatten({"": tuple(arguments)})]
             storages = [tensor.untyped_storage() for tensor in tensors if tensor is not None]
         shadows = [(storage, ledger.shadow(storage)) for storage in storages]
         for storage, shadow in shadows:

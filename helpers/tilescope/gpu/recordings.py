@@ -24,7 +24,7 @@ import torch
 from ..errors import TilescopeError
 from ..files import digest, shown
 from ..launch import Launch
-from ..outcome import Outcome, as_array, summarise
+from ..outcome import MISSING, Outcome, as_array, summarise
 from ..toolchain import portable, releases
 from ..toolchain.compiler import compile_edited
 from ..toolchain.process import child
@@ -32,7 +32,6 @@ from . import driver, store
 
 MODE = "TILESCOPE_GPU"  # unset: live if possible. replay: never live. record, compile: set by `tilescope record`.
 REQUIRED = "TILESCOPE_REQUIRE_RECORDINGS"  # set by `verify` when no parameter was changed
-MISSING = "no GPU recording fits these parameters"
 _SCRIPT_SECONDS = 900
 used: set[Path] = set()  # what this process has recorded, so that `record` can name the leftovers
 

@@ -15,6 +15,7 @@ from nbconvert import HTMLExporter
 from nbconvert.filters import markdown2html_mistune
 from pygments.formatters import HtmlFormatter
 
+from ..outcome import MISSING
 from .figures import image_html
 from .notebooks import source_of, tags
 
@@ -41,9 +42,10 @@ def page(notebook: Any, name: str, linked: bool) -> str:
     title = soup.h1.extract().get_text() if soup.h1 else name
     verdict = soup.find(class_="celltag_verdict")
     lead = str(verdict.extract()) if verdict else ""
+    unrecorded = any(MISSING in str(cell.get("outputs", "")) for cell in shown.cells)
     colours = HtmlFormatter(style="default").get_style_defs(".highlight")
     return _TEMPLATES.get_template("page.html").render(
-        title=title, lead=lead, contents=contents, body=str(soup), colours=colours, linked=linked
+        title=title, lead=lead, contents=contents, body=str(soup), colours=colours, linked=linked, unrecorded=unrecorded
     )
 
 
