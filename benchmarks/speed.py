@@ -53,8 +53,15 @@ def measure(tool, name, scale):
         seconds = median_seconds(run, 3 if tool == "interpreter" or scale > 1 else 15)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - floor
         torch.testing.assert_close(outputs[0].float(), reference(), rtol=0, atol=tolerance)
+        growth = None
+        if scale > 1:  # in turns, since a shared machine's speed drifts by more than the effect
+            small_like, small, _ = make(1, "cuda")
+            growth = statistics.median(
+                median_seconds(run, 1) / median_seconds(lambda: small(torch.empty_like(small_like)), 7)
+                for _ in range(15)
+            )
     assert not checked or report.exit_status(strict=True) == 0, str(report)
-    return {"seconds": seconds, "megabytes": peak / 1024}
+    return {"seconds": seconds, "megabytes": peak / 1024, "growth": growth}
 
 
 def in_child(tool, name, scale=1):
@@ -101,7 +108,7 @@ def main():
         large = in_child("tilescope", name, 10)
         ratios.append(peer["seconds"] / ours["seconds"])
         times = " | ".join(f"{result['seconds'] * 1000:,.1f} ms" for result in (peer, ours, plain))
-        growth = " | ".join(f"{large[key] / ours[key]:.1f}×" for key in ("seconds", "megabytes"))
+        growth = f"{large['growth']:.1f}× | {large['megabytes'] / ours['megabytes']:.1f}×"
         print(f"| {name} | {times} | {ratios[-1]:.0f}× | {growth} |", flush=True)
     print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(ratios):.0f}×\n")
     start_up()
