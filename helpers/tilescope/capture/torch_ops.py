@@ -306,7 +306,6 @@ def _holes(unwritten: torch.Tensor) -> dict[str, Any]:
         "flat": False,
         "pitch": table.shape[1],
         "rows": [0, steps[0] * image.shape[0]],
-        "columns": table.shape[1],
         "height": table.shape[0],
         "clipped": False,
         "cells": ["".join(map(str, row)) for row in image.tolist()],

@@ -23,12 +23,12 @@ from ..machine.memory import Allocation
 from ..machine.native import native
 from ..machine.paging import zeros
 from ..machine.values import Value
+from .ordering import RELAXED
 from .usage import Usage
 
 LOAD, STORE, ATOMIC, VOLATILE = range(4)
 _LANE_BITS = 24
 _WARP = 32
-_RELAXED = 1  # Triton's `sem`
 
 
 @dataclass
@@ -99,7 +99,7 @@ class Conflicts(Listener):
             self.barrier(access.frame)
 
     def _is_fenced(self, access: Access) -> bool:
-        return self._fenced_atomics and access.kind == "atomic" and access.op.attrs.get("sem") != _RELAXED
+        return self._fenced_atomics and access.kind == "atomic" and access.op.attrs.get("sem") != RELAXED
 
     def accessing(self, access: Access) -> None:
         if self._is_fenced(access):

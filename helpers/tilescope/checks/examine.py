@@ -78,12 +78,15 @@ def examine(launch: Launch, ledger: Ledger, limits: Limits, memory: Memory) -> C
 
 def _within_reach(launch: Launch, ledger: Ledger) -> list[Any]:
     """The storages that a launch might write: its tensors', or all if some argument may hold an address."""
-    for _, value in flatten(launch.args):
-        tensor = tensor_of(value)
-        wide = isinstance(value, int) and value >= 2**32 if tensor is None else str(tensor.dtype).endswith("int64")
-        if wide or (tensor is None and hasattr(value, "data_ptr")):
-            return list(ledger.shadows)
+    if any(_may_hold_an_address(value) for _, value in flatten(launch.args)):
+        return list(ledger.shadows)
     return [tensor.untyped_storage() for tensor in launch.tensors().values()]
+
+
+def _may_hold_an_address(value: Any) -> bool:
+    if (tensor := tensor_of(value)) is not None:
+        return str(tensor.dtype).endswith("int64")
+    return hasattr(value, "data_ptr") or (isinstance(value, int) and value >= 2**32)
 
 
 def compiler_finding(compiled: Compiled) -> Finding:

@@ -62,7 +62,6 @@ class Footprint:
             axis=None if self.flat else view.axes[0][2],
             pitch=self.pitch,
             rows=[top, bottom],
-            columns=self.pitch,
             height=self.height,
             clipped=self.clipped,
             partial=self.partial,

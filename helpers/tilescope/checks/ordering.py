@@ -14,7 +14,7 @@ import numpy as np
 from ..ir.flow import ATOMICS, Flow
 from ..machine.access import Access
 
-_ACQUIRE, _RELEASE, _BOTH = 2, 3, 4  # Triton's `sem`
+RELAXED, _ACQUIRE, _RELEASE, _BOTH = 1, 2, 3, 4  # Triton's `sem`
 
 
 def _acquires(op: Any) -> bool:

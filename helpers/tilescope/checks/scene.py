@@ -110,7 +110,8 @@ class Scene:
         who = f"program {tuple(facts['program'])}" + (f", lane {facts['lane']}," if access.shape else "")
         verb = {"load": "loads", "store": "stores", "atomic": "updates"}[access.kind]
         what = f"{view.name}{facts['index']} (shape {list(view.shape)})"
-        if gap := element - view.offset - sum(map(operator.mul, facts["index"], view.strides)) if view.axes else 0:
+        gap = element - view.offset - sum(map(operator.mul, facts["index"], view.strides))
+        if gap and view.axes:
             what = f"the memory {gap:,} past {what}"
         if view.allocation.storage is None:
             what = f"address {element:#x}"

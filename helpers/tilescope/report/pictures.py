@@ -60,7 +60,7 @@ def _footprint(finding: Finding, data: dict[str, Any], title: str | None, axes: 
             cells, extent, outline = cells.T, (top, bottom, 1, 0), (data["height"], 1)
             plot.set(xlabel=down, yticks=[])
         else:
-            extent, outline = (0, data["columns"], bottom, top), (data["pitch"], data["height"])
+            extent, outline = (0, data["pitch"], bottom, top), (data["pitch"], data["height"])
             plot.set(xlabel=across, ylabel=down)
         plot.imshow(
             cells, cmap=ListedColormap(colours), vmin=0, vmax=3, aspect="auto", interpolation="nearest", extent=extent
