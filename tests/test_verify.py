@@ -36,13 +36,19 @@ def write_notebook(folder, *sources):
         ("assert n == 2, 'two'", "AssertionError: two"),
         ("import os; os._exit(0)", "the kernel died"),
         ("import sys; sys.exit(0)", "early exit"),
-        ("import time; time.sleep(60)", "timeout"),
+        ("import threading; threading.Event().wait()", "timeout"),
     ],
 )
 def test_a_failure_names_its_cell_and_spares_the_outputs(tmp_path, source, words):
     (tmp_path / "outputs").mkdir()
     (tmp_path / "outputs/n.html").write_text("earlier")
-    (failure,) = tilescope.verify(write_notebook(tmp_path, "x = 1", source, "x = 2"), timeout=5).failures
+    # Only a cell that never ends gets a short limit. It is the first to run, so no healthy cell races the clock.
+    healthy, limit = ("", 1) if words == "timeout" else ("x = 1", 1800)
+    (path,) = write_notebook(tmp_path, healthy, source, "x = 2")
+    notebook = nbformat.read(path, 4)
+    notebook.cells[1].source = healthy
+    nbformat.write(notebook, path)
+    (failure,) = tilescope.verify([path], timeout=limit).failures
     assert "n.ipynb, cell 4" in failure and words in failure
     assert [path.read_text() for path in (tmp_path / "outputs").iterdir()] == ["earlier"]
 

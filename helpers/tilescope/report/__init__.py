@@ -7,19 +7,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..outcome import Measured
-    from .display import log, say, table
+    from .display import log, notice, say, table
     from .dossier import investigate
     from .excerpts import ir, source
     from .figures import Figure
     from .images import grid, heatmaps
     from .pictures import picture
 
-__all__ = ["Figure", "Measured", "grid", "heatmaps", "investigate", "ir", "log", "picture", "say", "source", "table"]
+__all__ = [
+    "Figure",
+    "Measured",
+    "grid",
+    "heatmaps",
+    "investigate",
+    "ir",
+    "log",
+    "notice",
+    "picture",
+    "say",
+    "source",
+    "table",
+]
 
 # Imported on first use: `tilescope check` needs this package's text, but not Matplotlib.
 _HOMES = {
     "..outcome": ("Measured",),
-    ".display": ("log", "say", "table"),
+    ".display": ("log", "notice", "say", "table"),
     ".excerpts": ("ir", "source"),
     ".figures": ("Figure",),
     ".images": ("grid", "heatmaps"),

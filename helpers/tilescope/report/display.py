@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..checks.findings import Finding, Report
-from ..outcome import ON_CPU
+from ..outcome import MISSING, ON_CPU
 from .text import facts, summary, unchecked_text, whereabouts
 
 # Inline, so that JupyterLab needs no style sheet. The colours are translucent, to suit dark themes too.
 _BOX = "border-left:4px solid {};background:rgba(128,140,160,.09);padding:.5em .9em;margin:.6em 0"
 _TONES = {"error": "#c8372d", "warning": "#d9902b", "clean": "#3c9a5f", "note": "#8492a6"}
 _SOURCE = "font-size:.82em;opacity:.75;margin:.2em 0 .6em"
+_UNKNOWN = f"**This is not known:** {MISSING}."
 PRE = "overflow-x:auto;white-space:pre;margin:.2em 0"
 
 
@@ -31,10 +32,35 @@ class Html:
         return f'<div class="tex2jax_ignore mathjax_ignore">{self.markup}</div>'
 
 
-def say(text: str) -> Html:
-    """A paragraph whose numbers come from the run. `backticks` and **bold** are the only markup."""
+def _prose(text: str) -> str:
     markup = re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
-    return Html('<p class="said">' + re.sub(r"\*\*(.+?)\*\*", r"<strong>\1</strong>", markup) + "</p>", text)
+    return re.sub(r"\*\*(.+?)\*\*", r"<strong>\1</strong>", markup)
+
+
+def say(text: str, source: str | None = None) -> Html:
+    """A paragraph whose numbers come from the run. `backticks` and **bold** are the only markup.
+
+    If its `source` includes a missing recording, the claim has nothing to stand on, and a notice takes its place.
+    """
+    if source is not None and MISSING in source:
+        return notice(_UNKNOWN)
+    return Html(f'<p class="said">{_prose(text)}</p>', text)
+
+
+def notice(text: str) -> Html:
+    """A boxed remark, with the markup of `say`."""
+    return Html(f'<div class="notice" style="{_BOX.format(_TONES["warning"])}">{_prose(text)}</div>', text)
+
+
+def _sourced(markup: str, plain: str, source: str) -> Html:
+    """Results above their source. What rests on a missing recording is not passed off as a result."""
+    whole = Html(markup + source_line(source), f"{plain}\nSource: {source}")
+    if MISSING not in source:
+        return whole
+    if not re.search(r"\w", source.replace(MISSING, "")):
+        return notice(_UNKNOWN)
+    remark = say(f"Some of the GPU's results are not known: {MISSING}.")
+    return Html(whole.markup + remark.markup, f"{whole.plain}\n{remark.plain}")
 
 
 def source_line(source: str) -> str:
@@ -44,8 +70,8 @@ def source_line(source: str) -> str:
 def table(frame: Any, source: str = ON_CPU, *, index: bool = False) -> Html:
     """A pandas table, with its source."""
     frame = frame.astype(object).where(frame.notna(), "–").map(lambda v: f"{v:.3g}" if isinstance(v, float) else v)
-    markup = f'<div style="overflow-x:auto">{frame.to_html(border=0, escape=True, index=index)}</div>'
-    return Html(markup + source_line(source), f"{frame.to_string(index=index)}\nSource: {source}")
+    markup = f'<div class="table" style="overflow-x:auto">{frame.to_html(border=0, escape=True, index=index)}</div>'
+    return _sourced(markup, frame.to_string(index=index), source)
 
 
 def log(text: str, source: str = ON_CPU, *, keep: str | None = None, most: int = 30) -> Html:
@@ -55,7 +81,7 @@ def log(text: str, source: str = ON_CPU, *, keep: str | None = None, most: int =
         lines = [*lines[: most // 2], f"[{len(lines) - most:,} lines left out]", *lines[most // 2 - most :]]
     body = "\n".join(line[:400] for line in lines) or "(no output)"
     markup = f'<pre class="log" style="{PRE};white-space:pre-wrap">{html.escape(body)}</pre>'
-    return Html(markup + source_line(source), f"{body}\nSource: {source}")
+    return _sourced(markup, body, source)
 
 
 def box(tone: str, markup: str) -> str:

@@ -82,8 +82,9 @@ class Dossier:
         )
 
     def source(self) -> Html:
-        own, places = shown(self.script.absolute()), [at for finding in self.report.findings for at in finding.places]
-        return excerpts.source(self.script, {line for file, line in places if file == own})
+        own, findings = shown(self.script.absolute()), self.report.findings
+        related = {other.line for finding in findings for other in finding.related if other.file == own}
+        return excerpts.source(self.script, related, fault={f.line for f in findings if f.file == own})
 
     def output(self) -> Html:
         return display.log(self._job.output.replace(os.getcwd() + os.sep, ""))
@@ -109,7 +110,7 @@ class Dossier:
                 shape=(int(np.prod(shape[:-1])), shape[-1]),
             )
             parts += [
-                f'<pre class="listing" style="{display.PRE}">{html.escape(entry["code"])}</pre>',
+                f'<pre class="log" style="{display.PRE}">{html.escape(entry["code"])}</pre>',
                 figure._repr_html_(),
             ]
         if not parts:

@@ -20,6 +20,8 @@ from ..files import shown, write_atomically, write_json
 from .notebooks import Outcomes, find_notebooks, read_notebook, read_parameters, source_of
 
 _KERNEL = "tilescope"
+# The defaults, 60 s and 4 s of wall time, run out on a busy machine. A kernel that dies is noticed at once regardless.
+_PATIENCE = {"start_timeout": 3600, "iopub_timeout": 3600}
 
 
 def require_jupyter(command: str) -> None:
@@ -80,7 +82,7 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
         write_json(clean, notebook)
         settings = {"kernel_name": _KERNEL, "language": "python", "cwd": path.parent, "execution_timeout": timeout}
         try:
-            papermill.execute_notebook(clean, result, parameters, progress_bar=False, **settings)
+            papermill.execute_notebook(clean, result, parameters, progress_bar=False, **settings, **_PATIENCE)
         except CellTimeoutError:
             trouble = f"timeout: it was still running after {timeout} s"
         except DeadKernelError:
