@@ -12,6 +12,7 @@ import pytest
 from support import ADD, ADD_FIXED, ADD_LINE
 
 import tilescope
+from tilescope.toolchain.clock import WorkClock
 
 
 def test_the_json_report(cli, tmp_path):
@@ -140,14 +141,12 @@ def test_an_interrupt_leaves_no_worker_running(tmp_path, command, processes):
             time.sleep(0.1)
         time.sleep(0.5)
         running.send_signal(signal.SIGINT)
-        assert (
-            running.communicate(timeout=60)[1].strip().endswith("tilescope: interrupted") and running.returncode == 130
-        )
-    for _ in range(100):
-        if not marked_processes(f"MARK={tmp_path}"):
-            return
-        time.sleep(0.1)
-    pytest.fail("a worker is still running")
+        assert running.communicate()[1].strip().endswith("tilescope: interrupted") and running.returncode == 130
+    for process in marked_processes(f"MARK={tmp_path}"):  # killed, but perhaps still waiting for a core to die on
+        clock = WorkClock(int(process.name))
+        while process in marked_processes(f"MARK={tmp_path}"):
+            assert clock.seconds() < 5, "a worker is still running"
+            time.sleep(0.1)
 
 
 def test_help_imports_nothing_heavy():

@@ -1,9 +1,11 @@
 import collections
 import enum
 import os
+import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import zipfile
 
@@ -14,7 +16,10 @@ import triton.language as tl
 
 import tilescope
 from cases.rank4_broadcast import kernels as rank4
-from tilescope.toolchain import compiler, releases
+from tilescope import files
+from tilescope.toolchain import compiler, releases, workers
+from tilescope.toolchain.clock import WorkClock
+from tilescope.toolchain.process import child
 
 SCALE = tl.constexpr(3)
 Pair = collections.namedtuple("Pair", "low high")
@@ -115,6 +120,48 @@ def test_results_are_cached_and_a_damaged_one_is_made_again(cache, damage):
     entry.write_bytes(damage(entry.read_bytes()))
     compiler._recent.clear()
     assert tilescope.compile(simple_launch()).stages == first and entry.stat().st_mtime_ns != written
+
+
+@pytest.mark.parametrize("whom", ["the compiler", "a worker that starts"])
+def test_being_held_up_for_longer_than_the_limit_is_no_hang(cache, monkeypatch, whom):
+    held = []
+
+    class HoldingUp(WorkClock):
+        def __init__(self, pid):
+            super().__init__(pid)
+            if (os.getpgid(pid) == pid) == (whom == "a worker that starts"):
+                os.kill(pid, signal.SIGSTOP)
+                held.append(pid)
+                threading.Timer(limit + 1, os.kill, (pid, signal.SIGCONT)).start()
+
+    limit = 2
+    tilescope.compile(simple_launch(1))  # the worker's imports are done
+    monkeypatch.setattr(workers, "WorkClock", HoldingUp)
+    monkeypatch.setattr(workers, "_STARTUP_SECONDS", limit)
+    compiled = tilescope.compile(simple_launch(), limits=tilescope.Limits(compile_seconds=limit))
+    assert held and compiled.failure is None
+
+
+@pytest.mark.parametrize("command", ["sleep 1000", "sh -c 'while :; do :; done'; true"])
+def test_a_deadlock_and_a_child_that_spins_both_use_up_the_time(command):
+    with child(["sh", "-c", command]) as process:
+        clock = WorkClock(process.pid)
+        for _ in range(3000):
+            if clock.seconds() > 0.4:
+                break
+            time.sleep(0.1)
+        assert clock.seconds() > 0.4
+
+
+def test_a_cached_hang_that_was_timed_by_the_wall_does_not_count(cache):
+    tilescope.compile(simple_launch())
+    (entry,) = (cache / "compiled").iterdir()
+    hang = {"stages": {}, "generic": {}, "begin": "ttir", "ended": "time", "stopped_at": [120, 4096], "diagnostics": []}
+    compiler._recent.clear()
+    files.cache_store("compiled", entry.name, {**hang, "clock": "cpu"})
+    assert tilescope.compile(simple_launch()).failure.kind == "compiler-hang"
+    files.cache_store("compiled", entry.name, hang)
+    assert tilescope.compile(simple_launch()).failure is None
 
 
 def test_a_full_disk_is_named_and_spoils_nothing(tmp_path, monkeypatch):

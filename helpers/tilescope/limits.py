@@ -14,7 +14,7 @@ class Limits:
     max_programs: int = field(default=1 << 24, metadata={"help": "programs in one grid"})
     max_tile: int = field(default=1 << 20, metadata={"help": "elements in one tile"})
     max_trips: int = field(default=1 << 20, metadata={"help": "iterations of one loop"})
-    compile_seconds: int = field(default=120, metadata={"help": "seconds before a compile counts as hung"})
+    compile_seconds: int = field(default=120, metadata={"help": "CPU seconds before a compile counts as hung"})
     compile_megabytes: int = field(default=4096, metadata={"help": "resident memory of the compiler"})
 
     def __post_init__(self) -> None:

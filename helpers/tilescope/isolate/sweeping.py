@@ -27,6 +27,7 @@ from .results import Cell, Sweep
 
 DEFAULT_RELEASES = ("3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.1", "3.6.0", "3.7.1", "3.8.0", "3.9.0")
 _GPU_PROBE = "tilescope.gpu.probe"
+_CACHE_LAYOUT = 2  # part of every key: raise it when saved cells must stop counting
 
 
 def sweep(
@@ -62,12 +63,18 @@ def sweep(
     variants = subject if isinstance(subject, Mapping) else {None: subject}
     cells = [Cell(*values) for values in itertools.product(variants, chosen, architectures, stages, warps)]
     deadline = None if timeout is None else time.monotonic() + timeout
+    queue = sorted(cells, key=_urgency)
     with Progress("Sweeping", len(cells), "runs", patience=1) as progress:
         if is_script:
-            _sweep_script(Path(subject), list(arguments), cells, limits or Limits(), deadline, progress)
+            _sweep_script(Path(subject), list(arguments), queue, limits or Limits(), deadline, progress)
         else:
-            _sweep_launches(variants, cells, limits or Limits(), deadline, progress, cpu, gpu, repeats)
+            _sweep_launches(variants, queue, limits or Limits(), deadline, progress, cpu, gpu, repeats)
     return Sweep(cells)
+
+
+def _urgency(cell: Cell) -> tuple[bool, bool, str]:
+    """If time runs out, the user's own release matters most, and one that must first be installed least."""
+    return cell.triton != releases.installed(), not releases.is_at_hand(cell.triton), cell.triton
 
 
 def _listed(values: Any) -> list[Any]:
@@ -96,7 +103,7 @@ def _sweep_script(
     script: Path, arguments: list[str], cells: list[Cell], limits: Limits, deadline: float | None, progress: Progress
 ) -> None:
     """Finished cells are kept until the whole sweep is, and no longer: a script may read anything, so they age."""
-    identity = [read_script(script), str(script.absolute()), os.getcwd(), arguments]
+    identity = [_CACHE_LAYOUT, read_script(script), str(script.absolute()), os.getcwd(), arguments]
     cancelled, keys = threading.Event(), []
 
     def work(cell: Cell) -> None:
@@ -181,7 +188,7 @@ def _sweep_launches(
 
     if cpu != "skip":
         with Progress("Compiling", len(cells), "kernels") as compiling:
-            _in_parallel(prepare, sorted(cells, key=lambda cell: cell.triton), compiling, threading.Event())
+            _in_parallel(prepare, cells, compiling, threading.Event())
     for cell in cells:
         launch = variants[cell.variant].replace(**cell.options)
         if cpu == "check" and cell.report is None:

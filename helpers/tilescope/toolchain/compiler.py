@@ -100,9 +100,8 @@ def compile(
         "environment": knobs,
     }
     key = digest([_CACHE_LAYOUT, release, request, list(described.params), naming_passes.get()])
-    caps = [limits.compile_seconds, limits.compile_megabytes]
     answer = _recent.get(key) or cache_load("compiled", key)
-    if answer is None or any(now > then for now, then in zip(caps, answer.get("stopped_at", caps))):
+    if answer is None or not _still_holds(answer, limits):
         answer = _ask(release, {**request, "path": [os.path.abspath(folder) for folder in sys.path]}, limits)
         if answer.get("ended") != "killed by SIGKILL":  # that comes from outside, and says nothing about the kernel
             cache_store("compiled", key, answer)
@@ -146,8 +145,15 @@ def compile_edited(
 _recent: dict[str, Any] = {}
 
 
+def _still_holds(answer: dict[str, Any], limits: Limits) -> bool:
+    """A hang may end under wider limits. A failure that was timed by the wall, or its pass, may be the load's doing."""
+    caps = [limits.compile_seconds, limits.compile_megabytes]
+    within = all(now <= then for now, then in zip(caps, answer.get("stopped_at", caps)))
+    return "metadata" in answer or (within and answer.get("clock") == "cpu")
+
+
 def _ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
-    answer = workers.ask(release, request, limits)
+    answer = {**workers.ask(release, request, limits), "clock": "cpu"}
     if answer.get("ended") in ("time", "memory"):
         answer["stopped_at"] = [limits.compile_seconds, limits.compile_megabytes]
     if naming_passes.get() and "metadata" not in answer and answer["begin"] in ("ttir", "ttgir", "llir"):
@@ -181,7 +187,10 @@ def _failure(answer: dict[str, Any], sources: portable.Sources) -> Failure:
             if message.startswith("Assertion `"):  # newer releases catch their own abort
                 kind = "compiler-crash"
         case "time":
-            kind, message = "compiler-hang", f"the compiler was still running after {answer['stopped_at'][0]} s"
+            kind, message = (
+                "compiler-hang",
+                f"the compiler was still running after {answer['stopped_at'][0]} CPU seconds",
+            )
         case "memory":
             kind, message = "compiler-hang", f"the compiler grew past {answer['stopped_at'][1]} MB without finishing"
         case ending:

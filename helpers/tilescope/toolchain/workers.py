@@ -1,4 +1,4 @@
-"""Keeps a compiler process for each release, under time and memory caps. Compilers abort, leak and hang."""
+"""Keeps a compiler process for each release, under CPU time and memory caps. Compilers abort, leak and hang."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ import signal
 import subprocess
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from ..errors import TilescopeError
 from ..limits import Limits
 from ..progress import Progress
 from . import releases
+from .clock import WorkClock
 from .process import child, how_it_ended, python_running, resident_megabytes
 
 _STARTUP_SECONDS = 300  # importing Triton is not the compiler hanging; 2.0.0 imports torch
@@ -65,7 +65,7 @@ class _Worker:
             self.process.stdin.write(json.dumps(request).encode() + b"\n")
             self.process.stdin.flush()
         answer: dict[str, Any] = {"stages": {}, "generic": {}}
-        deadline, pending = time.monotonic() + _STARTUP_SECONDS, b""
+        clock, allowed, pending = WorkClock(self.process.pid), _STARTUP_SECONDS, b""
         with Progress(f"Compiling {request['functions'][0]['name']}", None, "stages", patience=10) as progress:
             while "status" not in answer:
                 progress.advance(0)
@@ -75,8 +75,8 @@ class _Worker:
                         answer["status"] = self.process.wait()
                     *lines, pending = (pending + chunk).split(b"\n")
                     for event in self._events(lines):
-                        if "begin" not in answer:
-                            deadline = time.monotonic() + limits.compile_seconds
+                        if "begin" in event and "begin" not in answer:
+                            clock, allowed = WorkClock(event["pid"]), limits.compile_seconds
                         if "stage" in event:
                             answer["stages"][event["stage"]] = event["text"]
                             answer["generic"][event["stage"]] = event.get("generic")
@@ -84,12 +84,11 @@ class _Worker:
                         else:
                             answer.update(event)
                     continue
-                compiler = answer.get("pid", self.process.pid)
-                late, large = time.monotonic() > deadline, resident_megabytes(compiler) > limits.compile_megabytes
+                late, large = clock.seconds() > allowed, resident_megabytes(clock.pid) > limits.compile_megabytes
                 if (late or large) and "ended" not in answer and "done" not in answer:
                     answer["ended"] = "time" if late else "memory"
                     with contextlib.suppress(ProcessLookupError):
-                        os.kill(compiler, signal.SIGKILL)
+                        os.kill(clock.pid, signal.SIGKILL)
         if "done" not in answer:
             answer.setdefault("ended", how_it_ended(answer["status"]))
         self.log.seek(0)
