@@ -166,7 +166,7 @@ def test_new_keeps_the_users_text_as_text(cli, tmp_path):
     assert [image["alt"][:14] for image in page.find_all("img")] == [
         "Where line 10 ",
         "The difference",
-        "The outcome of",
+        "The kernel goe",
     ]
     assert "not empty" in cli("new", "-o", "moved", moved / name).stderr
 

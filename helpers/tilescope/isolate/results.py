@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import os
 import textwrap
 from dataclasses import dataclass
@@ -14,10 +13,13 @@ import pandas as pd
 from ..checks.findings import SCHEMA, Finding, Report, finite
 from ..files import write_json
 from ..outcome import ON_CPU
-from .sentences import AXES, sentence
+from .sentences import AXES, PLAIN, fault, headline, sentence
 
 if TYPE_CHECKING:
     from ..report.figures import Figure
+
+_OWN_TONES = {"compiler-crash": "crash", "compiler-hang": "hang"}
+_AXIS_NAMES = {"variant": None, "arch": "GPU", "num_stages": "pipeline stages", "num_warps": "warps"}
 
 
 @dataclass
@@ -40,15 +42,34 @@ class Cell:
     def outcome(self) -> str | None:
         if self.report is None:
             return None
-        errors_first = sorted(self.report.findings, key=lambda finding: finding.severity)
-        kinds = (finding.kind + " (latent)" * finding.details.get("latent", False) for finding in errors_first)
-        words = [*dict.fromkeys(kinds), *["unchecked"] * bool(self.report.unchecked)]
+        words = self._faults + ["unchecked"] * bool(self.report.unchecked)
         return ", ".join(words) or ("compiles" if self.compiled_only else "clean")
+
+    @property
+    def verdict(self) -> str | None:
+        """The outcome in plain words."""
+        if self.report is None:
+            return None
+        words = [PLAIN[name].verdict for name in self._faults] + ["not fully checked"] * bool(self.report.unchecked)
+        return "; ".join(words) or ("compiles" if self.compiled_only else "no fault found")
+
+    @property
+    def _faults(self) -> list[str]:
+        """Errors come first."""
+        findings = self.report.findings if self.report else []
+        return list(dict.fromkeys(map(fault, sorted(findings, key=lambda finding: finding.severity))))
 
     @property
     def detail(self) -> str:
         findings, unchecked = (self.report.findings, self.report.unchecked) if self.report else ([], [])
         return "; ".join([*dict.fromkeys(map(_note, findings)), *(entry.reason for entry in unchecked[:1])])
+
+
+def _tone(report: Report) -> str:
+    if not report.findings:
+        return "none" if report.unchecked else "good"
+    worst = min(report.findings, key=lambda finding: finding.severity)
+    return _OWN_TONES.get(worst.kind, "bad") if worst.severity == "error" else "warning"
 
 
 def _note(finding: Finding) -> str:
@@ -70,6 +91,7 @@ class Sweep:
             {
                 **{axis: getattr(cell, axis) for axis in AXES},
                 "outcome": cell.outcome,
+                "verdict": cell.verdict,
                 "detail": cell.detail if cell.report else None,
                 "gpu_error": None if cell.gpu_errors is None else float(np.max(cell.gpu_errors)),
             }
@@ -102,17 +124,18 @@ class Sweep:
         return wide.reindex(index=order, columns=table["triton"].unique()).rename_axis(columns="Triton release")
 
     def heatmap(self, title: str | None = None) -> Figure:
+        """Each run's verdict, or its error on the GPU if the CPU was skipped."""
         from ..report.images import grid
 
-        tones: dict[Any, str] = {}
-        for cell in (cell for cell in self.cells if cell.report):
-            assert cell.report is not None
-            severities = {finding.severity for finding in cell.report.findings}
-            other = "warning" if severities else "none" if cell.report.unchecked else "good"
-            tones[cell.outcome] = "bad" if "error" in severities or tones.get(cell.outcome) == "bad" else other
-        if not tones:
-            return grid(self.pivot("gpu_error"), title or "The largest error on the GPU", self.source)
-        return grid(self.pivot(), title or self.sentence, tone=tones.__getitem__)
+        def named(cells: pd.DataFrame) -> pd.DataFrame:
+            return cells.rename_axis(index=_AXIS_NAMES)
+
+        if not any(cell.report for cell in self.cells):
+            errors = named(self.pivot("gpu_error"))
+            return grid(errors, title or "The largest error on the GPU", self.source, label="absolute error")
+        runs = named(self.pivot(lambda cell: cell if cell.report else None))
+        title = title or headline(self.cells)
+        return grid(runs, title, tone=lambda cell: _tone(cell.report), text=lambda cell: cell.verdict)
 
     def exit_status(self) -> int:
         statuses = {cell.report.exit_status() for cell in self.cells if cell.report}
@@ -134,7 +157,8 @@ class Sweep:
         write_json(os.fspath(path), self.to_json())
 
     def __repr__(self) -> str:
-        table = self.table.map(lambda value: f"{value:.3g}" if isinstance(value, float) else str(value))
+        table = self.table.drop(columns="verdict", errors="ignore")
+        table = table.map(lambda value: f"{value:.3g}" if isinstance(value, float) else str(value))
         widths = [max(len(name), *table[name].map(len)) for name in table]
         rows = [list(table), *table.to_numpy().tolist()]
         lines = ["  ".join(text.ljust(width) for text, width in zip(row, widths)).rstrip() for row in rows]
@@ -143,7 +167,6 @@ class Sweep:
     def _repr_html_(self) -> str:
         from ..report.display import table
 
-        figure = self.heatmap("The outcome of each run" if "outcome" in self.table else None)._repr_html_()
-        rows = table(self.table, self.source)._repr_html_()
+        rows = table(self.table.drop(columns="outcome", errors="ignore"), self.source)._repr_html_()
         folded = f"<details{' open' * (len(self.cells) <= 6)}><summary>As a table</summary>{rows}</details>"
-        return f"<p>{html.escape(self.sentence)}</p>{figure}{folded}"
+        return self.heatmap()._repr_html_() + folded

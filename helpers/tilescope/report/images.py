@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,14 +11,17 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.colors import LogNorm, Normalize
+from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Patch, Rectangle
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from ..outcome import ON_CPU, Measured, pooled
-from .figures import BLUE, GREEN, INK, MUTED, ORANGE, PAPER, RED, Figure
+from ..outcome import MISSING, ON_CPU, Measured, pooled
+from .figures import BLUE, GREEN, INK, MUTED, ORANGE, PAPER, RED, WIDTH, Figure
 
 _NAN = "#19d3c5"
 _PIXELS = 256
+_SCALE = matplotlib.colormaps["magma"].with_extremes(bad=_NAN)  # dark is small, in every figure
 
 
 def heatmaps(
@@ -34,34 +38,32 @@ def heatmaps(
     """Errors side by side, on one logarithmic scale that starts at `floor`. `tile` draws tile edges.
 
     Leading axes are folded into the rows. `shape` is the size that the arrays stand for, if they are pooled already.
+    Panels with no values are left out.
     """
     arrays = {
-        name: None if panel.values is None else np.atleast_2d(np.asarray(panel.values, float))
+        name: np.atleast_2d(np.asarray(panel.values, float))
         for name, panel in panels.items()
+        if panel.values is not None and panel.source != MISSING
     }
-    present = [array for array in arrays.values() if array is not None]
-    top = max([100 * floor, *(array[np.isfinite(array)].max(initial=0) for array in present)])
-    colours = matplotlib.colormaps["magma"].with_extremes(bad=_NAN)
+    if not arrays:
+        return Figure.missing()
+    top = max([100 * floor, *(array[np.isfinite(array)].max(initial=0) for array in arrays.values())])
     norm = LogNorm(floor, top)
     with Figure.canvas(height) as figure:
-        plots = figure.subplots(1, len(panels), squeeze=False)[0]
+        plots = figure.subplots(1, len(arrays), squeeze=False)[0]
         for plot, (name, array) in zip(plots, arrays.items()):
-            width = 88 // len(panels)
+            width = 88 // len(arrays)
             plot.set_title(
                 f"{textwrap.fill(name, width)}\n" + "\n" * _origin(panels[name], width).count("\n"), loc="left"
             )
             plot.text(
                 0, 1.015, _origin(panels[name], width), transform=plot.transAxes, fontsize=8, color=MUTED, va="bottom"
             )
-            if array is None:
-                plot.set(facecolor=PAPER, xticks=[], yticks=[])
-                plot.text(0.5, 0.5, "nothing to show", ha="center", color=MUTED, transform=plot.transAxes)
-                continue
             array = array.reshape(-1, array.shape[-1])
             rows, columns = shape or array.shape
             image = np.clip(pooled(array, _PIXELS), floor, top)
             plot.imshow(
-                image, cmap=colours, norm=norm, aspect="auto", interpolation="nearest", extent=(0, columns, rows, 0)
+                image, cmap=_SCALE, norm=norm, aspect="auto", interpolation="nearest", extent=(0, columns, rows, 0)
             )
             for step, size, line, axis in (
                 (tile[0], rows, plot.axhline, plot.yaxis),
@@ -74,12 +76,12 @@ def heatmaps(
                     axis.set_ticks(range(0, size + 1, step * -(-size // step // 8)))
             plot.set(xlabel=axes[1], ylabel=axes[0] if plot is plots[0] else "")
         bar = figure.colorbar(
-            matplotlib.cm.ScalarMappable(norm, colours), ax=list(plots), label=label, aspect=28, pad=0.02
+            matplotlib.cm.ScalarMappable(norm, _SCALE), ax=list(plots), label=label, aspect=28, pad=0.02
         )
         bar.ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         bar.ax.yaxis.set_minor_formatter(NullFormatter())
         for plot, array in zip(plots, arrays.values()):
-            if array is not None and np.isnan(array).any():
+            if np.isnan(array).any():
                 plot.legend(handles=[Patch(color=_NAN, label="NaN")], loc="lower right", fontsize=8)
     described = "; ".join(f"{name}: {_extreme(array)}" for name, array in arrays.items())
     return Figure(
@@ -92,15 +94,16 @@ def _origin(panel: Measured, width: int) -> str:
 
 
 def _extreme(array: Any) -> str:
-    if array is None:
-        return "nothing to show"
     return f"{np.isnan(array).sum()} NaN cells" if np.isnan(array).any() else f"at most {array.max(initial=0):.2g}"
 
 
+_FONT, _PADDING = 9, 0.12  # points, and inches across a cell
 _TONES = {
     "good": (GREEN, INK),
     "warning": (ORANGE, INK),
     "bad": (RED, "white"),
+    "crash": ("#5b2a86", "white"),
+    "hang": ("#6b4a2b", "white"),
     "info": (BLUE, INK),
     "none": (PAPER, MUTED),
 }
@@ -113,35 +116,69 @@ def grid(
     *,
     tone: Callable[[Any], str] | None = None,
     text: Callable[[Any], str] = lambda value: f"{value:.2g}" if isinstance(value, float) else str(value),
+    label: str = "",
 ) -> Figure:
     """A table as a heatmap, each cell with its value written in.
 
-    `tone` maps a value to good, warning, bad, info or none. Without it, numbers are shaded by size.
+    `tone` maps a value to good, warning, bad, crash, hang, info or none. Without it, numbers are shaded by size, and
+    `label` names their colour bar.
     """
+    if source == MISSING or (MISSING in source and cells.isna().all(axis=None)):
+        return Figure.missing()
     rows, columns = cells.shape
-    names = [[_name(label) for label in index] for index in (cells.index, cells.columns)]
-    labels = [["–" if pd.isna(value) else text(value) for value in row] for row in cells.to_numpy(object)]
-    room = max((92 - min(max(map(len, names[0])), 34)) // columns, 5)
-    labels = [[textwrap.fill(label, room + 1, break_long_words=False) for label in row] for row in labels]
-    lines = max(label.count("\n") + 1 for row in labels for label in row)
-    norm = Normalize(0, 1 if tone else max(np.nanmax(cells.to_numpy(float), initial=0), 1e-30))
-    with Figure.canvas(1.35 + rows * (0.2 + 0.16 * lines)) as figure:
+    values = cells.to_numpy(object)
+    down, across = ([_name(name) for name in index] for index in (cells.index, cells.columns))
+    texts = [["–" if pd.isna(value) else text(value) for value in row] for row in values]
+    spoken = "; ".join(f"{name}: {', '.join(row)}" for name, row in zip(down, texts))
+    alt = f"{title}. Columns {', '.join(across)}. Rows {spoken}"
+
+    # Texts wrap to their cells. Where a single word would not fit, the figure grows instead.
+    down = [_wrapped(name, 1.7) for name in down]
+    margin = max(map(_inches, down)) + 0.45 + (0 if tone else 1.0)
+    words = {word for row in (across, *texts) for entry in row for word in entry.split()}
+    room = max((WIDTH - margin) / columns - _PADDING, min(max(map(_inches, words), default=0), 1.2))
+    across, *texts = ([_wrapped(entry, room) for entry in row] for row in (across, *texts))
+    lines = max(entry.count("\n") + 1 for row in (down, *texts) for entry in row)
+    height = 1.2 + 0.16 * max(name.count("\n") + 1 for name in across) + rows * (0.2 + 0.16 * lines)
+
+    with Figure.canvas(height if tone else max(height, 2.6)) as figure:
+        figure.set_figwidth(margin + columns * (room + _PADDING))
         plot = figure.subplots()
-        for (r, c), value in np.ndenumerate(cells.to_numpy(object)):
-            fill: Any
-            if pd.isna(value) or tone:
-                fill, ink = _TONES["none" if pd.isna(value) or tone is None else tone(value)]
-            else:
-                fill, ink = matplotlib.colormaps["magma_r"](norm(value) * 0.85), "white" if norm(value) > 0.45 else INK
+        colours = (lambda value: _TONES[tone(value)]) if tone else _shades(plot, cells.to_numpy(float), label)
+        for (r, c), value in np.ndenumerate(values):
+            fill, ink = _TONES["none"] if pd.isna(value) else colours(value)
             plot.add_patch(Rectangle((c, r), 1, 1, facecolor=fill, edgecolor="white", linewidth=2))
-            plot.text(c + 0.5, r + 0.5, labels[r][c], ha="center", va="center", color=ink, fontsize=9)
+            plot.text(c + 0.5, r + 0.5, texts[r][c], ha="center", va="center", color=ink, fontsize=_FONT)
         plot.set(xlim=(0, columns), ylim=(rows, 0), xlabel=_name(cells.columns.names), ylabel=_name(cells.index.names))
-        plot.set_xticks(np.arange(columns) + 0.5, names[1], color=INK)
-        plot.set_yticks(np.arange(rows) + 0.5, [textwrap.fill(name, 36) for name in names[0]], color=INK)
+        plot.set_xticks(np.arange(columns) + 0.5, across, color=INK, fontsize=_FONT)
+        plot.set_yticks(np.arange(rows) + 0.5, down, color=INK, fontsize=_FONT)
         plot.tick_params(length=0)
         plot.spines[:].set_visible(False)
-    spoken = "; ".join(f"{name}: {', '.join(row)}".replace("\n", " ") for name, row in zip(names[0], labels))
-    return Figure(figure, title, [source], f"{title}. Columns {', '.join(names[1])}. Rows {spoken}")
+    return Figure(figure, title, [source], alt)
+
+
+def _shades(plot: Any, numbers: Any, label: str) -> Callable[[Any], tuple[Any, str]]:
+    """Adds a colour bar, and gives the fill and the ink for a number."""
+    finite = numbers[np.isfinite(numbers)]
+    low, high = finite.min(initial=0), finite.max(initial=0)
+    norm = Normalize(low, high if high > low else 1, clip=True)
+    plot.figure.colorbar(matplotlib.cm.ScalarMappable(norm, _SCALE), ax=plot, label=label, aspect=14, pad=0.02)
+    return lambda value: (_SCALE(norm(value)), INK if norm(value) > 0.6 else "white")
+
+
+@functools.lru_cache(maxsize=1024)
+def _inches(text: str) -> float:
+    font = FontProperties(size=_FONT)
+    widths = (text_to_path.get_text_width_height_descent(line, font, False)[0] for line in text.splitlines())
+    return max(widths, default=0) / 72
+
+
+def _wrapped(text: str, inches: float) -> str:
+    """Words are broken only if one of them is wider than the room."""
+    broken = any(_inches(word) > inches for word in text.split())
+    widths = range(min(len(text), int(inches * 20)), 0, -1)
+    tries = (textwrap.fill(text, width, break_long_words=broken) for width in widths)
+    return next((lines for lines in tries if _inches(lines) <= inches), text)
 
 
 def _name(label: Any) -> str:

@@ -1,0 +1,129 @@
+"""What figures say and show."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+
+from tilescope.checks.findings import KINDS, Finding, Report, Unchecked
+from tilescope.isolate.results import Cell, Sweep
+from tilescope.isolate.sentences import PLAIN
+from tilescope.outcome import MISSING, ON_CPU, Measured
+from tilescope.report import Figure, grid, heatmaps
+
+RELEASES = ["3.1.0", "3.2.0", "3.3.0", "3.4.0"]
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The Matplotlib figures that were saved."""
+    import matplotlib.figure
+
+    figures, save = [], matplotlib.figure.Figure.savefig
+
+    def keep(figure, *args, **kwargs):
+        save(figure, *args, **kwargs)
+        figure.draw_without_rendering()
+        figures.append(figure)
+
+    monkeypatch.setattr(matplotlib.figure.Figure, "savefig", keep)
+    return figures
+
+
+def run(release, stages, fault):
+    report = Report(release, "sm90")
+    if fault == "unchecked":
+        report.unchecked.append(Unchecked("k", "an unknown op"))
+    elif fault:
+        kind, _, latent = fault.partition(" ")
+        severity = "warning" if latent else "error"
+        report.findings.append(Finding(kind, severity, "k", "k.py", 1, "", details={"latent": bool(latent)}))
+    return Cell(None, release, "sm90", stages, None, report)
+
+
+def swept(*faults, releases=RELEASES):
+    """One fault or None for each release, which shows with two or more stages."""
+    return Sweep([run(v, n, fault if n > 1 else None) for v, fault in zip(releases, faults) for n in (1, 2, 3)])
+
+
+@pytest.mark.parametrize(
+    ("faults", "terse", "plain"),
+    [
+        ("PP--", "last in 3.2.0, gone in 3.3.0", "up to Triton 3.2.0"),
+        ("--PP", "first in 3.3.0", "from Triton 3.3.0 on"),
+        ("-PP-", "first in 3.2.0, last in 3.3.0, gone in 3.4.0", "from Triton 3.2.0 to 3.3.0"),
+        ("-P--", "only in 3.2.0", "in Triton 3.2.0"),
+        ("P-P-", "only in 3.1.0 and 3.3.0", "in Triton 3.1.0 and 3.3.0"),
+    ],
+)
+def test_a_sweep_has_a_terse_sentence_and_a_plain_title(faults, terse, plain):
+    sweep = swept(*("pipeline" if mark == "P" else None for mark in faults))
+    assert sweep.sentence == f"pipeline: {terse}; only with two or more stages."
+    assert sweep.heatmap().title == f"The kernel is pipelined wrongly {plain}, with two or more stages"
+
+
+def test_plain_words_are_for_the_page_and_not_for_the_terminal():
+    assert set(KINDS) < set(PLAIN)
+    sweep = swept(None, "pipeline", "pipeline (latent)", "unchecked")
+    assert dict(zip(sweep.table.outcome, sweep.table.verdict)) == {
+        "clean": "no fault found",
+        "pipeline": "pipelined wrongly",
+        "pipeline (latent)": "hazard, hidden by the assembler",
+        "unchecked": "not fully checked",
+    }
+    assert "verdict" not in repr(sweep) and "latent" not in str(sweep._repr_html_()).split('alt="')[1]
+    title = BeautifulSoup(sweep._repr_html_(), "html.parser").img["data-title"]
+    assert "hides a pipelining hazard in Triton 3.3.0" in title and title.endswith("could not be fully checked")
+
+
+def test_compiler_failures_differ_in_colour_and_long_texts_fit(drawn):
+    faults = ["compile-error", "compiler-crash", "compiler-hang", "pipeline (latent)"] * 4
+    swept(*faults, releases=[f"3.{n}.0" for n in range(16)]).heatmap()
+    [plot] = drawn[0].axes
+    assert len({cell.get_facecolor() for cell in plot.patches}) == 5
+    for cell, text in zip(plot.patches, plot.texts, strict=True):
+        assert all(cell.get_window_extent().contains(*corner) for corner in text.get_window_extent().corners())
+
+
+def test_small_numbers_are_dark(drawn):
+    grid(pd.DataFrame([[0.0, 5.0, np.inf]]), "Sizes", label="KiB")
+    plot, bar = drawn[0].axes
+    small, large, infinite = (sum(cell.get_facecolor()) for cell in plot.patches)
+    assert small < large == infinite and bar.get_ylabel() == "KiB"
+
+
+def own_chart(*sources):
+    with Figure.canvas(2) as figure:
+        figure.subplots().plot([1, 2])
+    return Figure(figure, "A claim", sources, "A claim, in detail")
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: own_chart(MISSING),
+        lambda: heatmaps({"GPU": Measured(None, MISSING)}, "A claim"),
+        lambda: grid(pd.DataFrame(), "A claim", MISSING),
+        lambda: grid(pd.DataFrame([[np.nan]]), "A claim", f"{ON_CPU}; {MISSING}"),
+    ],
+)
+def test_without_a_recording_nothing_is_drawn_or_claimed(draw, drawn):
+    figure = draw()
+    assert MISSING in figure.title and "A claim" not in figure._repr_html_() + repr(figure)
+    assert not any(plot.has_data() for plot in drawn[0].axes)
+
+
+def test_with_some_recordings_missing_the_rest_is_drawn_under_a_neutral_title(drawn):
+    panels = heatmaps({"GPU": Measured(None, MISSING), "CPU": Measured(np.ones((4, 4)))}, "A claim")
+    assert sum(len(plot.images) for plot in drawn[0].axes) == 1 and len(drawn[0].axes) == 2
+    for figure in panels, grid(pd.DataFrame([[1.0, np.nan]]), "A claim", f"{ON_CPU}; {MISSING}"):
+        assert figure.title.startswith("Only the CPU's results") and MISSING in figure.title
+        assert "A claim" not in figure._repr_html_()
+    assert "CPU" not in own_chart("recorded on an H100", MISSING).title
+
+
+def test_the_title_travels_with_the_image(monkeypatch):
+    shown = []
+    monkeypatch.setattr("IPython.display.display", lambda data, metadata, raw: shown.append(metadata))
+    own_chart(ON_CPU)._ipython_display_()
+    assert shown[0]["image/png"]["title"] == "A claim"
