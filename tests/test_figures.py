@@ -1,15 +1,20 @@
 """What figures say and show."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
+import triton
+import triton.language as tl
 from bs4 import BeautifulSoup
+from support import empty, zeros
 
 from tilescope.checks.findings import KINDS, Finding, Report, Unchecked
 from tilescope.isolate.results import Cell, Sweep
 from tilescope.isolate.sentences import PLAIN
 from tilescope.outcome import MISSING, ON_CPU, Measured
-from tilescope.report import Figure, grid, heatmaps
+from tilescope.report import Figure, grid, heatmaps, picture
 
 RELEASES = ["3.1.0", "3.2.0", "3.3.0", "3.4.0"]
 
@@ -127,3 +132,61 @@ def test_the_title_travels_with_the_image(monkeypatch):
     monkeypatch.setattr("IPython.display.display", lambda data, metadata, raw: shown.append(metadata))
     own_chart(ON_CPU)._ipython_display_()
     assert shown[0]["image/png"]["title"] == "A claim"
+
+
+@triton.jit
+def fill(out, row, column, stride, rows, columns):
+    r, c = row + tl.arange(0, 64)[:, None], column + tl.arange(0, 64)
+    tl.store(out + r * stride + c, 1.0, mask=(r < rows) & (c < columns))
+
+
+def guilty(close_up):
+    cells = np.array([list(row) for row in close_up["cells"]])
+    return {(close_up["top"] + r, close_up["left"] + c) for r, c in np.argwhere(cells == "3").tolist()}
+
+
+def overrun_rows():
+    fill[(1,)](zeros(4096, 4100), 4064, 2048, 4100, 4099, 2052)
+
+
+def overrun_columns():
+    fill[(1,)](zeros(4096, 4104)[:, :4100], 1000, 4064, 4104, 1005, 4102)
+
+
+def overrun_vector():
+    fill[(1,)](zeros(1_000_000), 0, 999_960, 0, 1, 1_000_003)
+
+
+def leave_holes(*shape):
+    out = empty(*shape)
+    out[..., :-2] = 0
+    out.sum().item()
+
+
+@pytest.mark.parametrize(
+    ("script", "rows", "columns"),
+    [
+        (overrun_rows, range(4096, 4099), range(2048, 2052)),
+        (overrun_columns, range(1000, 1005), range(4100, 4102)),
+        (overrun_vector, range(1_000_000, 1_000_003), [0]),
+        (lambda: leave_holes(2, 3, 4100), range(6), range(4098, 4100)),
+        (lambda: leave_holes(5000), range(4998, 5000), [0]),
+    ],
+)
+def test_a_thin_fault_gets_a_close_up_of_its_very_elements(checked, drawn, script, rows, columns):
+    (finding,) = checked(script).findings
+    assert guilty(finding.picture["close_up"]) == {(r, c) for r in rows for c in columns}
+    picture(finding)
+    assert len(drawn[0].axes) == 2
+
+
+@pytest.mark.parametrize("script", [lambda: leave_holes(8, 8), lambda: empty(500, 500).sum().item()])
+def test_a_fault_that_the_overview_shows_gets_no_close_up(checked, drawn, script):
+    picture(*checked(script).findings)
+    assert len(drawn[0].axes) == 1
+
+
+def test_the_pictures_of_a_released_report_still_draw():
+    findings = Report.load(Path(__file__).parent / "formats" / "report-1.json").findings
+    figures = [picture(finding) for finding in findings if finding.picture]
+    assert figures and all(figure.png.startswith(b"\x89PNG") for figure in figures)

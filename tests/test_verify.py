@@ -164,7 +164,7 @@ def test_new_keeps_the_users_text_as_text(cli, tmp_path):
     assert page.h1.get_text() == f"An investigation of {name}" and not page.find("script")
     assert page.get_text().count(hostile) >= 4 and "out-of-bounds persists in" in page.get_text()
     assert [image["alt"][:14] for image in page.find_all("img")] == [
-        "Where line 10 ",
+        "Line 10 reache",
         "The difference",
         "The kernel goe",
     ]

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from ..checks.findings import Finding
+from ..checks.footprint import holes
 from ..checks.ledger import UNWRITTEN, WRITTEN, Ledger, Shadow
 from ..checks.source import related, silences
 from ..checks.uninitialised import ADVICE, KIND
@@ -237,7 +238,7 @@ class Watcher:
             finding = Finding(KIND, "error", kernel, at.file, at.line, f"{action} uses elements {left}", code=at.code)
             finding.count, finding.advice, finding.details = 0, ADVICE, {"index": index, "in_torch": True}
             finding.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
-            finding.picture = _holes(unwritten)
+            finding.picture = holes(unwritten.numpy())
             for spot, note in (
                 (shadow.allocated, "allocated here, without contents"),
                 (store, "this store misses them"),
@@ -291,22 +292,3 @@ def _reached(
         out.isnan() if out.is_floating_point() else first if out.shape == first.shape else whole
         for out, whole in zip(probed, everything)
     ]
-
-
-def _holes(unwritten: torch.Tensor) -> dict[str, Any]:
-    """A picture in the form that `checks.footprint` gives."""
-    table = unwritten.reshape(-1, unwritten.shape[-1]) if unwritten.dim() else unwritten.reshape(1, 1)
-    steps = [-(-size // 96) for size in table.shape]
-    image = torch.nn.functional.max_pool2d(table[None].float(), steps, ceil_mode=True)[0].int() + 2
-    return {
-        "type": "footprint",
-        "tensor": "the tensor",
-        "shape": list(unwritten.shape),
-        "fine": "written",
-        "flat": False,
-        "pitch": table.shape[1],
-        "rows": [0, steps[0] * image.shape[0]],
-        "height": table.shape[0],
-        "clipped": False,
-        "cells": ["".join(map(str, row)) for row in image.tolist()],
-    }

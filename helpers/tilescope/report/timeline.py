@@ -15,7 +15,10 @@ from .figures import BLUE, INK, ORANGE, PAPER, RED, Figure
 _TRIPS = 4
 _CROSS: Any = {"marker": "X", "color": RED, "markersize": 12, "markeredgecolor": "white", "linestyle": ""}
 _READ: Any = {"marker": "o", "color": INK, "markersize": 4, "linestyle": ""}
-_FLIGHTS = {"fill": ("landed", BLUE, "copy in flight"), "begin-read": ("end-read", ORANGE, "dot in flight")}
+_FLIGHTS = {
+    "fill": ("landed", BLUE, "being filled"),
+    "begin-read": ("end-read", ORANGE, "being read in the background"),
+}
 
 Event = dict[str, Any]
 
@@ -26,7 +29,7 @@ def timeline(finding: Finding, data: dict[str, Any], title: str | None) -> Figur
     for event in events:
         event["y"] = list(rows).index(tuple(event["row"]))
     labels = [*rows.values(), *(f"{early['tensor']}, in global memory" for early in data["early"])]
-    with Figure.canvas(1.9 + 0.42 * len(labels)) as figure:
+    with Figure.canvas(2.1 + 0.42 * len(labels)) as figure:
         plot = figure.subplots()
         for position, event in enumerate(events):
             _draw(plot, event, events[position + 1 :], len(trips))
@@ -38,19 +41,21 @@ def timeline(finding: Finding, data: dict[str, Any], title: str | None) -> Figur
         plot.set_xticks([column + 0.5 for column in range(len(trips))], names, color=INK, fontsize=9)
         plot.set_yticks(range(len(labels)), labels, color=INK, fontsize=9)
         plot.set(xlim=(0, len(trips)), ylim=(len(labels) - 0.4, -0.6))
+        plot.set_xlabel("time, in the kernel's first program")
+        plot.set_ylabel("shared-memory buffers", fontsize=9, labelpad=8)
         plot.tick_params(length=0)
         actions = {event["action"] for event in events}
         handles: list[Any] = [
             Patch(color=c, label=name) for action, (_, c, name) in _FLIGHTS.items() if action in actions
         ]
-        handles += [Line2D([], [], label="read", **_READ), Line2D([], [], label="conflict", **_CROSS)]
+        handles += [
+            Line2D([], [], label="read or written at once", **_READ),
+            Line2D([], [], label="conflict", **_CROSS),
+        ]
         plot.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize=9)
-    point = (
-        "A copy is issued before the store that it depends on"
-        if data["early"]
-        else "Two ops in flight meet in one slot"
-    )
-    title = title or f"{point} (first program)"
+    if data["early"]:
+        title = title or "A load runs ahead of the store whose value it needs"
+    title = title or "A buffer is used again before the last operation on it has finished"
     return Figure(figure, title, [ON_CPU], f"{title}. {finding.example}")
 
 
@@ -100,5 +105,5 @@ def _draw_hoisted(plot: Any, y: int, early: Event, events: list[Event], trips: l
     plot.annotate("", (issued + 0.04, y), (stored, y), arrowprops={"arrowstyle": "->", "color": RED})
     plot.plot(issued, y, **_CROSS)
     plot.plot(stored, y, "s", color=INK, markersize=6)
-    note = f"  the store at line {early['store']}; too late for line {early['load']}"
+    note = f"  line {early['store']} stores, too late for the load in line {early['load']}"
     plot.text(stored, y, note, va="center", fontsize=9, clip_on=True)
