@@ -43,7 +43,7 @@ def test_a_failure_names_its_cell_and_spares_the_outputs(tmp_path, source, words
     (tmp_path / "outputs").mkdir()
     (tmp_path / "outputs/n.html").write_text("earlier")
     # Only a cell that never ends gets a short limit. It is the first to run, so no healthy cell races the clock.
-    healthy, limit = ("", 1) if words == "timeout" else ("x = 1", 1800)
+    healthy, limit = ("", 1) if words == "timeout" else ("n = 1", 1800)
     (path,) = write_notebook(tmp_path, healthy, source, "x = 2")
     notebook = nbformat.read(path, 4)
     notebook.cells[1].source = healthy

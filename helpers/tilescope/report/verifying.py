@@ -48,7 +48,8 @@ def verify(
     paths = find_notebooks(notebooks)
     loaded = [read_notebook(path) for path in paths]
     given = [read_parameters(path, notebook, parameters or {}) for path, notebook in zip(paths, loaded)]
-    outcomes, indexed = Outcomes(), set()
+    outcomes = Outcomes()
+    indexed: dict[Path, Path] = {}  # each folder of outputs, and where its notebooks came from
     for path, notebook, values in zip(paths, loaded, given):
         default = path.parent.with_name("outputs") if path.parent.name == "notebooks" else path.parent
         folder, started = default if output is None else Path(output).absolute(), time.monotonic()
@@ -58,13 +59,14 @@ def verify(
         if failure is not None:
             outcomes.failures.append(f"{shown(path)}, {failure}")
             continue
-        page = pages.page(executed, path.stem, linked=folder != path.parent)
+        page = pages.page(executed, path.stem)
         write_atomically(folder / path.name, nbformat.writes(executed) + "\n")
         write_atomically(folder / f"{path.stem}.html", page)
         outcomes.done.append(f"{shown(folder / path.stem)}.html ({time.monotonic() - started:.0f} s)")
-        indexed |= {folder} - {path.parent}
-    for folder in indexed:
-        write_atomically(folder / "index.html", pages.index(folder))
+        if folder != path.parent:
+            indexed.setdefault(folder, path.parent)
+    for folder, sources in indexed.items():
+        write_atomically(folder / "index.html", pages.index(folder, sources))
     return outcomes
 
 
