@@ -1,7 +1,19 @@
 """The exceptions that users are meant to read."""
 
+import traceback
 
-class TilescopeError(Exception):
+from .shell import cell_name
+
+
+class _Brief(Exception):
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of our frames: the message, and the last line of a cell that led to it."""
+        frames = traceback.extract_tb(self.__traceback__)
+        lines = [f"  {cell}:{frame.lineno} | {frame.line}" for frame in frames if (cell := cell_name(frame.filename))]
+        return [f"{type(self).__name__}: {self}", *lines[-1:]]
+
+
+class TilescopeError(_Brief):
     """Bad input or a broken environment. The message names the cause; the command line exits with status 2."""
 
 
@@ -9,5 +21,5 @@ class Unsupported(TilescopeError):
     """Something that cannot be executed or checked. It is reported as unchecked, never as clean."""
 
 
-class KernelFailed(RuntimeError):
+class KernelFailed(_Brief, RuntimeError):
     """Raised into a checked script where a GPU run would have raised too: a failed compile or device assert."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import TilescopeError
+from .shell import cell_name
 
 
 def cache_dir() -> Path:
@@ -51,8 +52,8 @@ def shown(path: str | Path) -> str:
     text = str(path)
     if "site-packages/" in text:
         return text.rpartition("site-packages/")[2]
-    if Path(text).parent.name.startswith("ipykernel_"):
-        return f"<cell {Path(text).stem}>"
+    if cell := cell_name(text):
+        return cell
     if os.path.isabs(text) and os.path.commonpath([text, os.getcwd()]) != "/":
         return min(os.path.relpath(text), text, key=lambda spelling: spelling.startswith("../../../"))
     return text

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from .errors import TilescopeError
+from .modes import unobserved
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,7 @@ class Launch:
         found = {name: tensor_of(value) for name, value in flatten(self.args)}
         return {name: tensor for name, tensor in found.items() if tensor is not None}
 
+    @unobserved()
     def copy(self) -> Launch:
         """The same launch on copies of its allocations. Views keep their strides and go on sharing memory."""
         copies: dict[int, torch.UntypedStorage] = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,7 +14,10 @@ from ..errors import KernelFailed
 from ..launch import Launch
 from ..limits import Limits
 from ..machine.memory import Memory
+from ..modes import unobserved
+from ..shell import show
 from ..toolchain import releases, targets
+from .device import SHARED
 from .jobs import run_job
 from .session import Session
 from .settings import Settings
@@ -41,7 +43,7 @@ def check(
     for name in launch.unwritten:
         tensor = launch.tensors()[name]
         ledger.allocate(tensor.untyped_storage(), tensor.element_size(), None)
-    with contextlib.suppress(KernelFailed):  # the report has it
+    with unobserved(), contextlib.suppress(KernelFailed):  # the report has it
         examine(launch, ledger, settings.limits, Memory())
     ledger.settle(copies_count=True)
     return ledger.report
@@ -51,16 +53,14 @@ def check(
 def checking(
     *, triton: str | None = None, arch: str | None = None, all_configs: bool = False, limits: Limits | None = None
 ) -> Iterator[Report]:
-    """Inside, `device="cuda"` works with no GPU and every launch is checked. Shows the report on leaving."""
-    session = Session(Settings(triton, arch, all_configs, limits or Limits()))
+    """Inside, `device="cuda"` works with no GPU and every launch is checked. Shows the report on leaving.
+
+    A later block finds this one's tensors on the GPU, and knows which of their elements are unwritten.
+    """
+    session = Session(Settings(triton, arch, all_configs, limits or Limits()), SHARED)
     try:
-        with session:
+        with SHARED.watched(), session, session.count_launches():
             yield session.report
     finally:
         session.require_a_launch("the block")
-        if "ipykernel" in sys.modules:
-            from IPython.display import display
-
-            display(session.report)
-        else:
-            print(session.report)
+        show(session.report)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -16,7 +17,8 @@ from typing import Any
 
 from ..checks.findings import Report, Unchecked
 from ..errors import TilescopeError
-from ..files import digest, write_atomically
+from ..files import digest, shown, write_atomically
+from ..progress import Progress, relay
 from ..toolchain import releases, targets
 from ..toolchain.process import child, how_it_ended, python_running
 from .reading import read_script
@@ -40,13 +42,17 @@ def run_job(
     deadline: float | None = None,
     cancelled: threading.Event | None = None,
 ) -> Job:
-    """A probe is the name of a module. Its `attach(session, patches)` returns a JSON value that it goes on to fill."""
+    """A probe is the name of a module. Its `attach(session, patches)` returns a JSON value that it goes on to fill.
+
+    A job that can be `cancelled` is one of many, whose progress the caller shows.
+    """
     read_script(script)
     blank = Report(releases.resolve(settings.triton), targets.target(settings.arch).name)
     releases.location(blank.triton)
     with tempfile.TemporaryDirectory(prefix="tilescope-") as folder:
-        answer, log = Path(folder, "answer"), Path(folder, "log")
-        order = [str(script), list(arguments), settings.to_json(), list(probes), str(answer)]
+        answer, log, news = Path(folder, "answer"), Path(folder, "log"), Path(folder, "progress")
+        news.touch()
+        order = [str(script), list(arguments), settings.to_json(), list(probes), str(answer), str(news)]
         environment = {
             **os.environ,
             "TILESCOPE_QUIET": "1",
@@ -56,14 +62,18 @@ def run_job(
         }
         environment.pop("FORCE_COLOR", None)
         command = [*python_running(__name__), json.dumps(order)]
-        with log.open("wb") as file, child(command, stdout=file, stderr=file, env=environment) as process:
+        with (
+            Progress(f"Checking {shown(script)}", patience=math.inf if cancelled else 3) as progress,
+            log.open("wb") as file,
+            child(command, stdout=file, stderr=file, env=environment) as process,
+        ):
             while process.poll() is None and not (cancelled and cancelled.is_set()):
                 if deadline is not None and time.monotonic() > deadline:
                     break
                 try:
                     process.wait(0.1)
                 except subprocess.TimeoutExpired:
-                    continue
+                    progress.advance(0, news.read_text("utf-8", "ignore"))
             status = process.poll()
         output = log.read_text(errors="replace")
         if not answer.exists():
@@ -81,7 +91,8 @@ def main() -> None:
     from .script import run_script
     from .session import Session
 
-    script, arguments, settings, probes, answer = json.loads(sys.argv[1])
+    script, arguments, settings, probes, answer, news = json.loads(sys.argv[1])
+    relay.set(Path(news))
     session = Session(Settings.from_json(settings))
 
     def publish() -> int:
@@ -91,7 +102,7 @@ def main() -> None:
         write_atomically(answer, json.dumps({"report": session.report.to_json(), "extras": extras, "modules": modules}))
         return 0
 
-    with Patches() as patches:
+    with Patches() as patches, session.count_launches():
         extras = {name: importlib.import_module(name).attach(session, patches) for name in probes}
         run_script(session, Path(script), arguments, publish)
     try:

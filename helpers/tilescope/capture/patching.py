@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from ..shell import cell_name
+
 _MISSING = object()
 _MACHINERY = (str(Path(__file__).parents[1]) + "/", str(Path(torch.__file__).parent) + "/", "<frozen")
 _STANDARD = sysconfig.get_path("stdlib")
@@ -37,4 +39,7 @@ def caller() -> tuple[str, int] | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and is_machinery(frame.f_code.co_filename):
         frame = frame.f_back
+    if frame is not None and "/IPython/" in frame.f_code.co_filename:  # it displays a value, on a cell's behalf
+        while frame is not None and not cell_name(frame.f_code.co_filename):
+            frame = frame.f_back
     return frame and (frame.f_code.co_filename, frame.f_lineno)

@@ -36,10 +36,10 @@ def _is_cuda(device: Any) -> bool:
 class Placement(TorchFunctionMode):
     """Sees torch's Python API. `_Results` sees the ops underneath it, those of the backward pass too."""
 
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: Watcher, on_gpu: weakref.WeakSet[Any]) -> None:
         super().__init__()
         self.watcher = watcher
-        self.on_gpu: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.on_gpu = on_gpu
         self.default: Any = None
         self.target: bool | None = None  # where the call in progress asked for its result
 

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..checks.examine import examine
 from ..checks.findings import Report, Unchecked
-from ..checks.ledger import Ledger
 from ..errors import KernelFailed, TilescopeError
 from ..launch import Launch, flatten, map_leaves, tensor_of
 from ..machine.memory import Memory
+from ..modes import unobserved
+from ..progress import Progress
 from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled, compile
 from .cuda_api import pretend_gpu
+from .device import Device
 from .kernels import Unfit, intercept
 from .patching import Patches
 from .placement import Placement
 from .settings import Settings
-from .torch_ops import Watcher, unobserved
+from .torch_ops import Watcher
 
 # Wraps the check of each launch: called with the launch, and a function that checks it.
 Observer = Callable[[Launch, Callable[[], Any]], Any]
@@ -30,12 +33,15 @@ Observer = Callable[[Launch, Callable[[], Any]], Any]
 class Session:
     active: Session | None = None
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, device: Device | None = None, resident: bool = False) -> None:
+        """A `resident` session stays open between a notebook's cells, and steps aside for any other."""
+        device = device or Device()
+        self.settings, self.resident = settings, resident
         self.target = targets.target(settings.arch)
         self.report = Report(releases.resolve(settings.triton), self.target.name)
-        self.ledger = Ledger(self.report)
-        self.placement = Placement(Watcher(self.ledger))
+        self.ledger = device.ledger
+        self.placement = Placement(Watcher(self.ledger), device.storages)
+        self.progress = Progress("", patience=math.inf)  # until `count_launches`
         self.observer: Observer = lambda launch, check: check()
         self.may_skip = False  # inside an autotuner that has other configs to try
         self.warned_of_timing = False
@@ -43,9 +49,15 @@ class Session:
         self._patches = Patches()
 
     def __enter__(self) -> Session:
-        if Session.active is not None:
+        outer = Session.active
+        if outer is not None and not outer.resident:
             raise TilescopeError("a check is already running in this process")
         with self._patches as patches:
+            if outer is not None:
+                outer.__exit__()
+                patches.callback(outer.__enter__)
+            self.ledger.report = self.report
+            self.ledger.start_afresh()
             patches.set(Session, "active", self)
             pretend_gpu(patches, self.target)
             intercept(patches, self)
@@ -54,8 +66,19 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._patches.close()
+        with self._patches:
+            self._settle()
+
+    def _settle(self) -> None:
+        if self.resident:
+            self.ledger.spare_the_living()
         self.ledger.settle()
+
+    def count_launches(self) -> Progress:
+        """Shows progress over many launches, each of which may be too short to show its own."""
+        self.progress.close()
+        self.progress = Progress("Checked", None, "launches")
+        return self.progress
 
     def require_a_launch(self, who: str) -> None:
         if not self.report.launches and not self.report.unchecked:
@@ -64,7 +87,7 @@ class Session:
     def take_report(self, settle: bool) -> Report:
         """What has been found since the last call. With `settle`, suspicions start afresh too."""
         if settle:
-            self.ledger.settle()
+            self._settle()
             self.ledger.start_afresh()
         report = self.report
         self.report = self.ledger.report = Report(report.triton, report.arch)
@@ -82,7 +105,9 @@ class Session:
                 raise Unfit
         with unobserved():
             launch = launch.replace(**{k: map_leaves(v, self.placement.resolved) for k, v in launch.args.items()})
-            return self.observer(launch, lambda: self._examine(launch))
+            compiled: Compiled | None = self.observer(launch, lambda: self._examine(launch))
+        self.progress.advance()
+        return compiled
 
     def _examine(self, launch: Launch) -> Compiled | None:
         memory = Memory(self.placement.storage_at)

@@ -6,7 +6,6 @@ broadcasts to. Any other op is repeated on ones, with NaN in the doubtful places
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,11 +18,12 @@ from ..checks.ledger import UNWRITTEN, WRITTEN, Ledger, Shadow
 from ..checks.source import related, silences
 from ..checks.uninitialised import ADVICE, KIND
 from ..machine.paging import expect_to_fill
+from ..modes import unobserved
 from .cuda_only import call
 from .patching import caller
 
 __tracebackhide__ = True  # for pytest
-_POISON_BELOW = 1 << 26  # larger blocks come straight from the system, as zero pages that cost nothing until touched
+POISON_BELOW = 1 << 26  # larger blocks come straight from the system, as zero pages that cost nothing until touched
 _SHAPE_ONLY = ("_like", "new_", "sym_", "is_", "_has_", "resize_", "set_", "_unsafe_view")
 _OVERWRITES = frozenset({"fill_", "zero_", "copy_"})
 _MOVES = frozenset(
@@ -80,13 +80,6 @@ def storage_of(tensor: torch.Tensor) -> Any:
         return None
 
 
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    """Our own use of torch must not pass through the modes."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
-
-
 def _map(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
     if isinstance(value, list | tuple):
         return [_map(item, change) for item in value]
@@ -104,7 +97,7 @@ class Watcher:
             if storage is None or not storage.nbytes() or tensor.is_quantized:
                 return
             expect_to_fill(storage.data_ptr(), storage.nbytes())
-            if on_gpu and storage.nbytes() < _POISON_BELOW:
+            if on_gpu and storage.nbytes() < POISON_BELOW:
                 torch.empty(0, dtype=torch.uint8).set_(storage).fill_(255 if tensor.is_floating_point() else 0)
             self.ledger.allocate(storage, tensor.element_size(), caller()).watched = on_gpu
 

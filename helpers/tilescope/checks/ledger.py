@@ -7,6 +7,7 @@ value, or when it is left in a result that nothing ever reads.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import weakref
 from collections.abc import Callable, Hashable
@@ -144,11 +145,16 @@ class Ledger:
                 self.confirm(code)
         self.unread.clear()
 
+    def spare_the_living(self) -> None:
+        """What still exists is no final result, where a later cell may slice its padding away. Using it will tell."""
+        self.unread -= set(self.shadows.values())
+
     def start_afresh(self) -> None:
-        """Frees the codes that no live tensor holds, and lets the others be reported again. For long test suites."""
+        """Frees the codes that no live tensor holds, and lets the others be reported again, in later work."""
         live = {code for shadow in self.shadows.values() for code in shadow.suspicions()} if self.suspicions else set()
         self.suspicions = {code: suspicion for code, suspicion in self.suspicions.items() if code in live}
         for suspicion in self.suspicions.values():
             suspicion.confirmed = False
+            suspicion.finding = copy.deepcopy(suspicion.finding)  # an earlier report may hold it
         self._codes.clear()
         self._reported.clear()

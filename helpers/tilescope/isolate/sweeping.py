@@ -8,7 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -149,9 +149,12 @@ def _in_parallel(work: Any, cells: list[Cell], progress: Progress, cancelled: th
     """Threads are enough, since the work is in child processes."""
     pool = ThreadPoolExecutor(_workers())
     try:
-        for future in as_completed([pool.submit(work, cell) for cell in cells]):
-            future.result()
-            progress.advance()
+        pending = {pool.submit(work, cell) for cell in cells}
+        while pending:
+            done, pending = wait(pending, 1, FIRST_COMPLETED)
+            for future in done:
+                future.result()
+            progress.advance(len(done))
     finally:
         cancelled.set()
         pool.shutdown(wait=False, cancel_futures=True)

@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import TilescopeError
 from ..launch import Launch
 from ..limits import Limits
+from ..modes import unobserved
 from ..outcome import ON_CPU, Outcome, summarise
 from ..progress import Progress
 from ..toolchain.compiler import Compiled, compile_edited
@@ -20,6 +21,7 @@ from .memory import Memory
 from .plan import plan
 
 
+@unobserved()
 def run(
     launch: Launch,
     triton: str | None = None,

@@ -13,8 +13,8 @@ import torch
 
 from ..capture.patching import Patches, caller
 from ..capture.session import Session
-from ..capture.torch_ops import unobserved
 from ..checks.source import related
+from ..modes import unobserved
 from ..outcome import as_array, distance, pooled
 
 _MOST = 6
