@@ -87,7 +87,7 @@ class Footprint:
 
     def paint_all(self, guilty: Array) -> None:
         """Every element of a contiguous view was touched, and these are guilty."""
-        overview = pooled(guilty.reshape(self.height, self.pitch), _CELLS)
+        overview = pooled(guilty.reshape(self.height, self.pitch).T, _CELLS).T  # along memory first is quicker
         self.image[self.above : self.above + len(overview)] = np.where(overview, GUILTY, TOUCHED)
         self._focus(int(np.argmax(guilty)))
         if self.close_up:
