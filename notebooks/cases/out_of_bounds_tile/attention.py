@@ -8,7 +8,7 @@ import triton.language as tl
 
 
 @triton.jit
-def attention(q, k, v, out, N, H: tl.constexpr, D: tl.constexpr, TILE: tl.constexpr, MASK_K: tl.constexpr):
+def attention(q, k, v, out, N, H: tl.constexpr, D: tl.constexpr, TILE: tl.constexpr):
     head = tl.program_id(2) * N * H * D + tl.program_id(1) * D + tl.arange(0, D)[None, :]
     row = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None]
     queries = tl.load(q + head + row * H * D, mask=row < N, other=0.0)
@@ -17,10 +17,7 @@ def attention(q, k, v, out, N, H: tl.constexpr, D: tl.constexpr, TILE: tl.conste
     result = tl.zeros((64, D), tl.float32)
     for start in range(0, N, TILE):
         key = start + tl.arange(0, TILE)
-        if MASK_K:
-            keys = tl.load(k + head + key[:, None] * H * D, mask=key[:, None] < N, other=0.0)
-        else:
-            keys = tl.load(k + head + key[:, None] * H * D)
+        keys = tl.load(k + head + key[:, None] * H * D)
         scores = tl.dot(queries, tl.trans(keys)) * D**-0.5
         scores = tl.where(key[None, :] < N, scores, -30000.0)
         higher = tl.maximum(peak, tl.max(scores, 1))

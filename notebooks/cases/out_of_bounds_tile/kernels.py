@@ -4,6 +4,7 @@ import torch
 import triton
 
 from cases import draw
+from cases.out_of_bounds_tile import fixed
 from cases.out_of_bounds_tile.attention import attention
 from tilescope import Launch
 
@@ -16,5 +17,6 @@ def launch(batch, length, heads, width, seed, tile=128, masked=False, after_k=No
     if after_k is not None:
         k = torch.cat([k.flatten(), k.new_full((tile * heads * width,), after_k)])[: k.numel()].view(shape)
     grid = triton.cdiv(length, 64), heads, batch
-    made = Launch.of(attention, grid, q, k, v, torch.zeros_like(q), length, heads, width, tile, masked, num_stages=1)
+    kernel = fixed.attention if masked else attention
+    made = Launch.of(kernel, grid, q, k, v, torch.zeros_like(q), length, heads, width, tile, num_stages=1)
     return made.expecting(out=right.transpose(1, 2))

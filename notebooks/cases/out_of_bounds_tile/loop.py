@@ -11,9 +11,11 @@ kernel, allocator, *sizes = sys.argv[1:]
 if allocator == "direct":
     os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
 
+import attention  # noqa: E402
+import fixed  # noqa: E402
 import torch  # noqa: E402
-from attention import attention  # noqa: E402
 
+launch = (fixed if kernel == "masked" else attention).attention
 B, N, H, D = shape = tuple(map(int, sizes))
 result = {"places": [], "failed_in": None}
 
@@ -33,7 +35,7 @@ for iteration in range(1, 7):
     out = torch.empty_like(q)
     try:
         if kernel != "none":
-            attention[-(-N // 64), H, B](q, k, v, out, N, H, D, 128, kernel == "masked", num_stages=1)
+            launch[-(-N // 64), H, B](q, k, v, out, N, H, D, 128, num_stages=1)
         out = out.cpu()
     except RuntimeError as error:
         result["failed_in"] = iteration

@@ -1,47 +1,26 @@
-"""The corrected kernel, the smallest ones that trouble the compiler, and launches of them all."""
+"""Variants of the fixed kernel, the smallest kernels that trouble the compiler, and launches of them all."""
 
 import torch
 import triton
 import triton.language as tl
 
 from cases import draw
+from cases.rank4_broadcast import fixed
 from cases.rank4_broadcast.attention import attend
 from tilescope import Launch
 
 
-@triton.jit
-def corrected(q_ptr, k_ptr, v_ptr, out_ptr, N, BJ: tl.constexpr, BI: tl.constexpr, BK: tl.constexpr, D: tl.constexpr,
-              FORM: tl.constexpr):  # fmt: skip
-    j = tl.program_id(1) * BJ + tl.arange(0, BJ)
-    i = tl.program_id(0) * BI + tl.arange(0, BI)
-    d = tl.arange(0, D)
-    pairs = (j[:, None, None] * N + i[None, :, None]) * D + d[None, None, :]
-    q = tl.load(q_ptr + pairs)
-    acc = tl.zeros([BJ, BI, D], tl.float32)
-    total = tl.zeros([BJ, BI], tl.float32)
-    peak = tl.zeros([BJ, BI], tl.float32) - float("inf")
-    for start in range(0, N, BK):
-        keys = (i[:, None, None] * N + start + tl.arange(0, BK)[None, :, None]) * D + d[None, None, :]
-        k = tl.load(k_ptr + keys)
-        v = tl.load(v_ptr + keys)
-        if FORM == "swapped":
-            scores = tl.sum(k[None, :, :, :] * q[:, :, None, :], 3)
-        else:
-            scores = tl.sum(q[:, :, None, :] * k[None, :, :, :], 3)
-        top = tl.max(scores, 2)
-        p = tl.exp(scores - top[:, :, None])
-        higher = tl.maximum(top, peak)
-        old = tl.exp(peak - higher)
-        new = tl.exp(top - higher)
-        grown = old * total + new * tl.sum(p, 2)
-        if FORM != "no factor":
-            old *= total
-        acc *= (old / grown)[:, :, None]
-        p *= (new / grown)[:, :, None]
-        acc += tl.sum(p[:, :, :, None] * v[None, :, :, :], 2)
-        peak = higher
-        total = grown
-    tl.store(out_ptr + pairs, acc)
+def edited(kernel, old, new):
+    """The kernel with one piece of its text replaced."""
+    assert kernel.src.count(old) == 1
+    copy = triton.jit(kernel.fn)
+    copy._unsafe_update_src(kernel.src.replace(old, new))
+    return copy
+
+
+# The fix, less one of its parts each time.
+corrected = edited(fixed.attend, "k[None, :, :, :] * q[:, :, None, :]", "q[:, :, None, :] * k[None, :, :, :]")
+no_factor = edited(fixed.attend, "(old * total / grown)", "(old / grown)")
 
 
 @triton.jit
@@ -83,11 +62,10 @@ def small(kernel):
 
 
 def launch(form, size=32, width=4, tiles=(16, 8, 32), seed=0):
-    """`form` is "as reported", "no update", "corrected", "no factor" or "swapped". `tiles` are along j, i and k."""
+    """`form` is "as reported", "no update", "corrected", "no factor" or "fixed". `tiles` are along j, i and k."""
     q, k, v = (tensor / 2 for tensor in draw(seed, *[(size, size, width)] * 3, dtype=torch.float16))
     right = torch.einsum("jik,ikd->jid", torch.einsum("jid,ikd->jik", q.double(), k.double()).softmax(2), v.double())
-    kernel, switch = (attend, form == "as reported") if form in ("as reported", "no update") else (corrected, form)
-    grid = size // tiles[1], size // tiles[0]
-    return Launch.of(kernel, grid, q, k, v, torch.zeros(size, size, width), size, *tiles, width, switch).expecting(
-        out_ptr=right
-    )
+    kernel = {"corrected": corrected, "no factor": no_factor, "fixed": fixed.attend}.get(form, attend)
+    switch = {"UPDATE": form == "as reported"} if kernel is attend else {}
+    grid, out = (size // tiles[1], size // tiles[0]), torch.zeros(size, size, width)
+    return Launch.of(kernel, grid, q, k, v, out, size, *tiles, width, **switch).expecting(out_ptr=right)
