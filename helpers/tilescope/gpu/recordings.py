@@ -30,8 +30,9 @@ from ..toolchain.compiler import compile_edited
 from ..toolchain.process import child
 from . import driver, store
 
-MODE = "TILESCOPE_GPU"  # unset: live if possible. replay: never live. record, compile: set by `tilescope record`.
+MODE = "TILESCOPE_GPU"  # unset: live if possible. live, replay: only that. record, compile: set by `tilescope record`.
 REQUIRED = "TILESCOPE_REQUIRE_RECORDINGS"  # set by `verify` when no parameter was changed
+_MODES = (None, "live", "replay", "record", "compile")
 _SCRIPT_SECONDS = 900
 used: set[Path] = set()  # what this process has recorded, so that `record` can name the leftovers
 
@@ -143,12 +144,12 @@ class Recordings:
     def _obtain(
         self, name: str, key: Any, code: Any, possible: bool, measure: Measure
     ) -> tuple[str, dict[str, Any], dict[str, Any]]:
-        mode, path = os.environ.get(MODE), self.folder / f"{name}-{digest(key)[:12]}.npz"
-        if mode == "record" and not possible:
-            raise TilescopeError(
-                f"cannot record {name}: this machine lacks the GPU, or a package or tool that it needs"
-            )
-        if possible and mode in (None, "record"):
+        mode, path = os.environ.get(MODE) or None, self.folder / f"{name}-{digest(key)[:12]}.npz"
+        if mode not in _MODES:
+            raise TilescopeError(f"{MODE} is {mode!r}; set it to live or replay, or leave it unset")
+        if mode in ("live", "record") and not possible:
+            raise TilescopeError(f"cannot run {name}: this machine lacks the GPU, or a package or tool that it needs")
+        if possible and mode in (None, "live", "record"):
             facts, arrays = measure()
             header = {
                 **driver.describe(),
