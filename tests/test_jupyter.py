@@ -145,6 +145,8 @@ def test_blocks_and_launches_work_under_the_extension(cell):
     cell("x = torch.ones(8, device='cuda'); launch = tilescope.Launch.of(double, (1,), x, x, 8)")
     block = cell("with tilescope.checking(arch='sm75'):\n    assert x.is_cuda\n    double[(1,)](x, x, 8)")
     assert block.text.count("1 launch") == 1 and "sm75" in block.text
+    inner = "    with tilescope.checking():\n        assert torch.ones(1).is_cuda"
+    cell(f"with torch.device('cuda'):\n{inner}\n    assert torch.ones(1).is_cuda\nassert not torch.ones(1).is_cuda")
     assert cell("tilescope.run(launch).output('out').values.tolist()").text == str([4.0] * 8)
     assert cell("tilescope.check(launch.replace(BLOCK=16)).kinds").text == "{'out-of-bounds'}"
     cell("assert tilescope.sweep(launch, triton=triton.__version__).cells[0].report.exit_status() == 0")

@@ -164,6 +164,14 @@ def test_a_cached_hang_that_was_timed_by_the_wall_does_not_count(cache):
     assert tilescope.compile(simple_launch()).failure is None
 
 
+def test_a_sweep_starts_with_the_installed_release(monkeypatch):
+    asked, ask = [], compiler.compile
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0})
+    monkeypatch.setattr(compiler, "compile", lambda launch, release, *a, **k: asked.append(release) or ask(launch))
+    swept = tilescope.sweep(simple_launch(), triton=["3.1.0", releases.installed()], cpu="compile")
+    assert asked == [releases.installed(), "3.1.0"] == [cell.triton for cell in reversed(swept.cells)]
+
+
 def test_a_full_disk_is_named_and_spoils_nothing(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(28, os.strerror(28))

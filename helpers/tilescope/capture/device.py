@@ -15,7 +15,9 @@ import torch
 from ..checks.findings import Report
 from ..checks.ledger import Ledger
 from ..modes import unobserved
-from .torch_ops import POISON_BELOW, storage_of
+from .torch_ops import storage_of
+
+_SEAL_BELOW = 1 << 29  # bytes; each block would wait while a larger storage is hashed
 
 
 class Device:
@@ -40,7 +42,7 @@ class Device:
 
     @unobserved()
     def _seal(self) -> None:
-        wanted = {storage for storage in self.ledger.shadows if storage.nbytes() < POISON_BELOW}
+        wanted = {storage for storage in self.ledger.shadows if storage.nbytes() < _SEAL_BELOW}
         tensors: dict[Any, list[torch.Tensor]] = {}
         for value in gc.get_objects() if wanted else ():  # a storage does not know its tensors
             if type(value) in (torch.Tensor, torch.nn.Parameter) and storage_of(value) in wanted:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -70,7 +71,7 @@ class Placement(TorchFunctionMode):
             lambda: CUDA if self.default and _is_cuda(self.default) else torch.device("cpu"),
         )
         patches.enter_context(_Results(self))
-        patches.enter_context(self)
+        patches.enter_context(_beneath_the_others(self))
 
     def holds(self, tensor: torch.Tensor) -> bool:
         return storage_of(tensor) in self.on_gpu
@@ -145,6 +146,23 @@ class Placement(TorchFunctionMode):
         for storage in _storages(result) if gpu else ():
             self.on_gpu.add(storage)
         return result
+
+
+@contextlib.contextmanager
+def _beneath_the_others(mode: TorchFunctionMode) -> Iterator[None]:
+    """Like `with mode`, but it may end and begin anew while another is open, such as `with torch.device(...)`."""
+
+    def take_all() -> list[Any]:
+        return [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())][::-1]
+
+    for each in [mode, *take_all()]:
+        torch._C._push_on_torch_function_stack(each)
+    try:
+        yield
+    finally:
+        for each in take_all():
+            if each is not mode:
+                torch._C._push_on_torch_function_stack(each)
 
 
 def _as_device(value: Any) -> Any:

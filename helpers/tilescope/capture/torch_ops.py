@@ -23,7 +23,7 @@ from .cuda_only import call
 from .patching import caller
 
 __tracebackhide__ = True  # for pytest
-POISON_BELOW = 1 << 26  # larger blocks come straight from the system, as zero pages that cost nothing until touched
+_POISON_BELOW = 1 << 26  # larger blocks come straight from the system, as zero pages that cost nothing until touched
 _SHAPE_ONLY = ("_like", "new_", "sym_", "is_", "_has_", "resize_", "set_", "_unsafe_view")
 _OVERWRITES = frozenset({"fill_", "zero_", "copy_"})
 _MOVES = frozenset(
@@ -97,7 +97,7 @@ class Watcher:
             if storage is None or not storage.nbytes() or tensor.is_quantized:
                 return
             expect_to_fill(storage.data_ptr(), storage.nbytes())
-            if on_gpu and storage.nbytes() < POISON_BELOW:
+            if on_gpu and storage.nbytes() < _POISON_BELOW:
                 torch.empty(0, dtype=torch.uint8).set_(storage).fill_(255 if tensor.is_floating_point() else 0)
             self.ledger.allocate(storage, tensor.element_size(), caller()).watched = on_gpu
 
