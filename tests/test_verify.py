@@ -91,7 +91,7 @@ def test_verify_fails_when_the_bug_is_fixed(tmp_path):
     fix = "out_of_bounds_tile/attention.py", f"{load})", f"{load}, mask=key[:, None] < N, other=0.0)"
     notebooks = edited_copy(tmp_path, "04_out_of_bounds_tile.ipynb", *fix)
     (failure,) = tilescope.verify(notebooks, parameters={"heads": 2}).failures
-    assert "(finding,) = tilescope.check" in failure and not (tmp_path / "outputs").exists()
+    assert "assert found ==" in failure and not (tmp_path / "outputs").exists()
 
 
 def test_verify_fails_when_a_recording_is_stale(tmp_path):
