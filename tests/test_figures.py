@@ -10,11 +10,11 @@ import triton.language as tl
 from bs4 import BeautifulSoup
 from support import empty, zeros
 
-from tilescope.checks.findings import KINDS, Finding, Report, Unchecked
-from tilescope.isolate.results import Cell, Sweep
-from tilescope.isolate.sentences import PLAIN
-from tilescope.outcome import MISSING, ON_CPU, Measured
+from tilescope.core.findings import KINDS, Finding, Report, Unchecked
+from tilescope.core.outcome import MISSING, ON_CPU, Measured
 from tilescope.report import Figure, grid, heatmaps, picture
+from tilescope.workflows.sweep.results import Cell, Sweep
+from tilescope.workflows.sweep.sentences import PLAIN
 
 RELEASES = ["3.1.0", "3.2.0", "3.3.0", "3.4.0"]
 

@@ -8,9 +8,9 @@ import pytest
 from support import ADD, ADD_FIXED
 
 import tilescope
-from tilescope.checks.findings import Finding, Unchecked
-from tilescope.isolate import sweeping
-from tilescope.isolate.results import Cell, Sweep
+from tilescope.core.findings import Finding, Unchecked
+from tilescope.workflows.sweep import sweeping
+from tilescope.workflows.sweep.results import Cell, Sweep
 
 CASES = Path(__file__).parent / "cases"
 CHAIN = """\

@@ -12,7 +12,7 @@ from support import assert_clean, gpu, zeros
 
 import tilescope
 from tilescope.machine import dtypes
-from tilescope.machine.plan import plan
+from tilescope.machine.tiles.plan import plan
 
 NARROW = {"f16": torch.float16, "bf16": torch.bfloat16, "f8E5M2": torch.float8_e5m2, "f8E4M3FN": torch.float8_e4m3fn}
 NARROW |= {"f8E4M3FNUZ": torch.float8_e4m3fnuz, "f8E5M2FNUZ": torch.float8_e5m2fnuz}
@@ -88,7 +88,7 @@ def test_random_programs(seed, tmp_path, monkeypatch):
     right = torch.stack([made.reference(x, me) for me in torch.arange(9).int()])
     launch = tilescope.Launch.of(made.kernel, (9,), x, torch.zeros_like(right))
     for size in (9, 4, 1):
-        monkeypatch.setattr(plan(tilescope.compile(launch, until="llir")._module("ttir")), "batch_size", size)
+        monkeypatch.setattr(plan(tilescope.compile(launch, until="llir").module("ttir")), "batch_size", size)
         np.testing.assert_array_equal(tilescope.run(launch).output("out").values, right)
 
 

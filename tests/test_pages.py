@@ -19,8 +19,8 @@ from playwright.sync_api import sync_playwright
 
 import tilescope
 from tilescope import report
-from tilescope.outcome import MISSING, ON_CPU
-from tilescope.report import pages
+from tilescope.core.outcome import MISSING, ON_CPU
+from tilescope.render import pages
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["index", *(path.stem for path in sorted((ROOT / "notebooks").glob("*.ipynb")))]

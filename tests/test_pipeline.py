@@ -12,7 +12,8 @@ from support import assert_clean, assert_finds, empty, gpu
 import tilescope
 from cases.barrier_scratch import kernels as scratch
 from cases.pipelined_loads import kernels as loads
-from tilescope.checks import examine, pipeline
+from tilescope.checks.pipeline import check as pipeline
+from tilescope.session import examine
 from tilescope.toolchain.compiler import compile_edited
 
 # TILESCOPE_TEST_ALL=1 widens the matrix to every release and architecture. It fetches 6 GB.
@@ -162,7 +163,7 @@ def test_ttgir_that_is_not_modelled_spares_the_other_checks():
 def test_nothing_is_pipelined_without_a_loop():
     launch = tilescope.Launch.of(own_stages, (1,), torch.randn(7, 32, 32), torch.randn(32, 32), 1)
     compiled = tilescope.compile(launch, until="ttgir")
-    assert not pipeline.is_pipelined(compiled._module("ttir"), compiled._module("ttgir"))
+    assert not pipeline.is_pipelined(compiled.module("ttir"), compiled.module("ttgir"))
 
 
 @triton.jit

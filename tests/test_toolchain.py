@@ -16,10 +16,10 @@ import triton.language as tl
 
 import tilescope
 from cases.rank4_broadcast import kernels as rank4
-from tilescope import files
+from tilescope.core import files
+from tilescope.core.process import child
 from tilescope.toolchain import compiler, releases, workers
 from tilescope.toolchain.clock import WorkClock
-from tilescope.toolchain.process import child
 
 SCALE = tl.constexpr(3)
 Pair = collections.namedtuple("Pair", "low high")

@@ -8,21 +8,23 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import render  # noqa: F401  (lets results display themselves)
+
 if TYPE_CHECKING:
-    from .capture.api import check, checking
-    from .checks.findings import Finding, Report
-    from .errors import TilescopeError
+    from .core.errors import TilescopeError
+    from .core.findings import Finding, Report
+    from .core.launch import Launch
+    from .core.limits import Limits
     from .gpu.recordings import Recordings
-    from .gpu.refresh import record
-    from .isolate.reducing import reduce
-    from .isolate.sweeping import sweep
-    from .launch import Launch
-    from .limits import Limits
-    from .machine.running import run
-    from .report.investigation import new
-    from .report.verifying import verify
     from .toolchain.compiler import compile
     from .toolchain.releases import RELEASES
+    from .workflows.checking import check, checking
+    from .workflows.new.writing import new
+    from .workflows.recording import record
+    from .workflows.reduce.reducing import reduce
+    from .workflows.running import run
+    from .workflows.sweep.sweeping import sweep
+    from .workflows.verifying import verify
 
 __all__ = [
     "RELEASES", "Finding", "Launch", "Limits", "Recordings", "Report", "TilescopeError",
@@ -31,20 +33,20 @@ __all__ = [
 
 # Imported on first use, so that `tilescope --help` and the compiler's workers need neither torch nor Numba.
 _HOMES = {
-    "capture.api": ("check", "checking"),
-    "checks.findings": ("Finding", "Report"),
-    "errors": ("TilescopeError",),
-    "gpu.recordings": ("Recordings",),
-    "gpu.refresh": ("record",),
-    "isolate.reducing": ("reduce",),
-    "isolate.sweeping": ("sweep",),
-    "launch": ("Launch",),
-    "limits": ("Limits",),
-    "machine.running": ("run",),
-    "report.investigation": ("new",),
-    "report.verifying": ("verify",),
+    "core.errors": ("TilescopeError",),
+    "core.findings": ("Finding", "Report"),
+    "core.launch": ("Launch",),
+    "core.limits": ("Limits",),
     "toolchain.compiler": ("compile",),
     "toolchain.releases": ("RELEASES",),
+    "gpu.recordings": ("Recordings",),
+    "workflows.checking": ("check", "checking"),
+    "workflows.new.writing": ("new",),
+    "workflows.recording": ("record",),
+    "workflows.reduce.reducing": ("reduce",),
+    "workflows.running": ("run",),
+    "workflows.sweep.sweeping": ("sweep",),
+    "workflows.verifying": ("verify",),
 }
 
 
@@ -57,12 +59,12 @@ def __getattr__(name: str) -> Any:
 
 def load_ipython_extension(shell: Any) -> None:
     """IPython calls this for `%load_ext tilescope`."""
-    from .capture.extension import load
+    from .session.extension import load
 
     load(shell)
 
 
 def unload_ipython_extension(shell: Any) -> None:
-    from .capture.extension import unload
+    from .session.extension import unload
 
     unload()

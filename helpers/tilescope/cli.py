@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .errors import TilescopeError
-from .limits import Limits, flag
+from .core.errors import TilescopeError
+from .core.limits import Limits, flag
+from .session import merging
 
 _STATUS = "Exit status: 0 no error found; 1 an error found; 2 something could not be checked, or bad usage."
 
@@ -113,8 +114,8 @@ def _destination(path: Path | None, script: Path) -> Path | None:
 
 
 def _check(args: Any) -> int:
-    from .capture.reading import read_script
-    from .capture.settings import Settings
+    from .core.reading import read_script
+    from .core.settings import Settings
     from .toolchain import releases, targets
 
     read_script(args.script)
@@ -122,9 +123,9 @@ def _check(args: Any) -> int:
     destination = _destination(args.json, args.script)
     releases.location(releases.resolve(args.triton))
 
-    from .capture.script import run_script
-    from .capture.session import Session
-    from .checks.findings import Unchecked
+    from .core.findings import Unchecked
+    from .session.script import run_script
+    from .session.session import Session
 
     session = Session(settings)
 
@@ -139,14 +140,14 @@ def _check(args: Any) -> int:
     try:
         run_script(session, args.script, args.arguments, publish)
     except KeyboardInterrupt:
-        session.report._skip(Unchecked("", "interrupted"))
+        merging.skip(session.report, Unchecked("", "interrupted"))
         publish()
         raise
     return publish()
 
 
 def _sweep(args: Any) -> int:
-    from .isolate.sweeping import sweep
+    from .workflows.sweep.sweeping import sweep
 
     table, plot = _destination(args.json, args.script), _destination(args.plot, args.script)
     axes = {name: getattr(args, name) for name in ("triton", "arch", "num_stages", "num_warps")}
@@ -160,7 +161,7 @@ def _sweep(args: Any) -> int:
 
 
 def _reduce(args: Any) -> int:
-    from .isolate.reducing import reduce
+    from .workflows.reduce.reducing import reduce
 
     settings = {name: getattr(args, name) for name in ("output", "triton", "arch", "kind", "timeout", "force")}
     print(reduce(args.script, args.arguments, limits=_limits(args), **settings))
@@ -168,7 +169,7 @@ def _reduce(args: Any) -> int:
 
 
 def _new(args: Any) -> int:
-    from .report.investigation import new
+    from .workflows.new.writing import new
 
     settings = {name: getattr(args, name) for name in ("output", "triton", "arch", "force")}
     result = new(args.script, args.arguments, limits=_limits(args), **settings)
@@ -177,7 +178,7 @@ def _new(args: Any) -> int:
 
 
 def _verify(args: Any) -> int:
-    from .report.verifying import verify
+    from .workflows.verifying import verify
 
     result = verify(args.notebooks, output=args.output, parameters=dict(args.parameters), timeout=args.timeout)
     print(result)
@@ -185,7 +186,7 @@ def _verify(args: Any) -> int:
 
 
 def _record(args: Any) -> int:
-    from .gpu.refresh import record
+    from .workflows.recording import record
 
     result = record(args.notebooks, parameters=dict(args.parameters), compile_only=args.compile_only)
     print(result)

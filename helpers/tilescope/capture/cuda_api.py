@@ -13,7 +13,7 @@ import torch
 import triton
 import triton.testing
 
-from ..errors import Unsupported
+from ..core.errors import Unsupported
 from ..toolchain.targets import Target
 from .patching import Patches
 

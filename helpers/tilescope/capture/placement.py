@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..launch import RawPointer, tensor_of
-from .cuda_only import python_kernel
+from ..core.launch import RawPointer, tensor_of
+from ..core.tensors import storage_of, tensors_in
+from .cuda_only import call, python_kernel
 from .patching import Patches
-from .torch_ops import Watcher, storage_of, tensors_in
 
 __tracebackhide__ = True  # for pytest
 CUDA = torch.device("cuda", 0)
@@ -34,12 +34,25 @@ def _is_cuda(device: Any) -> bool:
     return isinstance(device, int) or torch.device(device).type == "cuda"
 
 
+class TorchObserver(Protocol):
+    """Hears what the script does with tensors."""
+
+    def allocated(self, tensor: torch.Tensor, on_gpu: bool) -> None:
+        """After `torch.empty` and its like."""
+
+    def looked_at(self, tensor: torch.Tensor, shares_memory: bool) -> None:
+        """Before its values leave torch."""
+
+    def run(self, func: Any, args: Any, kwargs: dict[str, Any], storages: list[Any], call: Callable[[], Any]) -> Any:
+        """Wraps each op. `call` does its work, and `storages` are those of its arguments."""
+
+
 class Placement(TorchFunctionMode):
     """Sees torch's Python API. `_Results` sees the ops underneath it, those of the backward pass too."""
 
-    def __init__(self, watcher: Watcher, on_gpu: weakref.WeakSet[Any]) -> None:
+    def __init__(self, observer: TorchObserver, on_gpu: weakref.WeakSet[Any]) -> None:
         super().__init__()
-        self.watcher = watcher
+        self.observer = observer
         self.on_gpu = on_gpu
         self.default: Any = None
         self.target: bool | None = None  # where the call in progress asked for its result
@@ -97,7 +110,7 @@ class Placement(TorchFunctionMode):
         if name in ("pin_memory", "record_stream"):
             return args[0] if name == "pin_memory" else None
         if name in _LOOKS:
-            self.watcher.looked_at(args[0], shares_memory=name in ("numpy", "__array__", "__dlpack__"))
+            self.observer.looked_at(args[0], shares_memory=name in ("numpy", "__array__", "__dlpack__"))
         kwargs.pop("pin_memory", None)
         if self.default is not None and kwargs.get("device") is None and func in _device_constructors():
             kwargs["device"] = self.default
@@ -108,7 +121,7 @@ class Placement(TorchFunctionMode):
             if name in ("__deepcopy__", "new_tensor") and self.holds(args[0]):
                 self._place(result, True)
         if func in _EMPTY and "out" not in kwargs:
-            self.watcher.allocated(result, self.holds(result))
+            self.observer.allocated(result, self.holds(result))
         return result
 
     def _create(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -189,7 +202,7 @@ class _Results(TorchDispatchMode):
                 return func.redispatch(keys, *args, **kwargs)
         with torch._C.DisableTorchFunction():
             inputs = list(_storages((args, tuple(kwargs.values()))))
-            result = placement.watcher.run(func, args, kwargs, inputs)
+            result = placement.observer.run(func, args, kwargs, inputs, lambda: call(func, args, kwargs))
             if placement.target is None and any(storage in placement.on_gpu for storage in inputs):
                 for storage in _storages(result):
                     if all(storage is not given for given in inputs):

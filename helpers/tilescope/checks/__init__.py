@@ -1,1 +1,1 @@
-"""One file for each kind of finding. A check listens to the machine; `examine` runs them all on one launch."""
+"""One file or folder for each kind of finding. None knows another."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+from ..analysis.scene import Scene
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.events import Listener
-from .scene import Scene
 
 KIND = "out-of-bounds"
 
@@ -33,14 +33,14 @@ class Bounds(Listener):
         self.scene = scene
 
     def accessing(self, access: Access) -> None:
-        for severity, lanes in (("error", access.wild), ("warning", outside_view(access))):
+        for severity, lanes in (("error", access.outside), ("warning", outside_view(access))):
             if lanes is not None:
                 self._report(access, severity, lanes)
 
     def _report(self, access: Access, severity: str, lanes: Array) -> None:
         scene, view, op = self.scene, access.view, access.op
-        if access.pointer.marks is not None:  # an address that wrapped or was never set has its own finding
-            lanes = lanes & ((access.flat(access.pointer.marks) & scene.bits("wrapped", "unwritten")) == 0)
+        if access.pointer.taint is not None:  # an address that wrapped or was never set has its own finding
+            lanes = lanes & ((access.flat(access.pointer.taint) & scene.bits("wrapped", "unwritten")) == 0)
         if not lanes.any():
             return
 

@@ -13,13 +13,13 @@ import functools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
+from ..analysis.scene import Scene
+from ..core.source import statement_at
 from ..ir import Module, Op, Var
-from ..ir.flow import ACCESSES, LOADS, flow, made_by
-from .scene import Scene
-from .source import statement_at
+from ..ir.flow import flow, made_by
+from ..ir.traits import ACCESSES, LOADS, is_elementwise
 
 KIND = "broadcast"
-_ELEMENTWISE = ("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf", "tt.precise_", "tt.extern_", "tt.addptr")
 _WIDENING = frozenset({"tt.expand_dims", "tt.broadcast"})
 
 
@@ -80,11 +80,7 @@ def _misplaced(module: Module) -> list[tuple[Op, Op, Op, int, int]]:
         tiles = [var for var in op.operands if var.type.shape and not _is_uniform(var)]
         if op in suspects:
             hanging[op.results[0]] = op
-        elif (
-            tiles
-            and all(var in hanging for var in tiles)
-            and (op.name in _WIDENING or op.name.startswith(_ELEMENTWISE))
-        ):
+        elif tiles and all(var in hanging for var in tiles) and (op.name in _WIDENING or is_elementwise(op.name)):
             hanging[op.results[0]] = hanging[tiles[0]]
     axes = _Axes()
     for a, b, pairs in _links(graph):
@@ -92,7 +88,7 @@ def _misplaced(module: Module) -> list[tuple[Op, Op, Op, int, int]]:
             axes.join(a, b, pairs)
     found = []
     for use in graph.ops:
-        if use.name.startswith(_ELEMENTWISE) and use.results and use.results[0] not in hanging:
+        if is_elementwise(use.name) and use.results and use.results[0] not in hanging:
             tile = [axes.find(use.results[0], axis) for axis in range(len(use.type.shape))]
             for var in (var for var in use.operands if var in hanging):
                 for axis, name in enumerate(axes.find(var, axis) for axis in range(len(var.type.shape))):
@@ -137,7 +133,7 @@ def _links(graph: Any) -> Iterator[tuple[Var, Var, Any]]:
             yield result, op.operands[1], [(len(result.type.shape) - 1,) * 2]
             if op.operands[2] in data:
                 yield result, op.operands[2], _alike(result)
-        elif op.name in ("tt.broadcast", "tt.scan") or op.name.startswith(_ELEMENTWISE):
+        elif op.name in ("tt.broadcast", "tt.scan") or is_elementwise(op.name):
             yield from ((result, var, _alike(var)) for var in op.operands if var in data)
 
 
@@ -179,11 +175,11 @@ def _factors(var: Var) -> list[Var]:
 def _is_explicit(scene: Scene, expansion: Op) -> bool:
     """Whether the source spells the new axis out. The IR is the same either way."""
     spot = expansion.location[0] if expansion.location else None
-    place = spot and scene.compiled._portable.sources.locate(spot.file, spot.line)
+    place = spot and scene.compiled.description.sources.locate(spot.file, spot.line)
     statement = statement_at(place) if place else None
     if spot is None or place is None or statement is None:
         return spot is None  # inside Triton's library it is implicit; with no location there is no telling
-    definition = statement_at(scene.compiled._portable.sources.files[spot.file])
+    definition = statement_at(scene.compiled.description.sources.files[spot.file])
     column = spot.column + (definition.col_offset if definition else 0)  # the compiler saw the function dedented
     for node in ast.walk(statement):
         if isinstance(node, ast.Subscript):

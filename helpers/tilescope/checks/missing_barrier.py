@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.conflicts import Conflict
+from ..analysis.scene import Scene
 from ..ir import Op
-from ..ir.flow import ATOMICS, LOADS, STORES, Flow, flow, made_by
+from ..ir.flow import Flow, flow, made_by
+from ..ir.traits import ATOMICS, LOADS, MIXING, STORES
 from . import bounds
-from .conflicts import Conflict
-from .scene import Scene
 
 KIND = "missing-barrier"
-_MIXING = frozenset({"tt.reduce", "tt.scan", "tt.dot", "tt.dot_scaled", "tt.gather", "tt.histogram"})
 _RELAYING = frozenset({"ttg.convert_layout"})
 
 
@@ -56,12 +56,12 @@ class MissingBarrier:
     @functools.cached_property
     def _relaid(self) -> set[Any]:
         """Where the atomics are whose operands the compiler first moves between threads, behind a barrier."""
-        ops = flow(self.scene.compiled._module("ttgir")).ops
+        ops = flow(self.scene.compiled.module("ttgir")).ops
         return {op.location for op in ops if op.name in ATOMICS and any(made_by(v, _RELAYING) for v in op.operands)}
 
     def _loads_awaited_by(self, store: Op) -> set[Op | None]:
         """A stored value that needs a reduction or a dot cannot exist before the loads that feed those are done."""
         if store not in self._awaited:
-            mixed = [var for var in self.graph.behind(store.operands[1:2]) if made_by(var, _MIXING)]
+            mixed = [var for var in self.graph.behind(store.operands[1:2]) if made_by(var, MIXING)]
             self._awaited[store] = {var.op for var in self.graph.behind(mixed)}
         return self._awaited[store]

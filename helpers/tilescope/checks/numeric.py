@@ -1,6 +1,6 @@
 """numeric: the op where a NaN or an infinity was born, if it spoils a stored value.
 
-A lane is marked `born` for as long as it stays NaN or infinite. Most ways back to a finite value are meant: `where`, a
+A lane is tainted `born` for as long as it stays NaN or infinite. Most ways back to a finite value are meant: `where`, a
 clamp, exp(-inf), the 1 / (1 + inf) of a sigmoid. Two are not, and turn the mark into `hidden`, which stays: dividing
 by a sum or product that overflowed, and converting to an integer.
 """
@@ -14,15 +14,16 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.scene import Origin, Scene
 from ..ir import Op
+from ..ir.traits import DOTS
 from ..machine import dtypes
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.events import Listener
-from ..machine.frame import Frame
-from ..machine.ops.dot import DOTS, spread
+from ..machine.programs import Programs
+from ..machine.tiles.ops.dot import spread
 from ..machine.values import Value
-from .scene import Origin, Scene
 
 KIND = "numeric"
 _DIVISION = re.compile(r"div|rsqrt|rcp")
@@ -57,8 +58,8 @@ class Numeric(Listener):
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
 
-    def computed(self, frame: Frame, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
-        if result.marks is not None and self.scene.bits("born"):
+    def computed(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
+        if result.taint is not None and self.scene.bits("born"):
             self._fade(op, operands, result)
         if raised:
             self._births(op, operands, result)
@@ -70,13 +71,13 @@ class Numeric(Listener):
         finite = np.isfinite(result.data)
         hiding = op.name in ("arith.fptosi", "arith.fptoui")
         if hiding or _DIVISION.search(_function(op)):
-            for origin, lanes in scene.origins(operands[-1].marks, "born"):
+            for origin, lanes in scene.origins(operands[-1].taint, "born"):
                 if (hiding or (origin.facts["how"] == "overflow" and not _saturates(origin.op))) and (
                     lanes & finite
                 ).any():
                     bit = scene.mark("hidden", origin.op, functools.partial(dict, origin.facts))
-                    result.mark(lanes & finite, bit)
-        result.unmark(scene.bits("born"), finite)
+                    result.add_taint(lanes & finite, bit)
+        result.clear_taint(scene.bits("born"), finite)
 
     def _births(self, op: Op, operands: Sequence[Value], result: Value) -> None:
         data = result.data
@@ -86,7 +87,7 @@ class Numeric(Listener):
             return spread(flags) if op.name in DOTS else functools.reduce(np.logical_or, flags)
 
         fresh: Any = (
-            True if result.marks is None else (result.marks & self.scene.bits("born", "unwritten", "masked")) == 0
+            True if result.taint is None else (result.taint & self.scene.bits("born", "unwritten", "masked")) == 0
         )
         nan = np.isnan(data) & ~reached([np.isnan(array) for array in inputs])
         infinite = np.isinf(data) & ~reached([~np.isfinite(array) for array in inputs]) & fresh
@@ -104,10 +105,10 @@ class Numeric(Listener):
         for how, lanes in births.items():
             if lanes.any():
                 facts = functools.partial(_facts, op, how, inputs, data, lanes)
-                result.mark(lanes, self.scene.mark("born", op, facts, how))
+                result.add_taint(lanes, self.scene.mark("born", op, facts, how))
 
     def accessing(self, access: Access) -> None:
-        for origin, lanes in self.scene.origins(self.scene.marks_in(access, access.value), "born", "hidden"):
+        for origin, lanes in self.scene.origins(self.scene.taint_in(access, access.value), "born", "hidden"):
             self._report(access, origin, lanes)
 
     def _report(self, access: Access, origin: Origin, lanes: Array) -> None:

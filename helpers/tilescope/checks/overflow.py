@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.scene import Origin, Scene
 from ..ir import Op
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.events import Listener
-from ..machine.frame import Frame
+from ..machine.programs import Programs
 from ..machine.values import Value
 from .bounds import outside_view
-from .scene import Origin, Scene
 
 KIND = "int-overflow"
 _NAMES = {
@@ -35,10 +35,10 @@ class Overflow(Listener):
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
 
-    def wrapped(self, frame: Frame, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
+    def wrapped(self, frame: Programs, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
         lanes = exact != result.data
-        if result.marks is not None:
-            lanes = lanes & ((result.marks & self.scene.bits("wrapped")) == 0)
+        if result.taint is not None:
+            lanes = lanes & ((result.taint & self.scene.bits("wrapped")) == 0)
         if not lanes.any():
             return
 
@@ -50,23 +50,23 @@ class Overflow(Listener):
             working = f" {_NAMES[op.name][1]} ".join(map(str, given)) + f" = {true}" if len(given) > 1 else true
             return f"{working} becomes {held}"
 
-        result.mark(lanes, self.scene.mark("wrapped", op, sample))
+        result.add_taint(lanes, self.scene.mark("wrapped", op, sample))
 
-    def computed(self, frame: Frame, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
+    def computed(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
         if op.name in _FORGIVING and self.scene.bits("wrapped"):
-            result.unmark(self.scene.bits("wrapped"))
+            result.clear_taint(self.scene.bits("wrapped"))
 
     def accessing(self, access: Access) -> None:
-        for origin, lanes in self.scene.origins(self.scene.marks_in(access, access.pointer), "wrapped"):
+        for origin, lanes in self.scene.origins(self.scene.taint_in(access, access.pointer), "wrapped"):
             # Below 2 GiB the unwrapped address would be wild itself. So if this one is not, the wrap was meant.
             if access.view.allocation.size < 2**31:
-                astray = [found for found in (access.wild, outside_view(access)) if found is not None]
+                astray = [found for found in (access.outside, outside_view(access)) if found is not None]
                 lanes = lanes & (np.logical_or.reduce(np.broadcast_arrays(*astray)) if astray else False)
             if lanes.any():
                 self._report(access, origin, lanes)
 
     def loaded(self, access: Access, result: Value) -> None:
-        result.unmark(self.scene.bits("wrapped"))
+        result.clear_taint(self.scene.bits("wrapped"))
 
     def _report(self, access: Access, origin: Origin, lanes: Array) -> None:
         def describe() -> dict[str, Any]:

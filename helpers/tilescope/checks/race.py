@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.conflicts import Conflict
+from ..analysis.ordering import Ordering
+from ..analysis.scene import Scene
 from ..ir import Op
-from ..ir.flow import LOADS, STORES
+from ..ir.traits import LOADS, STORES
 from ..machine.dtypes import Array
 from ..machine.memory import View
 from . import bounds
-from .conflicts import Conflict
-from .ordering import Ordering
-from .scene import Scene
 
 KIND = "race"
 

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import TilescopeError, Unsupported
-from ..launch import Launch
+from ..core.errors import TilescopeError, Unsupported
+from ..core.launch import Launch
 from ..machine import dtypes
-from ..machine.binding import Arguments
 from ..machine.memory import Memory
+from ..machine.tiles.binding import Arguments
 from ..toolchain.compiler import compile_edited
 from ..toolchain.targets import present_arch
 
@@ -71,13 +71,13 @@ def launches(
     """Runs the launch `repeats` times, each from the same inputs. Yields its tensors, which the next run overwrites."""
     launch = launch.copy()
     compiled = compile_edited(launch, triton, present_arch(), "binary", edit)
-    metadata, memory, module = compiled.metadata, Memory(), compiled._module("ttgir")
+    metadata, memory, module = compiled.metadata, Memory(), compiled.module("ttgir")
     types = [var.type for var in module.kernel.regions[0][0].args]
     if any(type.element == "desc" for type in types) or metadata.get("num_ctas", 1) > 1:
         raise Unsupported("host-side tensor descriptors and clusters cannot be launched on the GPU by tilescope")
     if any(op.name == "tt.int_to_ptr" for op in module.root.walk()):
         raise Unsupported("a kernel that makes pointers from integers cannot be launched on copies of its tensors")
-    values = Arguments(compiled._portable.runtime_args, memory).values(module)
+    values = Arguments(compiled.description.runtime_args, memory).values(module)
     _call("cuCtxSetCurrent", _context())
     with contextlib.ExitStack() as cleanup:
 

@@ -21,13 +21,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import TilescopeError
-from ..files import digest, shown
-from ..launch import Launch
-from ..outcome import MISSING, Outcome, as_array, summarise
-from ..toolchain import portable, releases
+from ..core.errors import TilescopeError
+from ..core.files import digest, shown
+from ..core.launch import Launch
+from ..core.outcome import MISSING, Outcome, as_array, summarise
+from ..core.process import child
+from ..toolchain import description, releases
 from ..toolchain.compiler import compile_edited
-from ..toolchain.process import child
 from . import driver, store
 
 MODE = "TILESCOPE_GPU"  # unset: live if possible. live, replay: only that. record, compile: set by `tilescope record`.
@@ -71,7 +71,7 @@ class Recordings:
         """Launches `repeats` times. Keeps the errors against `launch.expected`, and whole outputs of `keep` runs."""
         if repeats < 1 or not (keep or launch.expected):
             raise TilescopeError("nothing would be recorded: give repeats >= 1, and keep= or Launch.expecting")
-        release, described = releases.resolve(triton), portable.describe(launch)
+        release, described = releases.resolve(triton), description.describe(launch)
         inputs = [
             described.params,
             described.options,

@@ -8,11 +8,6 @@ from collections.abc import Callable, Iterable
 
 from .model import Module, Op, Var
 
-LOADS = frozenset({"tt.load", "tt.descriptor_load", "tt.descriptor_gather"})
-STORES = frozenset({"tt.store", "tt.descriptor_store", "tt.descriptor_scatter"})
-ATOMICS = frozenset({"tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_reduce"})
-ACCESSES = LOADS | STORES | ATOMICS
-
 
 class Flow:
     def __init__(self, module: Module) -> None:

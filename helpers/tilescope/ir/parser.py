@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from ..errors import Unsupported
+from ..core.errors import Unsupported
 from .model import Block, Location, Module, Op, Type, Var
 from .spelling import normalise, read_attribute, read_string, read_type
 

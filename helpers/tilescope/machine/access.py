@@ -5,32 +5,30 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ..errors import Unsupported
+from ..core.errors import Unsupported
 from ..ir import Op
 from . import dtypes
 from .dtypes import Array
 from .memory import View
-from .native import native
+from .numba_loops import numba_loop
+from .programs import Programs
 from .values import Value, total
-
-if TYPE_CHECKING:
-    from .frame import Frame
 
 
 class Access:
     """The tile is seen as rows and columns. A lane touches element `rows[p, r] + cols[p, r, c]` of the allocation.
 
     As in a Value, an axis of length 1 stands for all of it. Lanes outside the allocation are taken out of `mask`, so
-    nothing reads or writes them, and are kept in `wild`.
+    nothing reads or writes them, and are kept in `outside`.
     """
 
     def __init__(
         self,
-        frame: Frame,
+        frame: Programs,
         op: Op,
         kind: str,
         view: View,
@@ -46,13 +44,13 @@ class Access:
         self.value: Value | None = None  # what a store or an atomic brings
         self.height, self.width = math.prod(shape[:-1]), shape[-1] if shape else 1
         self.mask = self.flat(mask)
-        self.wild: Array | None = None
+        self.outside: Array | None = None
         self._split_addresses()
         count = view.allocation.size // self.itemsize
         if not self.within(0, count):
             index = self.index
-            self.wild = self.mask & ((index < 0) | (index >= count))
-            self.mask = self.mask & ~self.wild
+            self.outside = self.mask & ((index < 0) | (index >= count))
+            self.mask = self.mask & ~self.outside
 
     def _split_addresses(self) -> None:
         base, shift = self.view.allocation.address, self.itemsize.bit_length() - 1
@@ -130,7 +128,7 @@ class Access:
         return array.reshape(len(array), *sizes[len(sizes) - len(self.shape) :])
 
 
-@native
+@numba_loop
 def _counts_up(cols: Array) -> bool:
     steps = 0
     for i in range(cols.size):
@@ -138,7 +136,7 @@ def _counts_up(cols: Array) -> bool:
     return steps == cols.size
 
 
-@native
+@numba_loop
 def _active_bounds(rows: Array, cols: Array, mask: Array) -> tuple[int, int]:
     low, high = 2**63 - 1, -(2**63) + 1
     for p in range(max(len(rows), len(cols), len(mask))):
@@ -151,7 +149,7 @@ def _active_bounds(rows: Array, cols: Array, mask: Array) -> tuple[int, int]:
     return low, high
 
 
-@native
+@numba_loop
 def _gather(words: Array, rows: Array, cols: Array, contiguous: bool, mask: Array, fill: Any, result: Array) -> None:
     u64 = np.uint64  # unsigned indices spare Numba its wrap-around test, which would stop vectorisation
     programs, height, width = result.shape
@@ -174,7 +172,7 @@ def _gather(words: Array, rows: Array, cols: Array, contiguous: bool, mask: Arra
                     result[p, r, c] = words[u64(base + cols[pc, rc, c])] if on and mask[pm, rm, c] else fill
 
 
-@native
+@numba_loop
 def _scatter(words: Array, rows: Array, cols: Array, contiguous: bool, mask: Array, values: Array, height: int) -> None:
     u64 = np.uint64
     width = cols.shape[2]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import Unsupported
-from .native import native
+from ..core.errors import Unsupported
+from .numba_loops import numba_loop
 
 Array = np.ndarray[Any, Any]
 
@@ -109,7 +109,7 @@ def _rounding(form: Narrow) -> tuple[Any, ...]:
     return np.uint32(23 - form.mantissa), normal, magic, top, beyond
 
 
-@native
+@numba_loop
 def _round(source: Array, result: Array, cut: Any, normal: Any, magic: Any, top: Any, beyond: Any) -> bool:
     u32 = np.uint32
     below_half, keep, infinity = u32((1 << (cut - 1)) - 1), u32(0xFFFFFFFF << cut), u32(0x7F800000)
@@ -156,7 +156,7 @@ def to_bits(data: Array, element: str) -> Array:
     return result
 
 
-@native
+@numba_loop
 def _widen_half(words: Array, result: Array) -> None:
     """NumPy's own conversion is ten times slower."""
     u32 = np.uint32
@@ -168,7 +168,7 @@ def _widen_half(words: Array, result: Array) -> None:
         result[i] = u32(wide | u32(u32(words[i] & 0x8000) << 16))
 
 
-@native
+@numba_loop
 def _pack(source: Array, result: Array, exponent: int, mantissa: int, bias: int, normal: Any, magic: Any) -> None:
     u32 = np.uint32
     cut, rebias, sign = u32(23 - mantissa), u32((127 - bias) << mantissa), u32(31 - exponent - mantissa)

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ..ir import Op
+from .access import Access
 from .dtypes import Array
+from .programs import Programs
 from .values import Value
-
-if TYPE_CHECKING:
-    from .access import Access
-    from .frame import Frame
 
 
 @dataclass(frozen=True)
@@ -34,22 +31,22 @@ class Listener:
         """Before memory is touched."""
 
     def loaded(self, access: Access, result: Value) -> None:
-        """After a load, or an atomic's read. `result` is new, and may be marked."""
+        """After a load, or an atomic's read. `result` is new, and may be tainted."""
 
-    def computed(self, frame: Frame, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
-        """After arithmetic whose result carries marks, or that `raised` a floating-point exception."""
+    def computed(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
+        """After arithmetic whose result carries taint, or that `raised` a floating-point exception."""
 
-    def wrapped(self, frame: Frame, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
+    def wrapped(self, frame: Programs, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
         """After integer arithmetic that leads to an address did not fit its type in some lane."""
 
-    def combined(self, frame: Frame, op: Op, results: Sequence[Value]) -> None:
+    def combined(self, frame: Programs, op: Op, results: Sequence[Value]) -> None:
         """After an op that mixes lanes: a reduction, a scan or a dot."""
 
-    def branching(self, frame: Frame, op: Op, condition: Value) -> None:
-        """Before a marked value decides a branch or a loop's bounds."""
+    def branching(self, frame: Programs, op: Op, condition: Value) -> None:
+        """Before a tainted value decides a branch or a loop's bounds."""
 
-    def barrier(self, frame: Frame) -> None:
+    def barrier(self, frame: Programs) -> None:
         """At `tl.debug_barrier()`."""
 
-    def slot(self, frame: Frame, event: SlotEvent) -> None:
+    def slot(self, frame: Programs, event: SlotEvent) -> None:
         """At each use of shared memory, in TTGIR."""

@@ -12,7 +12,7 @@ import numpy as np
 from .dtypes import Array
 
 Span = tuple[int, int]
-MARKS = np.uint32
+TAINT = np.uint32
 
 
 class Value:
@@ -21,18 +21,18 @@ class Value:
     An integer or pointer tile may be kept as `terms`: small int64 arrays (per program, per row, per column) whose
     sum it is. Addresses usually reach memory in that form and are never written out.
 
-    `marks` holds, lane by lane, bits that listeners set and that spread with the data. None means none.
+    `taint` holds, lane by lane, bits that listeners set and that spread with the data. None means none.
     `owner` says which tensor argument a pointer came from: one index, or an array of them.
     """
 
-    __slots__ = ("_data", "_span", "dtype", "marks", "owner", "terms")
+    __slots__ = ("_data", "_span", "dtype", "owner", "taint", "terms")
 
-    def __init__(self, data: Array, marks: Array | None = None, owner: Any = None, span: Span | None = None) -> None:
+    def __init__(self, data: Array, taint: Array | None = None, owner: Any = None, span: Span | None = None) -> None:
         self._data: Array | None = data
         self.dtype = data.dtype
         self.terms: tuple[Array, ...] | None = None
         self._span = span
-        self.marks = marks
+        self.taint = taint
         self.owner = owner
 
     @classmethod
@@ -73,7 +73,7 @@ class Value:
             value = Value.sum_of([change(term) for term in self.terms], self.dtype, self._span)
         else:
             value = Value(change(self.data), span=self._span)
-        value.marks = None if self.marks is None else change(self.marks)
+        value.taint = None if self.taint is None else change(self.taint)
         value.owner = change(self.owner) if isinstance(self.owner, np.ndarray) else self.owner
         return value
 
@@ -81,13 +81,13 @@ class Value:
         """The value for some of the programs."""
         return self.reshaped(lambda array: array[rows] if len(array) > 1 else array)
 
-    def mark(self, lanes: Array, bit: int) -> None:
-        self.marks = either(self.marks, lanes * MARKS(bit))
+    def add_taint(self, lanes: Array, bit: int) -> None:
+        self.taint = either(self.taint, lanes * TAINT(bit))
 
-    def unmark(self, bits: int, lanes: Array | None = None) -> None:
-        if self.marks is not None:
-            kept = self.marks & ~MARKS(bits)
-            self.marks = tidy(kept if lanes is None else np.where(lanes, kept, self.marks))
+    def clear_taint(self, bits: int, lanes: Array | None = None) -> None:
+        if self.taint is not None:
+            kept = self.taint & ~TAINT(bits)
+            self.taint = tidy(kept if lanes is None else np.where(lanes, kept, self.taint))
 
 
 def total(terms: Sequence[Array]) -> Array:
@@ -110,16 +110,16 @@ def add_terms(left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
     return terms
 
 
-def either(*marks: Array | None) -> Array | None:
+def either(*taint: Array | None) -> Array | None:
     result = None
-    for array in marks:
+    for array in taint:
         if array is not None:
             result = array if result is None else result | array
     return result
 
 
-def tidy(marks: Array | None) -> Array | None:
-    return marks if marks is not None and marks.any() else None
+def tidy(taint: Array | None) -> Array | None:
+    return taint if taint is not None and taint.any() else None
 
 
 def widened(array: Array, shape: Sequence[int]) -> Array:
@@ -128,11 +128,11 @@ def widened(array: Array, shape: Sequence[int]) -> Array:
 
 
 def combined(values: Sequence[Value], build: Callable[[list[Array]], Array]) -> Value:
-    """Assembles one value from the lanes of several: `build` is applied to data, marks and owners alike."""
+    """Assembles one value from the lanes of several: `build` is applied to data, taint and owners alike."""
     result = Value(build([value.data for value in values]))
     blank = (1,) * values[0].data.ndim
-    if any(value.marks is not None for value in values):
-        result.marks = tidy(build([np.zeros(blank, MARKS) if v.marks is None else v.marks for v in values]))
+    if any(value.taint is not None for value in values):
+        result.taint = tidy(build([np.zeros(blank, TAINT) if v.taint is None else v.taint for v in values]))
     owners = [value.owner for value in values if value.owner is not None]
     if all(isinstance(owner, int) for owner in owners) and len(set(owners)) <= 1:
         result.owner = owners[0] if owners else None

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import ir
-from ..errors import TilescopeError, Unsupported
-from ..files import cache_load, cache_store, digest
-from ..launch import Launch
-from ..limits import Limits
-from . import portable, releases, targets, workers
+from ..core.errors import TilescopeError, Unsupported
+from ..core.files import cache_load, cache_store, digest
+from ..core.launch import Launch
+from ..core.limits import Limits
+from . import releases, targets, workers
+from .description import Description, Sources, describe
 
 _CACHE_LAYOUT = 2  # part of every key: raise it when a worker's answer changes
 _STOPS = ("ttir", "ttgir", "llir", "binary", "sass")
@@ -53,17 +54,17 @@ class Compiled:
     metadata: dict[str, Any] = field(repr=False)
     binary: bytes | None = field(repr=False)
     _generic: dict[str, str | None] = field(repr=False)
-    _portable: portable.Portable = field(repr=False)
+    description: Description = field(repr=False)
 
-    def _module(self, stage: str) -> ir.Module:
+    def module(self, stage: str) -> ir.Module:
         text = self._generic.get(stage)
         if text is None:
             raise Unsupported(f"Triton {self.triton} compiles this kernel, but its {stage.upper()} cannot be read back")
         return _parse(text)
 
-    def _place(self, op: ir.Op) -> tuple[str, int]:
+    def place(self, op: ir.Op) -> tuple[str, int]:
         """The innermost line of the user's own code behind an op, else the kernel's `def`."""
-        sources = self._portable.sources
+        sources = self.description.sources
         places = (sources.locate(frame.file, frame.line) for frame in op.location)
         return next(filter(None, places), next(iter(sources.files.values())))
 
@@ -88,7 +89,7 @@ def compile(
     if until not in _STOPS:
         raise TilescopeError(f"until={until!r} is not one of {', '.join(_STOPS)}")
     release, target, limits = releases.resolve(triton), targets.target(arch), limits or Limits()
-    described = portable.describe(launch)
+    described = describe(launch)
     knobs = {name: value for name, value in os.environ.items() if workers.KNOBS.fullmatch(name)}
     request = {
         "functions": described.functions,
@@ -174,7 +175,7 @@ def _ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
 _TELLING = re.compile(r"Assertion `|\berror: |LLVM ERROR|UNREACHABLE|terminate called|what\(\):|\(\): |corrupt")
 
 
-def _failure(answer: dict[str, Any], sources: portable.Sources) -> Failure:
+def _failure(answer: dict[str, Any], sources: Sources) -> Failure:
     diagnostic = next(iter(answer["diagnostics"]), "")
     named = [answer["place"]] if answer.get("place") else re.findall(r'([\w.]+\.py)"?:(\d+)', diagnostic)
     places = (sources.locate(file, int(line)) for file, line in named)

@@ -6,7 +6,7 @@ import ctypes
 import functools
 from dataclasses import dataclass
 
-from ..errors import TilescopeError
+from ..core.errors import TilescopeError
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import TilescopeError
-from ..limits import Limits
-from ..progress import Progress
+from ..core.errors import TilescopeError
+from ..core.limits import Limits
+from ..core.process import child, how_it_ended, python_running, resident_megabytes
+from ..core.progress import Progress
 from . import releases
 from .clock import WorkClock
-from .process import child, how_it_ended, python_running, resident_megabytes
 
 _STARTUP_SECONDS = 300  # importing Triton is not the compiler hanging; 2.0.0 imports torch
 _KEPT = 4

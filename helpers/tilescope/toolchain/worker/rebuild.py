@@ -1,4 +1,4 @@
-"""Rebuilds, with this process's Triton, the kernel that `portable.describe` wrote down."""
+"""Rebuilds, with this process's Triton, the kernel that `description.describe` wrote down."""
 
 from __future__ import annotations
 

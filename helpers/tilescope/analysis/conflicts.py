@@ -1,0 +1,247 @@
+"""Finds pairs of accesses to one address that nothing obviously orders. `race` and `missing_barrier` judge them.
+
+A visit is one program executing one access. Each element keeps its last store and two earlier reads, as a cell that
+holds the visit and the lane. Two reads are enough to notice that somebody else was there.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..ir import Op
+from ..ir.flow import Flow
+from ..machine.access import Access
+from ..machine.dtypes import Array
+from ..machine.events import Listener
+from ..machine.memory import Allocation
+from ..machine.numba_loops import numba_loop
+from ..machine.paging import zeros
+from ..machine.programs import Programs
+from ..machine.values import Value
+from .ordering import RELAXED
+from .usage import Usage
+
+LOAD, STORE, ATOMIC, VOLATILE = range(4)
+_LANE_BITS = 24
+_WARP = 32
+
+
+@dataclass
+class Conflict:
+    """Lanes of `access` that meet what `earlier` did. The arrays have one entry for each meeting."""
+
+    access: Access
+    earlier: Op
+    lanes: Array  # flat positions in (programs, rows, columns)
+    visits: Array  # the earlier ones
+    their_programs: Array
+    their_lanes: Array
+    first_visit: int  # of this access
+
+    def as_mask(self, chosen: Any = slice(None)) -> Array:
+        mask = np.zeros(self.access.full(self.access.mask).shape, np.bool_)
+        mask.flat[self.lanes[chosen]] = True
+        return mask
+
+
+@dataclass
+class _Cells:
+    granule: int
+    count: int
+    is_read: bool
+    # Memory that is only stored to starts with one byte for each element, and a list of the stores. The cells are
+    # filled in from that list only if two stores ever meet.
+    claimed: Array | None = None
+    deferred: list[tuple[Any, ...]] = field(default_factory=list)
+    arrays: tuple[Array, ...] = ()
+
+
+class Conflicts(Listener):
+    def __init__(
+        self,
+        graph: Flow,
+        usage: Usage,
+        programs: int,
+        fenced_atomics: bool,
+        between_programs: Callable[[Conflict], None],
+        within_program: Callable[[Conflict], None],
+        visited: Callable[[Access, int], None],
+    ) -> None:
+        self._usage, self._programs, self._ops = usage, programs, graph.ops
+        self._fenced_atomics = fenced_atomics
+        self._between, self._within, self._visited = between_programs, within_program, visited
+        self._cells: dict[Allocation, _Cells | None] = {}
+        self._visits = np.zeros((1024, 2), np.int32)  # program and op number; visit 0 is nobody's
+        self._count = 1
+        self._sites = np.zeros((len(graph.ops) + 1, 3), np.int64)  # by op number: kind, lanes, used by all threads
+        # For each program, the first visit after its last barrier. Row 0 counts for loads followed by stores only.
+        self._fences = zeros(2 * programs, np.int64).reshape(2, programs)
+        self._splatted = graph.behind(op.operands[0] for op in graph.ops if op.name == "tt.splat")
+        self._found = np.empty((0, 2), np.int64)
+
+    def barrier(self, frame: Programs) -> None:
+        self._fences[:, frame.programs] = self._count
+
+    def combined(self, frame: Programs, op: Op, results: Sequence[Value]) -> None:
+        """Every thread contributes to a reduction to a scalar. If it spans warps, it holds a real barrier."""
+        if op.name == "tt.reduce" and op.type.size == 1:
+            self._fences[: 1 + (op.operands[0].type.size > _WARP), frame.programs] = self._count
+
+    def loaded(self, access: Access, result: Value) -> None:
+        """A scalar atomic's result is handed to all threads through shared memory, behind a barrier."""
+        shared = access.kind == "atomic" and not access.shape and any(var.users for var in access.op.results)
+        if shared or self._is_fenced(access):
+            self.barrier(access.frame)
+
+    def _is_fenced(self, access: Access) -> bool:
+        return self._fenced_atomics and access.kind == "atomic" and access.op.attrs.get("sem") != RELAXED
+
+    def accessing(self, access: Access) -> None:
+        if self._is_fenced(access):
+            self.barrier(access.frame)
+        cells = self._cells_of(access.view.allocation)
+        if cells is None:
+            return
+        op, programs, first = access.op, access.frame.programs, self._count
+        kind = VOLATILE if op.attrs.get("isVolatile") else ("load", "store", "atomic").index(access.kind)
+        shared_scalar = not access.shape and any(var in self._splatted for var in op.results)
+        self._sites[op.number] = kind, math.prod(access.shape), shared_scalar
+        self._count += len(programs)
+        if self._count > len(self._visits):
+            self._visits = np.resize(self._visits, (2 * self._count, 2))
+        self._visits[first : self._count, 0], self._visits[first : self._count, 1] = programs, op.number
+        self._visited(access, first)
+        parts = access.itemsize // cells.granule
+        for part in range(parts):
+            rows, cols = (access.rows, access.cols) if parts == 1 else (access.rows * parts + part, access.cols * parts)
+            visit = rows, cols, access.mask, len(programs), access.height, first
+            if cells.claimed is not None:
+                if _claim(cells.claimed, *visit[:-1], access.contiguous and parts == 1):
+                    cells.deferred.append(visit)
+                    continue
+                cells.claimed = None
+            if not cells.arrays:
+                cells.arrays = tuple(
+                    zeros(cells.count if need else 0, np.int64) for need in (True, cells.is_read, cells.is_read)
+                )
+                while cells.deferred:
+                    self._observe(cells, cells.deferred.pop())
+            self._judge(access, first, self._observe(cells, visit))
+
+    def _cells_of(self, allocation: Allocation) -> _Cells | None:
+        if allocation not in self._cells:
+            usage, cells = self._usage, None
+            if allocation.size and usage.is_written(allocation):
+                is_read, granule = usage.is_read(allocation), usage.granule(allocation)
+                if is_read or self._programs > 1:
+                    cells = _Cells(granule, allocation.size // granule, is_read)
+                    cells.claimed = None if is_read else zeros(cells.count, np.uint8)
+            self._cells[allocation] = cells
+        return self._cells[allocation]
+
+    def _observe(self, cells: _Cells, visit: tuple[Any, ...]) -> Array:
+        _, cols, _, programs, height, _ = visit
+        room = 3 * programs * height * cols.shape[2]
+        if len(self._found) < room:
+            self._found = np.empty((room, 2), np.int64)
+        return self._found[: _observe(*cells.arrays, *visit, self._visits, self._sites, self._fences, self._found)]
+
+    def _judge(self, access: Access, first: int, found: Array) -> None:
+        if not len(found):
+            return
+        lanes, visits, their_lanes = found[:, 0], found[:, 1] >> _LANE_BITS, found[:, 1] & ((1 << _LANE_BITS) - 1)
+        theirs, numbers = self._visits[visits].T
+        groups = 2 * numbers + (theirs == access.frame.programs[lanes // (access.height * access.width)])
+        for group in np.flatnonzero(np.bincount(groups)).tolist():
+            chosen = groups == group
+            arrays = (array[chosen] for array in (lanes, visits, theirs, their_lanes))
+            (self._within if group % 2 else self._between)(Conflict(access, self._ops[group // 2 - 1], *arrays, first))  # type: ignore[call-arg]
+
+
+@numba_loop
+def _claim(claimed: Array, rows: Array, cols: Array, mask: Array, programs: int, height: int, contiguous: bool) -> bool:
+    """Sets the lanes' bytes, and says whether all of them were free."""
+    u64, width = np.uint64, cols.shape[2]
+    taken = np.uint8(0)
+    for p in range(programs):
+        pr, pc, pm = min(p, len(rows) - 1), min(p, len(cols) - 1), min(p, len(mask) - 1)
+        for r in range(height):
+            base, rc, rm = rows[pr, min(r, rows.shape[1] - 1)], min(r, cols.shape[1] - 1), min(r, mask.shape[1] - 1)
+            if contiguous and mask.shape[2] == 1 and mask[pm, rm, 0]:
+                for c in range(width):
+                    taken = np.uint8(taken | claimed[u64(base + c)])
+                    claimed[u64(base + c)] = 1
+                continue
+            for c in range(width):
+                if mask[pm, rm, min(c, mask.shape[2] - 1)]:
+                    taken = np.uint8(taken | claimed[u64(base + cols[pc, rc, c])])
+                    claimed[u64(base + cols[pc, rc, c])] = 1
+    return bool(taken == 0)
+
+
+@numba_loop
+def _observe(
+    stored: Array,
+    read: Array,
+    read_before: Array,
+    rows: Array,
+    cols: Array,
+    mask: Array,
+    programs: int,
+    height: int,
+    first: int,
+    visits: Array,
+    sites: Array,
+    fences: Array,
+    found: Array,
+) -> int:
+    """Enters one access into the cells. Writes each conflict to `found` as (lane, earlier cell), and counts them."""
+    width, count, lane_mask = cols.shape[2], 0, (1 << _LANE_BITS) - 1
+    kind, size, shared_scalar = sites[visits[first, 1]]
+    for p in range(programs):
+        me = visits[first + p, 0]
+        pr, pc, pm = min(p, len(rows) - 1), min(p, len(cols) - 1), min(p, len(mask) - 1)
+        for r in range(height):
+            base, rc, rm = rows[pr, min(r, rows.shape[1] - 1)], min(r, cols.shape[1] - 1), min(r, mask.shape[1] - 1)
+            for c in range(width):
+                if not mask[pm, rm, min(c, mask.shape[2] - 1)]:
+                    continue
+                at, lane = np.uint64(base + cols[pc, rc, c]), r * width + c
+                mine, keep_last_read = (first + p) << _LANE_BITS | lane, False
+                for which in range(3 if len(read) else 1):
+                    cell = stored[at] if which == 0 else read[at] if which == 1 else read_before[at]
+                    if cell == 0:
+                        continue
+                    visit = cell >> _LANE_BITS
+                    their_kind, other_program = sites[visits[visit, 1], 0], visits[visit, 0] != me
+                    other_thread = cell & lane_mask != lane or sites[visits[visit, 1], 1] != size
+                    if other_program:
+                        meets = kind == STORE or their_kind == STORE or kind + their_kind == LOAD + ATOMIC
+                    elif kind == STORE:
+                        meets = their_kind in (LOAD, ATOMIC) and other_thread and visit >= fences[0, me]
+                    elif kind == ATOMIC:
+                        meets = their_kind == STORE and other_thread and visit >= fences[1, me]
+                    else:
+                        changed = kind == LOAD and their_kind in (STORE, ATOMIC)
+                        meets = changed and (other_thread or shared_scalar) and visit >= fences[1, me]
+                    if meets:
+                        found[count, 0], found[count, 1] = (p * height + r) * width + c, cell
+                        count += 1
+                    if which == 1:  # another program's read is the one most worth keeping, then another thread's
+                        older = read_before[at]
+                        spare = older == 0 or visits[older >> _LANE_BITS, 0] == me
+                        keep_last_read = other_program or (other_thread and spare)
+                if kind == STORE:
+                    stored[at] = mine
+                    if len(read):
+                        read[at] = read_before[at] = 0
+                else:
+                    if keep_last_read:
+                        read_before[at] = read[at]
+                    read[at] = mine
+    return count

@@ -1,0 +1,1 @@
+"""pipeline: the compiler's software pipeliner broke a dependence."""

@@ -1,0 +1,90 @@
+"""A shared-memory slot written while an op in flight still reads it, or read before its copy was waited for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...analysis.scene import Scene
+from ...core.source import related
+from ...ir import Op
+from ...ir.traits import DOTS
+from ...machine.events import Listener, SlotEvent
+from ...machine.programs import Programs
+from ...toolchain.compiler import compile
+
+_TIMELINE_EVENTS = 400
+
+
+class SlotHazards(Listener):
+    """Also keeps the first program's uses of shared memory, for the timeline picture."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.events: list[tuple[int | None, SlotEvent]] = []
+        self._hazards: dict[tuple[Op, Op], dict[str, Any]] = {}
+
+    def slot(self, frame: Programs, event: SlotEvent) -> None:
+        if frame.first == 0 and event.rows[0] == 0 and len(self.events) < _TIMELINE_EVENTS:
+            self.events.append((frame.trip, event))
+        if event.in_flight is not None:
+            first = {"event": event, "trip": frame.trip, "program": frame.first + event.rows[0], "count": 0}
+            self._hazards.setdefault((event.op, event.in_flight), first)["count"] += len(event.rows)
+
+    def finish(self) -> None:
+        scene = self.scene
+        for (op, other), first in self._hazards.items():
+            event, program = first["event"], scene.program(first["program"])
+            ring = event.buffer.type.shape[0] if not event.buffer.operands else 1
+            when = "outside the loop" if first["trip"] is None else f"iteration {first['trip']}"
+            if event.action in ("fill", "store"):
+                reader = "dot" if other.name in DOTS else "copy"
+                message = f"this value's shared-memory slot is refilled while a {reader} in flight still reads it"
+                ops = [(op, "this slot too"), (other, f"the {reader} that has not been waited for")]
+            else:
+                message = "this value's shared-memory slot is read before the copy into it has been waited for"
+                ops = [(other, ""), (op, "the read that comes too soon")]
+            fields: dict[str, Any] = {
+                "message": message,
+                "example": f"program {program}, {when}, slot {event.slot} of a ring of {ring}",
+                "details": {"program": list(program), "iteration": first["trip"], "slot": event.slot, "ring": ring},
+                "picture": self.timeline(),
+            }
+            latent = other.name in DOTS and _dots_are_serialised(scene)
+            if latent:
+                fields["message"] += (
+                    ". This binary is safe all the same, by accident: ptxas makes every dot in it wait. "
+                    "A small change to the kernel can end that"
+                )
+            fields["details"]["latent"] = latent
+            severity = "warning" if latent else "error"
+            scene.note("pipeline", severity, [scene.place(ops[0][0])], ops, first["count"], fields.copy)
+
+    def timeline(self, extra: tuple[dict[str, Any], ...] = ()) -> dict[str, Any]:
+        """Each event names its row (a slot), the line of its op, and the iteration."""
+        events = []
+        for trip, event in self.events:
+            owner = related(self.scene.place(event.buffer))
+            events.append(
+                {
+                    "trip": trip,
+                    "row": [event.buffer.number, event.slot],
+                    "label": f"{_subject(owner.code)} (line {owner.line}), slot {event.slot}",
+                    "action": event.action,
+                    "op": event.op.number,
+                    "what": "dot" if event.op.name in DOTS else "copy",
+                    "line": self.scene.place(event.op)[1],
+                    "conflict": event.in_flight is not None,
+                }
+            )
+        return {"type": "timeline", "events": events, "early": list(extra)}
+
+
+def _dots_are_serialised(scene: Scene) -> bool:
+    """Where ptxas cannot keep a function's dots in flight, it waits for each at once, and says so."""
+    compiled = compile(scene.launch, scene.compiled.triton, scene.compiled.arch)
+    return "wgmma.mma_async instructions are serialized" in compiled.stages.get("ptxas", "")
+
+
+def _subject(code: str) -> str:
+    name, assigns, _ = code.partition("=")
+    return name.strip(" +-*") if assigns and len(name) < 24 and "(" not in name else "a buffer"

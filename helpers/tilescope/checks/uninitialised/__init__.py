@@ -1,0 +1,1 @@
+"""uninitialised: bytes that nobody wrote, followed through kernels and torch ops."""

@@ -1,0 +1,271 @@
+"""uninitialised, between launches: follows unwritten elements through the script's torch ops.
+
+An op that only moves elements is repeated on their codes. A pointwise op spreads a code to the lanes that it
+broadcasts to. Any other op is repeated on ones, with NaN in the doubtful places, to see which results they reach.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...analysis.footprint import holes
+from ...analysis.shadows import UNWRITTEN, WRITTEN, Shadow, Shadows
+from ...core.callers import caller
+from ...core.findings import Finding
+from ...core.source import related, silences
+from ...core.tensors import storage_of, tensors_in, unobserved
+from ...machine.paging import expect_to_fill
+from .in_kernels import ADVICE, KIND
+
+__tracebackhide__ = True  # for pytest
+_POISON_BELOW = 1 << 26  # larger blocks come straight from the system, as zero pages that cost nothing until touched
+_SHAPE_ONLY = ("_like", "new_", "sym_", "is_", "_has_", "resize_", "set_", "_unsafe_view")
+_OVERWRITES = frozenset({"fill_", "zero_", "copy_"})
+_MOVES = frozenset(
+    [
+        "clone",
+        "_to_copy",
+        "copy_",
+        "fill_",
+        "cat",
+        "stack",
+        "index",
+        "index_select",
+        "gather",
+        "embedding",
+        "flip",
+        "roll",
+        "repeat",
+        "where",
+        "masked_fill",
+        "masked_fill_",
+        "masked_select",
+        "masked_scatter",
+        "masked_scatter_",
+        "index_put",
+        "index_put_",
+        "_index_put_impl_",
+        "index_copy",
+        "index_copy_",
+        "index_fill",
+        "index_fill_",
+        "scatter",
+        "scatter_",
+        "slice_scatter",
+        "select_scatter",
+        "constant_pad_nd",
+        "take",
+    ]
+)
+_STEERING = frozenset({"index", "indices", "mask", "condition", "target", "repeats"})
+
+
+def _map(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_map(item, change) for item in value]
+    return change(value) if isinstance(value, torch.Tensor) else value
+
+
+class TorchFlow:
+    def __init__(self, shadows: Shadows) -> None:
+        self.shadows = shadows
+
+    def allocated(self, tensor: torch.Tensor, on_gpu: bool) -> None:
+        """Unwritten floats hold NaN, so that the script's own comparisons are as unlucky as they can be."""
+        with unobserved():
+            storage = storage_of(tensor)
+            if storage is None or not storage.nbytes() or tensor.is_quantized:
+                return
+            expect_to_fill(storage.data_ptr(), storage.nbytes())
+            if on_gpu and storage.nbytes() < _POISON_BELOW:
+                torch.empty(0, dtype=torch.uint8).set_(storage).fill_(255 if tensor.is_floating_point() else 0)
+            self.shadows.allocate(storage, tensor.element_size(), caller()).watched = on_gpu
+
+    def looked_at(self, tensor: torch.Tensor, shares_memory: bool) -> None:
+        with unobserved():
+            self._escape([tensor], "reading")
+            if shares_memory and (storage := storage_of(tensor)) is not None:
+                self.shadows.forget(storage)
+
+    def run(self, func: Any, args: Any, kwargs: dict[str, Any], storages: list[Any], call: Callable[[], Any]) -> Any:
+        name = func._schema.name.partition("::")[2]
+        if not any(storage in self.shadows.by_storage for storage in storages) or func.is_view:
+            return call()
+        if any(name.startswith(part) or name.endswith(part) for part in _SHAPE_ONLY if part != "set_" or name == part):
+            return call()
+        if torch.Tag.inplace_view in func.tags:
+            return call()
+        parameters = func._schema.arguments
+        given = {**{parameter.name: value for parameter, value in zip(parameters, args)}, **kwargs}
+        written = [p.name for p in parameters if p.alias_info and p.alias_info.is_write and p.name in given]
+        random = torch.Tag.nondeterministic_seeded in func.tags
+        replaced = [p for p in written if p != "self" or name in _OVERWRITES or random] if "foreach" not in name else []
+        if name in ("_foreach_zero_", "_foreach_copy_"):
+            replaced = ["self"]
+        self._escape(list(tensors_in([given[p] for p in given if p in _STEERING])), f"indexing in {name}")
+        sources = list(tensors_in([value for p, value in given.items() if p not in _STEERING and p not in replaced]))
+        moves = name in _MOVES and not given.get("accumulate") and "reduce" not in given and "out" not in given
+        result = call()
+        outputs = list(tensors_in([given[p] for p in written] if written else result))
+        if moves:
+            self._move(func, name, given, sources, outputs[0], in_place=bool(written))
+        elif not outputs:
+            self._escape(sources, "reading" if name == "_local_scalar_dense" else name)
+        else:
+            self._compute(func, name, given, sources, outputs)
+        return result
+
+    def _shadow(self, tensor: torch.Tensor) -> Shadow | None:
+        storage = storage_of(tensor)
+        return None if storage is None else self.shadows.shadow(storage)
+
+    def _planes(self, tensor: torch.Tensor, shadow: Shadow) -> list[torch.Tensor]:
+        """Views of the codes, shaped like the tensor: one for each granule of an element."""
+        shadow.at(min(tensor.element_size(), 8))
+        count, codes = tensor.element_size() // shadow.granule, torch.from_numpy(shadow.codes)
+        strides = [stride * count for stride in tensor.stride()]
+        return [codes.as_strided(tensor.shape, strides, tensor.storage_offset() * count + i) for i in range(count)]
+
+    def _codes(self, tensor: torch.Tensor) -> torch.Tensor:
+        shadow = self._shadow(tensor)
+        if shadow is None or not tensor.numel():
+            return torch.tensor(WRITTEN, dtype=torch.uint8).expand(tensor.shape)
+        self.shadows.unread.discard(shadow)
+        codes, *others = self._planes(tensor, shadow)
+        for plane in others:
+            codes = torch.where(codes == WRITTEN, plane, codes)
+        return codes
+
+    def _set(self, tensor: torch.Tensor, codes: torch.Tensor | None, like: Shadow | None) -> None:
+        """`codes=None` means written throughout."""
+        storage = storage_of(tensor)
+        clean = codes is None or bool((codes == WRITTEN).all())
+        if storage is None or not tensor.numel() or (clean and self._shadow(tensor) is None):
+            return
+        if clean and tensor.numel() * tensor.element_size() == storage.nbytes() and 0 not in tensor.stride():
+            self.shadows.forget(storage)
+            return
+        shadow = self.shadows.open(storage, tensor.element_size(), like)
+        for plane in self._planes(tensor, shadow):
+            plane.fill_(WRITTEN) if codes is None else plane.copy_(codes.clone())
+        if not clean:
+            self.shadows.unread.add(shadow)
+        self.shadows.wrote(storage, shadow, tensor.numel() * tensor.element_size())
+
+    def _move(
+        self, func: Any, name: str, given: Any, sources: list[torch.Tensor], output: torch.Tensor, in_place: bool
+    ) -> None:
+        like = next(filter(None, map(self._shadow, reversed(sources))), None)
+        if name in ("clone", "_to_copy", "copy_", "fill_"):
+            self._set(output, self._codes(sources[0]) if sources else None, like)
+            return
+        stand_ins = {
+            p: v if p in _STEERING else _map(v, self._codes) for p, v in given.items() if not (in_place and p == "self")
+        }
+        if any(p.name == "value" for p in func._schema.arguments) and not isinstance(given.get("value"), torch.Tensor):
+            stand_ins["value"] = WRITTEN
+        if not in_place:
+            self._set(output, _call(func, stand_ins), like)
+            return
+        storage = storage_of(output)  # a few rows of a huge tensor: touch only their codes
+        shadow = self.shadows.open(storage, output.element_size(), like)
+        for plane in self._planes(output, shadow):
+            _call(func, {"self": plane, **{p: _map(v, torch.clone) for p, v in stand_ins.items()}})
+        self.shadows.wrote(storage, shadow, max((t.numel() for t in sources[1:]), default=1) * output.element_size())
+
+    def _compute(
+        self, func: Any, name: str, given: Any, sources: list[torch.Tensor], outputs: list[torch.Tensor]
+    ) -> None:
+        codes = {id(tensor): self._suspected(tensor, name) for tensor in sources}
+        present = sorted(
+            {code for array in codes.values() if array is not None for code in array.unique().tolist()} - {WRITTEN}
+        )
+        results: list[torch.Tensor | None] = [None] * len(outputs)
+        for code in reversed(present):
+            doubtful = {key: array == code for key, array in codes.items() if array is not None}
+            for i, lanes in enumerate(_reached(func, given, doubtful, outputs)):
+                results[i] = torch.where(lanes, code, WRITTEN if results[i] is None else results[i]).to(torch.uint8)
+        for output, result in zip(outputs, results):
+            self._set(output, result, None)
+
+    def _suspected(self, tensor: torch.Tensor, use: str) -> torch.Tensor | None:
+        """The tensor's codes, with a suspicion opened here for what is unwritten. None if all is well."""
+        shadow = self._shadow(tensor)
+        if shadow is None or not shadow.watched:
+            return None
+        codes = self._codes(tensor)
+        if bool((codes == WRITTEN).all()):
+            return None
+        unwritten = codes == UNWRITTEN
+        if not bool(unwritten.any()):
+            return codes
+        place = caller() or shadow.allocated or ("", 0)
+
+        def make() -> Finding | None:
+            if any(silences(spot, KIND) for spot in (place, shadow.allocated) if spot):
+                return None
+            index = [int(i) for i in np.unravel_index(np.argmax(unwritten.numpy()), tensor.shape)]
+            at, (kernel, store) = related(place), shadow.writer or ("", None)
+            left = f"that {kernel} left unwritten" if kernel else "that nobody wrote"
+            action = use if use.startswith(("reading", "indexing")) else f"torch's {use}"
+            finding = Finding(KIND, "error", kernel, at.file, at.line, f"{action} uses elements {left}", code=at.code)
+            finding.count, finding.advice, finding.details = 0, ADVICE, {"index": index, "in_torch": True}
+            finding.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
+            finding.picture = holes(unwritten.numpy())
+            for spot, note in (
+                (shadow.allocated, "allocated here, without contents"),
+                (store, "this store misses them"),
+            ):
+                if spot:
+                    finding.relate(related(spot, note))
+            return finding
+
+        code = self.shadows.suspect((place, shadow.allocated), shadow.allocated, True, make)
+        self.shadows.count(code, int(unwritten.sum()))
+        return torch.where(unwritten, code, codes)
+
+    def _escape(self, tensors: list[torch.Tensor], use: str) -> None:
+        """These values leave torch or steer it, so whatever they depend on is a result now."""
+        for tensor in tensors:
+            codes = self._suspected(tensor, use)
+            for code in [] if codes is None else codes.unique().tolist():
+                place = caller()
+                self.shadows.confirm(code, place and related(place, "the script uses the result here"))
+
+
+def _call(func: Any, named: dict[str, Any]) -> Any:
+    positional = [p.name for p in func._schema.arguments if not p.kwarg_only and p.name in named]
+    return func(*(named[name] for name in positional), **{k: v for k, v in named.items() if k not in positional})
+
+
+def _reached(
+    func: Any, given: Any, doubtful: dict[int, torch.Tensor], outputs: list[torch.Tensor]
+) -> list[torch.Tensor]:
+    """For each output, the elements that depend on the doubtful ones. When in doubt, all do."""
+    if torch.Tag.pointwise in func.tags:
+        return [torch.stack([lanes.expand(out.shape) for lanes in doubtful.values()]).any(0) for out in outputs]
+
+    def probe(tensor: torch.Tensor) -> torch.Tensor:
+        ones = torch.ones(tensor.shape, dtype=torch.float32)
+        return ones.masked_fill_(doubtful[id(tensor)], torch.nan) if id(tensor) in doubtful else ones
+
+    everything = [torch.ones(out.shape, dtype=torch.bool) for out in outputs]
+    named = {p: v if p in _STEERING else _map(v, probe) for p, v in given.items() if p != "dtype"}
+    if func._schema.name in ("aten::argmax", "aten::argmin", "aten::any", "aten::all"):
+        dims = named.get("dim")
+        func, named = torch.ops.aten.amax.default, {**named, "dim": [] if dims is None else dims}
+    try:
+        probed = list(tensors_in(_call(func, named)))
+    except (RuntimeError, TypeError):
+        return everything
+    if [out.shape for out in probed] != [out.shape for out in outputs] or "nan" in func._schema.name:
+        return everything
+    first = probed[0].isnan() if probed[0].is_floating_point() else everything[0]
+    return [
+        out.isnan() if out.is_floating_point() else first if out.shape == first.shape else whole
+        for out, whole in zip(probed, everything)
+    ]

@@ -1,0 +1,34 @@
+"""The way back to the user's code, from inside ours and torch's."""
+
+from __future__ import annotations
+
+import sys
+import sysconfig
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from .shell import cell_name
+
+_MACHINERY = (str(Path(__file__).parents[1]) + "/", str(Path(torch.__file__).parent) + "/", "<frozen")
+_STANDARD = sysconfig.get_path("stdlib")
+
+
+def is_machinery(file: str) -> bool:
+    return (
+        file.startswith(_MACHINERY)
+        or "/triton/runtime/" in file
+        or (file.startswith(_STANDARD) and "-packages/" not in file)
+    )
+
+
+def caller() -> tuple[str, int] | None:
+    """The innermost line that is neither ours, torch's nor the standard library's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_machinery(frame.f_code.co_filename):
+        frame = frame.f_back
+    if frame is not None and "/IPython/" in frame.f_code.co_filename:  # it displays a value, on a cell's behalf
+        while frame is not None and not cell_name(frame.f_code.co_filename):
+            frame = frame.f_back
+    return frame and (frame.f_code.co_filename, frame.f_lineno)

@@ -1,0 +1,21 @@
+"""How a script is to be checked."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+from .limits import Limits
+
+
+@dataclass(frozen=True)
+class Settings:
+    triton: str | None = None
+    arch: str | None = None
+    all_configs: bool = False
+    limits: Limits = field(default_factory=Limits)
+    options: dict[str, int] = field(default_factory=dict)  # forced on every launch, by a sweep
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)

@@ -1,0 +1,31 @@
+"""Finds tensors and their storages, unseen by the torch modes that pretend a GPU."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Our own use of torch must not pass through the modes."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def storage_of(tensor: torch.Tensor) -> Any:
+    try:
+        return None if tensor.is_meta else tensor.untyped_storage()
+    except (RuntimeError, NotImplementedError):  # sparse, batched and other wrapped tensors
+        return None

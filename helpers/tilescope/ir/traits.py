@@ -1,0 +1,43 @@
+"""One table of what each op is, for code that reasons about ops and does not execute them."""
+
+from __future__ import annotations
+
+from enum import Flag, auto
+
+
+class Trait(Flag):
+    LOAD = auto()  # of global memory, into a value
+    STORE = auto()
+    ATOMIC = auto()
+    COPY_IN = auto()  # asynchronously, from global into shared memory
+    DOT = auto()
+    MIXES = auto()  # a lane of its result needs other lanes of its operands
+    ELEMENTWISE = auto()
+
+
+_TABLE = {
+    Trait.LOAD: "tt.load tt.descriptor_load tt.descriptor_gather",
+    Trait.STORE: "tt.store tt.descriptor_store tt.descriptor_scatter",
+    Trait.ATOMIC: "tt.atomic_rmw tt.atomic_cas tt.descriptor_reduce",
+    Trait.COPY_IN: "ttg.async_copy_global_to_local ttng.async_tma_copy_global_to_local",
+    Trait.DOT | Trait.MIXES: "tt.dot tt.dot_scaled ttng.warp_group_dot",
+    Trait.MIXES: "tt.reduce tt.scan tt.gather tt.histogram",
+    Trait.ELEMENTWISE: "tt.fp_to_fp tt.bitcast tt.clampf tt.precise_divf tt.precise_sqrt tt.extern_elementwise "
+    "tt.addptr",
+}
+_ELEMENTWISE_DIALECTS = ("arith", "math")
+
+
+def having(traits: Trait) -> frozenset[str]:
+    """The names of the ops that have any of these traits."""
+    return frozenset(name for own, names in _TABLE.items() if own & traits for name in names.split())
+
+
+LOADS, STORES, ATOMICS = having(Trait.LOAD), having(Trait.STORE), having(Trait.ATOMIC)
+ACCESSES = LOADS | STORES | ATOMICS
+COPIES_IN, DOTS, MIXING = having(Trait.COPY_IN), having(Trait.DOT), having(Trait.MIXES)
+_ELEMENTWISE = having(Trait.ELEMENTWISE)
+
+
+def is_elementwise(name: str) -> bool:
+    return name in _ELEMENTWISE or name.partition(".")[0] in _ELEMENTWISE_DIALECTS

@@ -1,1 +1,0 @@
-"""Isolates a fault: sweeps over releases and options, and reduces a kernel."""

@@ -1,0 +1,24 @@
+"""Programs: those of a batch that are at the same place in the kernel. Every event names some."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .dtypes import Array
+
+
+@dataclass(eq=False)
+class Programs:
+    first: int  # the number of the batch's first program
+    rows: Array  # which programs of the batch
+    trip: int | None = None  # the iteration of the innermost loop
+
+    @property
+    def programs(self) -> Array:
+        return self.rows + self.first
+
+    def each(self, array: Array) -> Array:
+        """A scalar for every program."""
+        return np.broadcast_to(array, self.rows.shape)

@@ -1,0 +1,68 @@
+"""Run: one execution of a module over a grid. Frame: the programs that are at the same place in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ...core.limits import Limits
+from ...ir import Op, Var
+from ..dtypes import Array
+from ..events import Listener
+from ..memory import Memory
+from ..programs import Programs
+from ..values import Value
+from .plan import Plan
+
+
+class Schedule(NamedTuple):
+    """Which async ops take effect when they are waited for, and not when they are issued."""
+
+    late_fills: bool
+    late_reads: bool
+
+
+SCHEDULES = {"earliest": Schedule(False, False), "latest": Schedule(True, True), "mixed": Schedule(False, True)}
+
+
+@dataclass(eq=False)
+class Run:
+    plan: Plan
+    grid: tuple[int, int, int]
+    memory: Memory
+    listeners: Sequence[Listener] = ()
+    limits: Limits = field(default_factory=Limits)
+    schedule: Schedule = SCHEDULES["earliest"]
+    batch_size: int | None = None  # by default, what fits the cache
+    output: Callable[[str], Any] = print  # receives device prints
+    tick: Callable[[int], None] = lambda done: None  # hears of finished programs, and of 0 during long loops
+    changes: int = 0  # rises whenever memory may have changed: a program that spins can do nothing until it does
+    raised: bool = False  # set by NumPy when the CPU flags an overflow, a division by zero or an invalid operation
+
+    def program_id(self, program: Any) -> tuple[Any, Any, Any]:
+        x, y, _ = self.grid
+        return program % x, program // x % y, program // (x * y)
+
+
+@dataclass(eq=False)
+class Batch:
+    first: int  # the number of its first program
+    size: int
+    shared: Any = None  # its shared memory, once TTGIR asks for some
+
+
+class Frame(Programs):
+    def __init__(self, run: Run, batch: Batch, rows: Array, env: dict[Var, Value], trip: int | None = None) -> None:
+        super().__init__(batch.first, rows, trip)
+        self.run, self.batch, self.env = run, batch, env
+
+    def subset(self, positions: Array, needed: Iterable[Var]) -> Frame:
+        env = {var: self.env[var].take(positions) for var in needed if var in self.env}
+        return Frame(self.run, self.batch, self.rows[positions], env, self.trip)
+
+    def announce(self, op: Op, operands: Sequence[Value], result: Value, raised: bool = False) -> Value:
+        if raised or result.taint is not None:
+            for listener in self.run.listeners:
+                listener.computed(self, op, operands, result, raised)
+        return result

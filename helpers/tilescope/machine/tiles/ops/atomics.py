@@ -1,0 +1,83 @@
+"""Atomics. Lanes that meet at one address take turns, in the order of programs and lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ....ir import Op, Type
+from ... import dtypes
+from ...access import Access
+from ...dtypes import Array
+from ...values import Value
+from ..frame import Frame
+from ..table import executes
+from .integers import BINARY
+from .loads import accesses, received
+
+EXCHANGE = 10
+UPDATES: dict[int, Callable[[Array, Array], Array]] = {
+    1: np.bitwise_and,
+    2: np.bitwise_or,
+    3: np.bitwise_xor,
+    4: np.add,
+    5: np.add,
+    6: np.fmax,
+    7: np.fmin,
+    8: BINARY["arith.maxui"],
+    9: BINARY["arith.minui"],
+    EXCHANGE: lambda old, new: new,
+}
+
+
+def update(
+    frame: Frame, op: Op, tile: Type, pointer: Value, guard: Value | None, change: Callable[..., Array], *given: Value
+) -> Value:
+    """Replaces each element with `change(old, *given)`, and returns the old ones."""
+    found = accesses(frame, op, "atomic", tile, pointer, guard, given[-1])
+    return received(frame, [(access, _take_turns(frame, access, change, given)) for access in found], None)
+
+
+def _take_turns(frame: Frame, access: Access, change: Callable[..., Array], given: tuple[Value, ...]) -> Array:
+    active, words, element = access.full(access.mask), access.words, access.element
+    index = access.full(access.index)[active]
+    brought = [access.full(access.flat(value.data))[active] for value in given]
+    seen = np.zeros(active.shape, words.dtype)
+    if not index.size:
+        return seen
+    before = words[index]
+    unused = not any(var.users for var in access.op.results)
+    if unused and isinstance(change, np.ufunc) and element not in dtypes.NARROW:
+        change.at(words.view(brought[0].dtype), index, brought[0])
+    else:
+        old = np.empty_like(before)
+        for lanes in _turns(index):
+            old[lanes] = words[index[lanes]]
+            new = change(dtypes.from_bits(old[lanes], element), *(values[lanes] for values in brought))
+            words[index[lanes]] = dtypes.to_bits(dtypes.rounded(new, element)[0], element)
+        seen[active] = old
+    frame.run.changes += not np.array_equal(before, words[index])
+    return seen
+
+
+def _turns(index: Array) -> list[Array]:
+    """The lanes in groups with no address twice: first each address's first lane, then each one's second, ..."""
+    order = np.argsort(index, kind="stable")
+    ordered, steps = index[order], np.arange(index.size)
+    starts = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    turn = steps - np.maximum.accumulate(steps * starts)
+    return np.split(order[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn))[:-1])
+
+
+@executes("tt.atomic_rmw")
+def read_modify_write(frame: Frame, op: Op, pointer: Value, value: Value, mask: Value | None = None) -> Value:
+    return update(frame, op, op.type, pointer, mask, UPDATES[op.attrs["atomic_rmw_op"]], value)
+
+
+@executes("tt.atomic_cas")
+def compare_and_swap(frame: Frame, op: Op, pointer: Value, expected: Value, value: Value) -> Value:
+    def swap(old: Array, wanted: Array, new: Array) -> Array:
+        return np.where(dtypes.unsigned(old) == dtypes.unsigned(wanted), new, old)
+
+    return update(frame, op, op.type, pointer, None, swap, expected, value)

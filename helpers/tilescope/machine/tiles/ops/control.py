@@ -1,0 +1,149 @@
+"""Branches, loops and calls, where the programs of a batch may part ways; asserts, prints and barriers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ....ir import Op
+from ... import dtypes
+from ...values import Value, reunited
+from ..frame import Frame
+from ..interpreter import Running, decide, run_block, run_function, sides, too_many_trips
+from ..table import CannotExecute, executes
+
+
+class AssertionFailed(CannotExecute):
+    """A `tl.device_assert` was false."""
+
+
+@executes("scf.if")
+def branch(frame: Frame, op: Op, condition: Value) -> Running[list[Value]]:
+    parts: list[Any] = []
+    for side, chosen in sides(frame, op, condition):
+        if op.regions[side]:
+            inner = frame if chosen is None else frame.subset(chosen, frame.run.plan.captured[op])
+            parts.append((chosen, (yield from run_block(inner, op.regions[side][0], ()))))
+    return reunited(parts, len(frame.rows))
+
+
+class _Loop:
+    """The programs that are still in a loop, and the results of those that have left it."""
+
+    def __init__(self, frame: Frame, op: Op) -> None:
+        self.op, self.programs = op, len(frame.rows)
+        self.frame = Frame(frame.run, frame.batch, frame.rows, frame.env)
+        self.positions = np.arange(self.programs)
+        self.finished: list[tuple[dtypes.Array, list[Value]]] = []
+
+    def keep(self, staying: dtypes.Array, values: list[Value]) -> list[Value]:
+        """Lets the other programs leave with `values` as their results. Returns the values of those that stay."""
+        stay, leave = np.flatnonzero(staying), np.flatnonzero(~staying)
+        self.finished.append((self.positions[leave], [value.take(leave) for value in values]))
+        self.frame = self.frame.subset(stay, self.frame.run.plan.captured[self.op])
+        self.positions = self.positions[stay]
+        return [value.take(stay) for value in values]
+
+    def enter(self, trip: int) -> None:
+        self.frame.trip = trip
+        if trip & 15 == 15:
+            self.frame.run.tick(0)
+
+    def results(self, values: list[Value]) -> list[Value]:
+        return reunited([*self.finished, (self.positions, values)], self.programs)
+
+
+@executes("scf.for")
+def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *initial: Value) -> Running[list[Value]]:
+    decide(frame, op, start, stop, step)
+    read = dtypes.unsigned if op.attrs.get("unsignedCmp") else np.asarray
+    counter, end, stride = (read(value.data).astype(np.int64) for value in (start, stop, step))
+    if ((stride <= 0) & (counter < end)).any():
+        raise CannotExecute("an endless loop: its step is not positive", op)
+    trips = np.maximum(-((counter - end) // np.maximum(stride, 1)), 0)
+    fewest, most = int(trips.min()), int(trips.max())
+    if most > frame.run.limits.max_trips:
+        raise too_many_trips(frame, op)
+    loop, carried = _Loop(frame, op), list(initial)
+    for trip in range(most):
+        if trip == fewest:
+            staying = trips > trip
+            carried = loop.keep(staying, carried)
+            counter, stride, trips = (a[staying] if len(a) > 1 else a for a in (counter, stride, trips))
+            fewest = int(trips.min())
+        loop.enter(trip)
+        carried = yield from run_block(loop.frame, op.regions[0][0], [Value(counter.astype(start.dtype)), *carried])
+        counter = counter + stride
+    return loop.results(carried)
+
+
+@executes("scf.while")
+def while_loop(frame: Frame, op: Op, *initial: Value) -> Running[list[Value]]:
+    run, loop, carried = frame.run, _Loop(frame, op), list(initial)
+    for trip in range(run.limits.max_trips + 1):
+        loop.enter(trip)
+        changes, before = run.changes, carried
+        condition, *passed = yield from run_block(loop.frame, op.regions[0][0], carried)
+        taken = sides(loop.frame, op, condition)
+        if taken[0][0] == 1:
+            return loop.results(passed)
+        if len(taken) == 2:
+            passed = loop.keep(condition.data, passed)
+        carried = yield from run_block(loop.frame, op.regions[1][0], passed)
+        same = len(taken) == 1 and changes == run.changes
+        same = same and all(np.array_equal(old.data, new.data) for old, new in zip(before, carried))
+        if op in run.plan.polling:
+            yield op, same
+        elif same:
+            raise CannotExecute(
+                "an endless loop: an iteration changes nothing (a load that polls must be volatile)", op
+            )
+    raise too_many_trips(frame, op)
+
+
+@executes("tt.call")
+def call(frame: Frame, op: Op, *arguments: Value) -> Running[list[Value]]:
+    return (yield from run_function(frame, frame.run.plan.module.functions[op.attrs["callee"]], arguments))
+
+
+@executes("gpu.barrier")
+def barrier(frame: Frame, op: Op) -> None:
+    for listener in frame.run.listeners:
+        listener.barrier(frame)
+
+
+@executes("llvm.intr.assume")
+def hint(frame: Frame, op: Op, *operands: Value) -> None:
+    """Speaks to the compiler only."""
+
+
+@executes("tt.assert")
+def device_assert(frame: Frame, op: Op, condition: Value) -> None:
+    if not condition.data.all():
+        program = frame.programs[np.argwhere(condition.data == 0)[0][0]]
+        where = tuple(map(int, frame.run.program_id(program)))
+        raise AssertionFailed(f"device-side assert triggered in program {where}: {op.attrs['message']}", op)
+
+
+@executes("tt.print")
+def device_print(frame: Frame, op: Op, *operands: Value) -> None:
+    """One line for each program and lane, in the GPU's format."""
+    lines = []
+    signed = op.attrs.get("isSigned") or [1] * len(operands)
+    for row, program in enumerate(frame.programs.tolist()):
+        head = "pid ({}, {}, {})".format(*frame.run.program_id(program))
+        if not operands:
+            lines.append(head + op.attrs["prefix"])
+        for number, (var, value) in enumerate(zip(op.operands, operands)):
+            shape, data = var.type.shape, value.data[min(row, len(value.data) - 1), ...]
+            if op.attrs.get("hex") or var.type.element == "ptr":
+                data, form = dtypes.to_bits(data, var.type.element), f"#0{2 * dtypes.itemsize(var.type.element) + 2}x"
+            else:
+                data = data if signed[number] or var.type.is_float else dtypes.unsigned(data)
+                form = "f" if var.type.is_float else "d"
+            label = op.attrs["prefix"] + (f"(operand {number}) " if len(operands) > 1 else "")
+            for index, item in np.ndenumerate(np.broadcast_to(data, shape)):
+                lane = ", ".join(f"{i:{len(str(size))}}" for i, size in zip(index, shape))
+                lines.append(f"{head} idx ({lane}){label}{item:{form}}")
+    frame.run.output("\n".join(lines))

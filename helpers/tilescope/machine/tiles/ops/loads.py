@@ -1,0 +1,103 @@
+"""Loads and stores through pointers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ....core.errors import Unsupported
+from ....ir import Op, Type
+from ... import dtypes
+from ...access import Access
+from ...dtypes import Array
+from ...values import Value, combined, either, tidy
+from ..frame import Frame
+from ..table import executes
+
+
+def accesses(
+    frame: Frame, op: Op, kind: str, tile: Type, pointer: Value, guard: Value | None, value: Value | None = None
+) -> Iterator[Access]:
+    """One Access for each tensor that the pointer's lanes lead to, announced to the listeners."""
+    memory, size = frame.run.memory, dtypes.itemsize(tile.element)
+    mask = np.ones((1,) * (len(tile.shape) + 1), np.bool_) if guard is None else guard.data
+    owners = pointer.owner
+    if isinstance(owners, int) and owners != memory.nowhere:
+        groups = [(owners, mask)]
+    else:
+        owners = np.array(memory.nowhere) if owners is None else np.maximum(owners, memory.nowhere)
+        if (lost := (owners == memory.nowhere) & mask).any():
+            owners = np.where(lost, memory.owners(np.where(lost, pointer.data, 0), size), owners)
+        groups = [(owner, mask & (owners == owner)) for owner in np.unique(owners).tolist()]
+    for owner, lanes in groups:
+        access = Access(frame, op, kind, memory.views[owner], tile.element, tile.shape, pointer, lanes)
+        access.guard, access.value = guard, value
+        for listener in frame.run.listeners:
+            listener.accessing(access)
+        if kind != "load":
+            memory.about_to_write(access.view.allocation, access.byte_offsets)
+        yield access
+
+
+def received(frame: Frame, parts: Sequence[tuple[Access, Array]], other: Value | None) -> Value:
+    """The value of a load or an atomic, from the words that each of its accesses read."""
+    result = other
+    for access, words in parts:
+        data = dtypes.from_bits(words, access.element)
+        reached = access.mask
+        if access.outside is not None:
+            reached = reached | access.outside
+            if data.dtype.kind == "f":  # there is no right value, so give one that shows
+                data = np.where(access.outside, data.dtype.type("nan"), data)
+        reached = access.tile(reached)
+        value = Value(access.tile(data))
+        if access.pointer.taint is not None:
+            value.taint = tidy(access.pointer.taint * reached)
+        for listener in frame.run.listeners:
+            listener.loaded(access, value)
+        plain_zero = result is None or (
+            result.taint is None and result.data.size == 1 and not any(result.data.tobytes())
+        )
+        if result is not None and not plain_zero and not reached.all():
+            value = _overlaid(value, result, reached)
+        result = value
+    assert result is not None
+    guard = parts[0][0].guard
+    if guard is not None and guard.taint is not None:
+        result.taint = either(result.taint, guard.taint)
+    return result
+
+
+def _overlaid(top: Value, below: Value, lanes: Array) -> Value:
+    return combined([top, below], lambda arrays: np.where(lanes, arrays[0], arrays[1]))
+
+
+def read(frame: Frame, op: Op, tile: Type, pointer: Value, guard: Value | None, other: Value | None) -> Value:
+    """Masked lanes with no `other` hold zero, as they do in practice on NVIDIA's GPUs."""
+    found = accesses(frame, op, "load", tile, pointer, guard)
+    return received(frame, [(access, access.gather(access.words)) for access in found], other)
+
+
+def write(frame: Frame, op: Op, tile: Type, pointer: Value, guard: Value | None, value: Value) -> None:
+    for access in accesses(frame, op, "store", tile, pointer, guard, value):
+        access.scatter(access.words, access.bits)
+    frame.run.changes += 1
+
+
+def _require_plain_pointer(op: Op) -> None:
+    pointee = op.operands[0].type.pointee
+    if pointee is None or pointee.shape:
+        raise Unsupported("block pointers that the compiler has not lowered are not modelled")
+
+
+@executes("tt.load")
+def load(frame: Frame, op: Op, pointer: Value, mask: Value | None = None, other: Value | None = None) -> Value:
+    _require_plain_pointer(op)
+    return read(frame, op, op.type, pointer, mask, other)
+
+
+@executes("tt.store")
+def store(frame: Frame, op: Op, pointer: Value, value: Value, mask: Value | None = None) -> None:
+    _require_plain_pointer(op)
+    write(frame, op, op.operands[1].type, pointer, mask, value)

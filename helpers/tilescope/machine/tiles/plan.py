@@ -1,0 +1,86 @@
+"""What is worked out once for a module, before any program runs."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any, NamedTuple
+
+from ...core.errors import Unsupported
+from ...ir import Block, Module, Op, Var
+from ...ir.flow import flow, made_by
+from ...ir.traits import ACCESSES, ATOMICS
+from ..values import Value
+from .table import HANDLERS, Handler
+
+_BATCH_LANES = 1 << 18  # of the largest tile; measured with `make bench`
+_BATCH_PROGRAMS = 1 << 14
+# Nothing behind these is address arithmetic: it is loaded, or scrambled on purpose.
+_OPAQUE = ACCESSES | {"arith.xori", "arith.fptosi", "arith.fptoui", "tt.mulhiui"}
+
+
+class Step(NamedTuple):
+    op: Op
+    handler: Handler
+    waits: bool
+    dead: list[Var]  # not needed after this step; dropping them keeps the working set in the cache
+
+
+class Plan:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.flow = flow(module)
+        self.constants: dict[Op, Value] = {}
+        self.captured: dict[Op, set[Var]] = {}  # what an op's regions use from outside
+        self.steps: dict[Block, list[Step]] = {}
+        for op in reversed(self.flow.ops):
+            self._prepare(op)
+        tiles = [var.type for op in self.flow.ops for var in op.results if not var.type.shared]
+        self.largest_tile = max((tile.size for tile in tiles), default=1)
+        self.batch_size = min(max(_BATCH_LANES // self.largest_tile, 1), _BATCH_PROGRAMS)
+        self.polling = {op for op in self.flow.ops if op.name == "scf.while" and self._polls(op)}
+        guides = [
+            var
+            for op in self.flow.ops
+            if op.name in ACCESSES or op.name.startswith("ttg.async_copy")
+            for var in op.operands
+            if var.type.element in ("ptr", "i1", "desc") or "descriptor" in op.name
+        ]
+        behind = self.flow.behind(guides, lambda var: not var.type.is_float and not made_by(var, _OPAQUE))
+        self.addressing = {var.op for var in behind}  # the ops whose results lead to an address or a mask
+
+    def _prepare(self, op: Op) -> None:
+        captured: set[Var] = set()
+        for region in op.regions:
+            own = {var for block in region for inner in block.ops for var in inner.results}
+            own.update(var for block in region for var in block.args)
+            for block in region:
+                needed = set(block.ops[-1].operands) if block.ops else set()
+                steps = []
+                for inner in reversed(block.ops[:-1]):
+                    used = {*inner.operands, *self.captured[inner]}
+                    dead = list((used - needed) & own) if len(region) == 1 else []
+                    handler = HANDLERS.get(inner.name, _missing)
+                    steps.append(Step(inner, handler, inspect.isgeneratorfunction(handler), dead))
+                    needed |= used
+                self.steps[block] = steps[::-1]
+                captured |= needed - own
+        self.captured[op] = captured
+
+    def _polls(self, op: Op) -> bool:
+        """Whether it reads memory that another program may be about to change."""
+        return any(
+            (inner.name in ATOMICS and any(var.users for var in inner.results))
+            or inner.attrs.get("isVolatile")
+            or (inner.name == "tt.call" and self._polls(self.module.functions[inner.attrs["callee"]]))
+            for inner in op.walk()
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def plan(module: Module) -> Plan:
+    return Plan(module)
+
+
+def _missing(frame: Any, op: Op, *operands: Value) -> None:
+    raise Unsupported(f"the op {op.name} is not modelled")

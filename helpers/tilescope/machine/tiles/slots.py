@@ -1,0 +1,221 @@
+"""A batch's shared memory: buffers, their slots, and the async ops in flight on them.
+
+An async op is in flight from its issue until the wait that covers it. Each belongs to a Queue (copies, dots, one
+mbarrier, ...) and holds a ticket; a wait raises the queue's count of tickets that are done.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import Unsupported
+from ...ir import Op
+from .. import dtypes
+from ..dtypes import Array
+from ..events import SlotEvent
+from ..values import Value, reunited, widened
+from .frame import Frame
+from .ops.dot import product
+
+
+class Queue:
+    def __init__(self, programs: int) -> None:
+        self.issued = np.zeros(programs, np.int64)
+        self.done = np.zeros(programs, np.int64)
+        self.flights: list[Flight] = []
+
+
+@dataclass(eq=False)
+class Flight:
+    op: Op
+    queue: Queue
+    tickets: Array  # for each program of the batch; 0 where it takes no part
+    slots: list[Slot]
+    writes: bool
+    finish: Callable[[], Any] | None = None  # its effect, where that is put off until the wait
+
+    def pending(self, rows: Array) -> Array:
+        return self.tickets[rows] > self.queue.done[rows]
+
+
+@dataclass(eq=False)
+class Slot:
+    buffer: Op
+    number: int
+    content: Array | None = None
+    flights: list[Flight] = field(default_factory=list)
+    barrier: Queue | None = None  # where the slot holds an mbarrier
+
+
+@dataclass(frozen=True)
+class Window:
+    """What a memdesc shows of its buffer. The slot's number is the memdesc's data, since programs may differ in it."""
+
+    buffer: Op
+    changes: tuple[Callable[[Array], Array], ...] = ()
+
+
+class PendingDot(Value):
+    """The result of a dot in flight, computed when it is waited for or needed."""
+
+    __slots__ = ("_compute",)
+
+    def __init__(self, dtype: Any, compute: Callable[[], Value]) -> None:
+        super().__init__(np.empty(0, dtype))
+        self._data = None
+        self._compute: Callable[[], Value] | None = compute
+
+    @property
+    def data(self) -> Array:
+        if self._compute is not None:
+            self._data, self._compute = self._compute().data, None
+        assert self._data is not None
+        return self._data
+
+
+class Shared:
+    def __init__(self, programs: int) -> None:
+        self.programs = programs
+        self.copies, self.dots, self.stores = Queue(programs), Queue(programs), Queue(programs)
+        self.descriptors: dict[int, Array] = {}
+        self._windows: list[Window] = []
+        self._numbers: dict[Any, int] = {}
+        self._slots: dict[tuple[Op, int], Slot] = {}
+
+    @staticmethod
+    def of(frame: Frame) -> Shared:
+        frame.batch.shared = frame.batch.shared or Shared(frame.batch.size)
+        return frame.batch.shared
+
+    def _number(self, key: Any, window: Window) -> int:
+        if key not in self._numbers:
+            self._numbers[key] = len(self._windows)
+            self._windows.append(window)
+        return self._numbers[key]
+
+    def allocate(self, op: Op) -> Value:
+        """An op has one address, so running it again gives the same buffer."""
+        return Value(np.zeros(1, np.int64), owner=self._number(op, Window(op)))
+
+    def derive(self, desc: Value, op: Op, change: Callable[[Array], Array]) -> Value:
+        window = self.window(desc)
+        return Value(desc.data, owner=self._number((op, desc.owner), Window(window.buffer, (*window.changes, change))))
+
+    def window(self, desc: Value) -> Window:
+        if not isinstance(desc.owner, int):
+            raise Unsupported("programs that hold different shared-memory buffers are not modelled")
+        return self._windows[desc.owner]
+
+    def slots(self, frame: Frame, desc: Value) -> Iterator[tuple[Slot, Any]]:
+        """Each slot that the memdesc names, with the positions in the frame of the programs that name it."""
+        buffer, numbers = self.window(desc).buffer, desc.data
+        for number in np.unique(numbers).tolist() if len(numbers) > 1 else numbers.tolist():
+            if (buffer, number) not in self._slots:
+                self._slots[buffer, number] = Slot(buffer, number)
+            yield self._slots[buffer, number], np.flatnonzero(frame.each(numbers) == number)
+
+    def touch(self, frame: Frame, op: Op, desc: Value, action: str, queue: Queue | None = None) -> list[Flight]:
+        """Announces a use, with whatever it collides with. With a `queue`, the use stays in flight on it."""
+        writes, started = action in ("fill", "store"), []
+        for slot, positions in self.slots(frame, desc):
+            rows = frame.rows[positions]
+            event = SlotEvent(action, op, slot.buffer, slot.number, rows)
+            for flight in slot.flights:
+                if flight.writes != writes and (pending := flight.pending(rows)).any():
+                    event = SlotEvent(action, op, slot.buffer, slot.number, rows[pending], flight.op)
+                    break
+            for listener in frame.run.listeners:
+                listener.slot(frame, event)
+            if queue is not None:
+                tickets = np.zeros(self.programs, np.int64)
+                tickets[rows] = queue.issued[rows] + 1
+                started.append(Flight(op, queue, tickets, [slot], writes))
+                slot.flights.append(started[-1])
+                queue.flights.append(started[-1])
+        return started
+
+    def wait(self, frame: Frame, queue: Queue, done: Array) -> None:
+        """Tickets up to `done` are now complete, in the frame's programs."""
+        covered = [(flight, flight.pending(frame.rows)) for flight in queue.flights]
+        queue.done[frame.rows] = np.maximum(queue.done[frame.rows], done)
+        for flight, was_pending in covered:
+            rows = frame.rows[was_pending & ~flight.pending(frame.rows)]
+            if not rows.size:
+                continue
+            if flight.finish is not None:
+                flight.finish()
+            over = not (flight.tickets > queue.done).any()
+            for slot in flight.slots:
+                event = SlotEvent("landed" if flight.writes else "end-read", flight.op, slot.buffer, slot.number, rows)
+                for listener in frame.run.listeners:
+                    listener.slot(frame, event)
+                if over:
+                    slot.flights.remove(flight)
+            if over:
+                queue.flights.remove(flight)
+
+    def put(self, frame: Frame, desc: Value, value: Value, shape: tuple[int, ...]) -> None:
+        if self.window(desc).changes:
+            raise Unsupported("writing to part of a shared-memory slot is not modelled")
+        data = widened(value.data, shape)
+        for slot, positions in self.slots(frame, desc):
+            if len(positions) == self.programs:
+                slot.content = data
+            else:  # earlier readers may hold the old array
+                old = np.zeros((), data.dtype) if slot.content is None else slot.content
+                slot.content = np.broadcast_to(old, (self.programs, *shape)).copy()
+                slot.content[frame.rows[positions]] = data[positions] if len(data) > 1 else data
+
+    def get(self, frame: Frame, desc: Value, element: str, shape: tuple[int, ...]) -> Value:
+        parts = []
+        for slot, positions in self.slots(frame, desc):
+            data = slot.content
+            if data is None:
+                data = np.zeros((1, *shape), dtypes.held_as(element))
+            else:
+                for change in self.window(desc).changes:
+                    data = change(data)
+            if len(data) > 1 and len(positions) < self.programs:
+                data = data[frame.rows[positions]]
+            parts.append((positions, [Value(data)]))
+        return reunited(parts, len(frame.rows))[0]
+
+    def fill(
+        self, frame: Frame, op: Op, desc: Value, shape: tuple[int, ...], queue: Queue, fetch: Callable[[], Value]
+    ) -> None:
+        """An async copy into a slot."""
+        flights = self.touch(frame, op, desc, "fill", queue)
+        if frame.run.schedule.late_fills:
+            flights[0].finish = lambda: self.put(frame, desc, fetch(), shape)
+        else:
+            self.put(frame, desc, fetch(), shape)
+
+    def dot(self, frame: Frame, op: Op, operands: Sequence[Value]) -> Value:
+        """A warp-group dot, which reads its operands from shared memory for as long as it is in flight."""
+        staged = [(value, var.type) for value, var in zip(operands[:2], op.operands)]
+        flights = [
+            flight
+            for value, type in staged
+            if type.shared
+            for flight in self.touch(frame, op, value, "begin-read", self.dots)
+        ]
+        self.dots.issued[frame.rows] += 1
+
+        def compute() -> Value:
+            a, b = (self.get(frame, v, type.element, type.shape) if type.shared else v for v, type in staged)
+            c = operands[2]
+            if len(operands) > 3 and not operands[3].data.all():  # the accumulator is to be ignored
+                c = Value(np.where(operands[3].data.reshape(-1, *[1] * len(op.type.shape)), c.data, c.dtype.type(0)))
+            return product(frame, op, a, b, c)
+
+        late = frame.run.schedule.late_reads
+        result = PendingDot(dtypes.held_as(op.type.element), compute) if late else compute()
+        if late and flights:
+            flights[0].finish = lambda: result.data
+        if not op.attrs.get("isAsync"):
+            self.wait(frame, self.dots, self.dots.issued[frame.rows])
+        return result

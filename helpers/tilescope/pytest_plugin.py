@@ -1,0 +1,88 @@
+"""`pytest --tilescope`: tests run on a pretended GPU, and an error finding fails the test that caused it.
+
+pytest imports this module wherever the package is installed, so nothing heavy loads until the flag is given.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from .core.errors import TilescopeError
+from .core.findings import Report
+from .core.limits import Limits, flag
+from .session import merging
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("tilescope")
+    group.addoption("--tilescope", action="store_true", help="run Triton kernels on the CPU, and check them")
+    group.addoption("--tilescope-triton", metavar="V", help="compile with this release")
+    group.addoption("--tilescope-arch", metavar="A", help="compile for this architecture")
+    group.addoption("--tilescope-strict", action="store_true", help="warnings fail tests too")
+    group.addoption("--tilescope-all-configs", action="store_true", help="check every autotune config")
+    group.addoption("--tilescope-json", metavar="FILE", help="write the whole run's report here")
+    for limit in dataclasses.fields(Limits):
+        name = flag(f"tilescope_{limit.name}")
+        group.addoption(name, type=int, default=limit.default, metavar="N", help=limit.metadata["help"])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Starts this early because conftest files and test modules ask for the GPU as they are imported."""
+    options = early_config.known_args_namespace
+    if options.tilescope:
+        try:
+            early_config.pluginmanager.register(_Plugin(early_config, options))
+        except TilescopeError as error:
+            raise pytest.UsageError(f"tilescope: {error}") from None
+
+
+class _Plugin:
+    def __init__(self, config: pytest.Config, options: Any) -> None:
+        from .core.settings import Settings
+        from .session.session import Session
+
+        limits = Limits(
+            **{limit.name: getattr(options, f"tilescope_{limit.name}") for limit in dataclasses.fields(Limits)}
+        )
+        settings = Settings(options.tilescope_triton, options.tilescope_arch, options.tilescope_all_configs, limits)
+        self.strict, self.json = (
+            options.tilescope_strict,
+            options.tilescope_json and os.path.abspath(options.tilescope_json),
+        )
+        self.session = Session(settings).__enter__()
+        self.total = Report(self.session.report.triton, self.session.report.arch)
+        config.add_cleanup(self.session.__exit__)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        outcome = yield
+        report = self.session.take_report(settle=call.when == "call")
+        if report.exit_status(self.strict) == 1 and not outcome.failed:
+            outcome.outcome, outcome.longrepr = "failed", str(report)
+            vars(outcome).pop("wasxfail", None)
+        elif report.findings or report.unchecked:
+            outcome.sections.append(("tilescope", str(report)))
+        if report.launches or report.findings or report.unchecked:
+            outcome.tilescope = report.to_json()  # on pytest's report, so that it crosses from xdist's workers
+        return outcome
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if hasattr(report, "tilescope"):
+            merging.absorb(self.total, Report.from_json(report.tilescope))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        merging.absorb(self.total, self.session.take_report(settle=True))
+        if session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = self.total.exit_status(self.strict)
+        if self.json and not hasattr(session.config, "workerinput"):
+            self.total.save(self.json)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section("tilescope")
+        terminalreporter.write_line(str(self.total))

@@ -1,0 +1,65 @@
+"""Findings and reports as text for a terminal."""
+
+from __future__ import annotations
+
+import textwrap
+
+from ..core.findings import COMPILER_KINDS, Finding, Report, Unchecked
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def facts(finding: Finding) -> list[tuple[str, str]]:
+    seen = "" if finding.kind in (*COMPILER_KINDS, "broadcast") else counted(finding.count, "time")
+    pairs = [("example", finding.example), ("seen", seen), ("try", finding.advice)]
+    return [(label, text) for label, text in pairs if text]
+
+
+def whereabouts(finding: Finding) -> str:
+    """A finding in the script's torch code names the kernel that came before it."""
+    return finding.kernel and f"{'after' if finding.details.get('in_torch') else 'in'} {finding.kernel}"
+
+
+def finding_text(finding: Finding) -> str:
+    width = len(str(max(line for _, line in finding.places)))
+    margin = " " * width
+    inside = f", {whereabouts(finding)}" if finding.kernel else ""
+    lines = [
+        f"{finding.severity}[{finding.kind}]: {finding.message}",
+        f"{margin}--> {finding.file}:{finding.line}{inside}",
+        f"{finding.line:>{width}} | {finding.code}",
+    ]
+    for other in finding.related:
+        lines += [f"{margin}::: {other.file}:{other.line}" + (f": {other.note}" if other.note else "")]
+        lines += [f"{other.line:>{width}} | {other.code}"]
+    for label, text in facts(finding):
+        lines += textwrap.wrap(f"{label}: {text}", 110, initial_indent=f"{margin} = ", subsequent_indent=f"{margin}   ")
+    return "\n".join(lines)
+
+
+def unchecked_text(entry: Unchecked) -> str:
+    where = [f"{entry.file}:{entry.line}"] if entry.file else []
+    where += [f"in {entry.kernel}"] if entry.kernel else []
+    return entry.reason + (f" ({', '.join(where)})" if where else "")
+
+
+def summary(report: Report) -> str:
+    errors = sum(finding.severity == "error" for finding in report.findings)
+    counts = [(errors, "error"), (len(report.findings) - errors, "warning")]
+    parts = [counted(number, noun) for number, noun in counts if number]
+    if report.unchecked:
+        parts.append(f"NOT FULLY CHECKED ({counted(len(report.unchecked), 'reason')})")
+    verdict = ", ".join(parts) or "no findings"
+    if report.silenced:
+        verdict += f"; {report.silenced:,} silenced by comments"
+    return f"{counted(len(report.launches), 'launch')} on the CPU, Triton {report.triton} for {report.arch}: {verdict}"
+
+
+def report_text(report: Report) -> str:
+    blocks = [finding_text(finding) for finding in report.findings]
+    blocks += (
+        ["\n".join(f"unchecked: {unchecked_text(entry)}" for entry in report.unchecked)] if report.unchecked else []
+    )
+    return "\n\n".join([*blocks, f"tilescope: {summary(report)}"])

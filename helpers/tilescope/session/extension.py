@@ -1,0 +1,84 @@
+"""`%load_ext tilescope`: every cell runs on the pretended GPU, and shows what came of its launches."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import shlex
+from typing import Any
+
+from IPython.core.magic_arguments import MagicArgumentParser
+
+from ..core.limits import Limits, flag
+from ..core.settings import Settings
+from ..core.shell import show
+from .device import SHARED
+from .session import Session
+
+_loaded = contextlib.ExitStack()
+
+
+def load(shell: Any) -> None:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(SHARED.watched())
+        cells = _Cells()
+        stack.callback(cells.close)
+        for event, handler in (("pre_run_cell", cells.begin), ("post_run_cell", cells.end)):
+            shell.events.register(event, handler)
+            stack.callback(shell.events.unregister, event, handler)
+        shell.register_magic_function(cells.configure, "line", "tilescope")
+        stack.callback(shell.magics_manager.magics["line"].pop, "tilescope")
+        _loaded.push(stack.pop_all())
+
+
+def unload() -> None:
+    _loaded.close()
+
+
+class _Cells:
+    def __init__(self) -> None:
+        self.session = Session(Settings(), SHARED, resident=True).__enter__()
+        self.begin()
+
+    def begin(self, _: object = None) -> None:
+        self.session.count_launches()
+
+    def end(self, _: object = None) -> None:
+        self.session.progress.close()
+        report = self.session.take_report(settle=True)
+        if report.launches or report.findings or report.unchecked:
+            show(report)
+
+    def close(self) -> None:
+        try:
+            self.end()
+        finally:
+            self.session.__exit__()
+
+    def configure(self, line: str) -> None:
+        """%tilescope [--triton V] [--arch A] [--[no-]all-configs] [--max-trips N] ...
+
+        Sets options from here on, and says which are in force. The limits are those of `tilescope check`.
+        """
+        session = Session(_amended(self.session.settings, line), SHARED, resident=True)  # may refuse them
+        session.placement.default = self.session.placement.default
+        self.close()
+        self.session = session.__enter__()
+        self.begin()
+        configs = ", every autotune config" * session.settings.all_configs
+        print(f"tilescope: checking with Triton {session.report.triton} for {session.report.arch}{configs}")
+
+
+def _amended(settings: Settings, line: str) -> Settings:
+    parser = MagicArgumentParser(prog="%tilescope")
+    parser.add_argument("--triton", default=settings.triton)
+    parser.add_argument("--arch", default=settings.arch)
+    parser.add_argument("--all-configs", action=argparse.BooleanOptionalAction, default=settings.all_configs)
+    limits = dataclasses.asdict(settings.limits)
+    for name, value in limits.items():
+        parser.add_argument(flag(name), type=int, default=value)
+    given = parser.parse_args(shlex.split(line, comments=True))
+    return Settings(
+        given.triton, given.arch, given.all_configs, Limits(**{name: getattr(given, name) for name in limits})
+    )

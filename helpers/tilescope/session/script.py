@@ -1,0 +1,128 @@
+"""Runs a script as `python script.py` would, or through pytest if it holds only tests, inside a Session."""
+
+from __future__ import annotations
+
+import ast
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..capture.patching import Patches
+from ..core.callers import is_machinery
+from ..core.errors import KernelFailed, TilescopeError
+from ..core.files import shown
+from ..core.findings import COMPILER_KINDS, Unchecked
+from ..core.reading import read_script
+from . import merging
+from .session import Session
+
+
+def run_script(session: Session, path: Path, arguments: Sequence[str], on_hard_exit: Callable[[], int]) -> None:
+    """However the script ends, the session's report says so. `on_hard_exit` must publish it, and give the status."""
+    tree, report = ast.parse(read_script(path)), session.report
+    path = path.absolute()
+    process, leave = os.getpid(), os._exit
+
+    def hard_exit(status: int) -> None:
+        if os.getpid() == process:
+            session.shadows.settle()
+            merging.skip(report, Unchecked("", f"the script left through os._exit({status})"))
+            status = on_hard_exit()
+            sys.stdout.flush()
+        leave(status)
+
+    with Patches() as patches:
+        patches.set(sys, "argv", [shown(path), *arguments])
+        patches.set(sys, "path", [str(path.resolve().parent), *sys.path])
+        patches.set(sys, "dont_write_bytecode", True)
+        patches.set(os, "_exit", hard_exit)
+        try:
+            with session:
+                if holds_only_tests(tree):
+                    _run_tests(session, path, arguments)
+                else:
+                    runpy.run_path(str(path), run_name="__main__")
+        except SystemExit as stop:
+            if stop.code not in (0, None):
+                merging.skip(report, _stopped(stop, f"the script exited midway, with {stop.code!r}"))
+        except KernelFailed as error:
+            if not report.kinds & set(COMPILER_KINDS) and not report.unchecked:
+                merging.skip(report, _stopped(error, str(error)))
+        except TilescopeError as error:
+            merging.skip(report, _stopped(error, f"the script was stopped: {error}"))
+        except Exception as error:
+            _show(error)
+            message = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
+            merging.skip(report, _stopped(error, f"the script stopped early, with {message}"))
+    session.require_a_launch("the script")
+
+
+def holds_only_tests(tree: ast.Module) -> bool:
+    """It defines tests, and neither has a main block nor calls them itself."""
+    definitions = (ast.FunctionDef, ast.ClassDef)
+    tests = {node.name for node in tree.body if isinstance(node, definitions) and node.name.lower().startswith("test")}
+    others = {node.name for node in tree.body if isinstance(node, definitions)} - tests
+    rest = [inner for node in tree.body if not isinstance(node, definitions) for inner in ast.walk(node)]
+    if any(isinstance(node, ast.Attribute) and node.attr == "main" for node in rest):  # pytest.main, unittest.main
+        return bool(tests)
+    named = {node.id for node in rest if isinstance(node, ast.Name)}
+    calls = {
+        ast.unparse(node.value.func) for node in rest if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
+    }
+    return bool(tests) and not named & tests and not calls & others and "__name__" not in named
+
+
+def _run_tests(session: Session, path: Path, arguments: Sequence[str]) -> None:
+    try:
+        import pytest
+    except ImportError:
+        raise TilescopeError("it holds only tests, and running them needs pytest: pip install pytest") from None
+
+    interrupts: list[BaseException] = []
+
+    class Outcomes:
+        def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
+            interrupts.append(excinfo.value)
+
+        def pytest_runtest_makereport(self, item: Any, call: Any) -> None:
+            session.shadows.settle()
+            error = call.excinfo and call.excinfo.value
+            if (
+                isinstance(error, Exception)
+                and not isinstance(error, KernelFailed)
+                and not item.get_closest_marker("xfail")
+            ):
+                message = f"{type(error).__name__}: {error}".partition("\n")[0]
+                merging.skip(session.report, _stopped(error, f"{item.name} stopped early, with {message}"))
+
+    flags = ["-q", "-s", "--tb=line", "--no-header", "-p", "no:cacheprovider", "-p", "no:tilescope"]
+    status = pytest.main(
+        [str(path), *flags, "-W", "ignore::pytest.PytestAssertRewriteWarning", *arguments], [Outcomes()]
+    )
+    if any(type(error) is KeyboardInterrupt for error in interrupts):  # pytest has a subclass for its own stops
+        raise KeyboardInterrupt
+    if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+        merging.skip(
+            session.report, Unchecked("", f"pytest could not run the tests ({pytest.ExitCode(status).name.lower()})")
+        )
+
+
+def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if not is_machinery(frame.filename)]
+
+
+def _stopped(error: BaseException, reason: str) -> Unchecked:
+    frames = _own_frames(error)
+    return Unchecked("", reason, shown(frames[-1].filename), frames[-1].lineno) if frames else Unchecked("", reason)
+
+
+def _show(error: BaseException) -> None:
+    """The script's own traceback, as Python would have shown it, without our frames."""
+    frames = [(shown(frame.filename), frame.lineno, frame.name, frame.line) for frame in _own_frames(error)]
+    lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]  # type: ignore[arg-type]
+    sys.stdout.flush()
+    print("The script raised:\n" + "".join(lines), end="", file=sys.stderr)

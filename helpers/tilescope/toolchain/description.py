@@ -1,0 +1,228 @@
+"""Describes a launch as JSON, so that a worker with another Triton can rebuild its kernel.
+
+Importing the user's module in the worker would rerun their script, and a notebook cell has no module at all. So each
+function travels as source text with the globals that it names. It gets a made-up file name and starts on line 1, which
+keeps compile results independent of where it was saved; `Sources` maps locations back.
+"""
+
+from __future__ import annotations
+
+import ast
+import enum
+import functools
+import inspect
+import linecache
+import numbers
+import sys
+import textwrap
+from dataclasses import dataclass, field
+from types import CodeType, ModuleType
+from typing import Any
+
+import triton.language as tl
+
+from ..core.errors import Unsupported
+from ..core.launch import Launch, tensor_of
+
+Json = Any
+
+_ELEMENTS = {
+    "bool": "i1", "int1": "i1", "uint1": "i1", "float16": "fp16", "bfloat16": "bf16", "float32": "fp32",
+    "float64": "fp64", "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5", "float8_e4m3fnuz": "fp8e4b8",
+    "float8_e5m2fnuz": "fp8e5b16",
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
+}  # fmt: skip
+
+
+@dataclass
+class Sources:
+    """Made-up file name → the real file, and the line of the function's `def` in it."""
+
+    files: dict[str, tuple[str, int]] = field(default_factory=dict)
+
+    def locate(self, file: str, line: int) -> tuple[str, int] | None:
+        """The user's file and line for a location in the IR, or None if that lies in Triton's own library."""
+        if file not in self.files:
+            return None
+        path, start = self.files[file]
+        return path, start + line - 1
+
+
+@dataclass
+class Description:
+    functions: list[Json]  # the kernel comes first
+    params: dict[str, Json]
+    options: dict[str, Json]
+    sources: Sources
+    runtime_args: list[tuple[str, Any]]  # what is left to pass at launch, in order
+
+
+def describe(launch: Launch) -> Description:
+    encoder = _Encoder()
+    encoder.value(launch.kernel)
+    runtime_args: list[tuple[str, Any]] = []
+    params = {
+        param.name: encoder.argument(param, param.name, launch.args[param.name], runtime_args)
+        for param in launch.kernel.params
+    }
+    options = {"debug": True} if getattr(launch.kernel, "debug", None) else {}
+    encoded = {name: encoder.value(value) for name, value in {**options, **launch.options}.items()}
+    return Description(encoder.functions, params, encoded, encoder.sources, runtime_args)
+
+
+def element_type(dtype: Any) -> str:
+    """Triton's signature name for a torch or Triton dtype."""
+    name = str(dtype).removeprefix("torch.")
+    if name not in _ELEMENTS and name not in _ELEMENTS.values() and not isinstance(dtype, tl.dtype):
+        raise TypeError(f"Triton kernels cannot take a tensor of {dtype}")
+    return _ELEMENTS.get(name, name)
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.functions: list[Json] = []
+        self.sources = Sources()
+        self._numbers: dict[int, int] = {}
+
+    def argument(self, param: Any, name: str, value: Any, runtime_args: list[tuple[str, Any]]) -> Json:
+        """Specialises as the JIT does: alignment to 16, and integers equal to 1. Pipelining depends on it."""
+        if param.is_constexpr:
+            return {"constant": self.value(value.value if isinstance(value, tl.constexpr) else value)}
+        if isinstance(value, tuple):
+            items = [self.argument(param, f"{name}[{i}]", item, runtime_args) for i, item in enumerate(value)]
+            return {"items": items, "fields": getattr(value, "_fields", None)}
+        special = not param.do_not_specialize
+        align = special and not getattr(param, "do_not_specialize_on_alignment", False)
+        annotated = getattr(param, "annotation_type", "")
+        entry: Json
+        if hasattr(value, "block_shape") and tensor_of(value) is not None:
+            entry = {"type": f"tensordesc<{element_type(value.base.dtype)}{list(value.block_shape)}>"}
+        elif hasattr(value, "data_ptr"):
+            pointer = ("*k" if getattr(param, "is_const", False) else "*") + element_type(value.dtype)
+            entry = {"type": annotated or pointer, "by16": align and value.data_ptr() % 16 == 0}
+        elif isinstance(value, bool):
+            entry = {"type": annotated or "i1"}
+        elif isinstance(value, numbers.Integral) and not annotated.startswith(("fp", "bf")):
+            if value == 1 and special and not annotated:
+                return {"constant": 1, "one": True}
+            number = int(value)
+            width = "i32" if -(2**31) <= number < 2**31 else "u64" if number >= 2**63 else "i64"
+            entry = {"type": annotated or width, "by16": align and number % 16 == 0, "by8": align and number % 8 == 0}
+        elif isinstance(value, numbers.Real):
+            entry = {"type": annotated or "fp32"}
+        elif value is None or isinstance(value, str | tl.constexpr | tl.dtype) or hasattr(value, "src"):
+            return {"constant": self.value(value.value if isinstance(value, tl.constexpr) else value)}
+        else:
+            raise TypeError(f"argument {name} is a {type(value).__name__}, which a Triton kernel cannot take")
+        runtime_args.append((name, value))
+        return entry
+
+    def value(self, value: Any, attributes: frozenset[str] = frozenset(), inside: tuple[str, ...] = ()) -> Json:
+        if isinstance(value, enum.Enum) and not _is_shared(type(value)):
+            return {"is": "member", "enum": self.value(type(value)), "name": value.name}
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if type(value).__module__ == "numpy" and isinstance(value, numbers.Number):
+            return value.item()  # type: ignore[attr-defined]
+        if isinstance(value, tl.constexpr):
+            return {"is": "constexpr", "value": self.value(value.value)}
+        if isinstance(value, tl.pointer_type):
+            return {"is": "pointer", "to": self.value(value.element_ty)}
+        if isinstance(value, tl.dtype):
+            return {"is": "dtype", "name": value.name}
+        if isinstance(value, tuple | list | tl.__dict__.get("tuple", tuple)):
+            items = [self.value(item) for item in value]
+            return {"is": "list" if isinstance(value, list) else "tuple", "items": items, **_fields(value)}
+        if isinstance(value, dict):
+            return {"is": "dict", "items": [[self.value(k), self.value(v)] for k, v in value.items()]}
+        if isinstance(value, ModuleType):
+            if _is_shared(value):
+                return {"is": "import", "module": value.__name__, "name": ""}
+            members = {
+                name: self.value(vars(value)[name], attributes, (*inside, value.__name__))
+                for name in sorted(attributes & vars(value).keys())
+                if value.__name__ not in inside
+            }
+            return {"is": "module", "name": value.__name__, "members": members}
+        function = getattr(value, "fn", None) if hasattr(value, "src") else value
+        if _is_shared(function):
+            name = getattr(function, "__qualname__", None) or f"{type(value).__name__}.{getattr(value, 'name', '')}"
+            return {"is": "import", "module": function.__module__, "name": name}
+        if inspect.isfunction(function):
+            return {"is": "function", "number": self._function(value, inspect.unwrap(function))}
+        if hasattr(value, "run") and hasattr(value, "fn"):  # a callee under @triton.heuristics or @triton.autotune
+            return self.value(value.fn)
+        if isinstance(value, enum.EnumMeta):
+            members = {name: self.value(member.value) for name, member in value.__members__.items()}  # type: ignore[var-annotated]
+            base = next((kind.__name__ for kind in (int, str) if issubclass(value, kind)), None)
+            return {"is": "enum", "name": value.__name__, "members": members, "base": base}
+        if isinstance(value, type) and hasattr(value, "_fields"):
+            return {"is": "namedtuple", **_fields(value)}
+        if isinstance(value, type) and value.__module__ != "__main__" and "<locals>" not in value.__qualname__:
+            source = inspect.getsource(sys.modules[value.__module__])  # only so that an edit changes the cache key
+            return {"is": "import", "module": value.__module__, "name": value.__qualname__, "source": source}
+        return {"is": "opaque", "type": getattr(value, "__name__", type(value).__name__)}
+
+    def _function(self, wrapper: Any, function: Any) -> int:
+        if id(wrapper) in self._numbers:
+            return self._numbers[id(wrapper)]
+        number = self._numbers[id(wrapper)] = len(self.functions)
+        try:
+            source, start = _source(function.__code__, function.__code__.co_filename)
+        except OSError:
+            if not hasattr(wrapper, "src"):
+                raise Unsupported(f"the source of {function.__name__} is not available") from None
+            source, start = "", function.__code__.co_firstlineno
+        source = getattr(wrapper, "src", source)
+        if "Gluon" in type(wrapper).__name__:
+            raise Unsupported("Gluon kernels are not modelled")
+        kind = "builtin" if getattr(wrapper, "__triton_builtin__", False) else type(wrapper).__name__
+        file = f"{function.__name__}.{number}.py"
+        entry: Json = {"name": function.__name__, "file": file, "source": source, "kind": kind}
+        entry["noinline"] = bool(getattr(wrapper, "noinline", False))
+        self.functions.append(entry)
+        self.sources.files[file] = (function.__code__.co_filename, start)
+        names, attributes = _names(source)
+        scope = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            scope[name] = cell.cell_contents
+        entry["globals"] = {name: self.value(scope[name], attributes) for name in sorted(scope)}
+        annotations = function.__globals__.get("__annotations__", {})
+        entry["constexprs"] = [name for name in sorted(scope) if "constexpr" in str(annotations.get(name))]
+        entry["defaults"] = self.value(function.__defaults__)
+        return number
+
+
+def _fields(value: Any) -> Json:
+    return {"fields": list(value._fields)} if hasattr(value, "_fields") else {}
+
+
+def _is_shared(value: Any) -> bool:
+    """Whether the worker has its own copy: Triton's, or the standard library's."""
+    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None) or ""
+    root = module.partition(".")[0]
+    return root == "triton" or (root in sys.stdlib_module_names and root != "__main__")
+
+
+@functools.lru_cache(maxsize=1024)
+def _source(code: CodeType, file: str) -> tuple[str, int]:
+    """A function's text from its `def` on, and that line's number. Code objects compare equal across files."""
+    linecache.checkcache(file)
+    lines, start = inspect.getsourcelines(code)
+    skipped = next((i for i, line in enumerate(lines) if line.lstrip().startswith("def ")), None)
+    if skipped is None:
+        raise OSError("a lambda has no source of its own")
+    return textwrap.dedent("".join(lines[skipped:])), start + skipped
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(source: str) -> tuple[frozenset[str], frozenset[str]]:
+    """The global names, and the attribute names, that a function mentions."""
+    nodes = list(ast.walk(ast.parse(source)))
+    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return (
+        frozenset(node.id for node in nodes if isinstance(node, ast.Name)) - local,
+        frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute)),
+    )

@@ -1,0 +1,1 @@
+"""What users ask for, each put together from the layers below."""

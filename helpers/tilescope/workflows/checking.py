@@ -1,0 +1,67 @@
+"""`check` and `checking`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..analysis.shadows import Shadows
+from ..core.errors import KernelFailed
+from ..core.findings import Report
+from ..core.launch import Launch
+from ..core.limits import Limits
+from ..core.settings import Settings
+from ..core.shell import show
+from ..core.tensors import unobserved
+from ..machine.memory import Memory
+from ..session import merging
+from ..session.device import SHARED
+from ..session.examine import examine
+from ..session.jobs import run_job
+from ..session.session import Session
+from ..toolchain import releases, targets
+
+
+def check(
+    subject: Launch | str | os.PathLike[str],
+    arguments: Sequence[str] = (),
+    *,
+    triton: str | None = None,
+    arch: str | None = None,
+    all_configs: bool = False,
+    limits: Limits | None = None,
+) -> Report:
+    """Checks a Launch, on copies of its tensors; or a script with its `arguments`, in a process of its own."""
+    settings = Settings(releases.resolve(triton), targets.target(arch).name, all_configs, limits or Limits())
+    if not isinstance(subject, Launch):
+        job = run_job(Path(subject), arguments, settings)
+        print(job.output, end="")
+        return job.report
+    launch = subject.copy()
+    shadows = Shadows(Report(releases.resolve(triton), targets.target(arch).name), merging.add)
+    for name in launch.unwritten:
+        tensor = launch.tensors()[name]
+        shadows.allocate(tensor.untyped_storage(), tensor.element_size(), None)
+    with unobserved(), contextlib.suppress(KernelFailed):  # the report has it
+        examine(launch, shadows, settings.limits, Memory())
+    shadows.settle(copies_count=True)
+    return shadows.report
+
+
+@contextlib.contextmanager
+def checking(
+    *, triton: str | None = None, arch: str | None = None, all_configs: bool = False, limits: Limits | None = None
+) -> Iterator[Report]:
+    """Inside, `device="cuda"` works with no GPU and every launch is checked. Shows the report on leaving.
+
+    A later block finds this one's tensors on the GPU, and knows which of their elements are unwritten.
+    """
+    session = Session(Settings(triton, arch, all_configs, limits or Limits()), SHARED)
+    try:
+        with SHARED.watched(), session, session.count_launches():
+            yield session.report
+    finally:
+        session.require_a_launch("the block")
+        show(session.report)

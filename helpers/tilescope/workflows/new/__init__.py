@@ -1,0 +1,1 @@
+"""`new`: a notebook and a page about a user's script."""

@@ -1,0 +1,1 @@
+"""`reduce`: the smallest kernel that keeps a finding."""

@@ -1,0 +1,203 @@
+"""`reduce`: shrinks a kernel's source, and its inputs, while the same finding persists."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+import os
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import TilescopeError
+from ...core.files import shown, write_atomically
+from ...core.findings import KINDS, Finding, Report
+from ...core.limits import Limits
+from ...core.progress import Progress
+from ...core.settings import Settings
+from ...render.text import counted, unchecked_text
+from ...session.jobs import run_job
+from ...toolchain.compiler import naming_passes
+from . import extract
+from .blueprint import Blueprint
+from .judge import Judge
+from .passes import POLISHING, SHRINKING, Pass, drop_unused, is_plausible
+
+_HANG_SECONDS = 10
+
+
+@dataclass
+class Reduction:
+    finding: Finding
+    script: str = field(repr=False)
+    statements: tuple[int, int]  # before and after
+    characters: tuple[int, int]  # of the kernel and its helpers
+    tried: int
+    finished: bool  # False if time ran out first
+    path: Path | None
+
+    def _summary(self) -> str:
+        (before, after), (long, short) = self.statements, self.characters
+        return (
+            f"{self.finding.kind} persists in {counted(after, 'statement')}, down from {before} ({short:,} characters, "
+            f"down from {long:,}), after {counted(self.tried, 'candidate')}."
+            + ("" if self.finished else " The time ran out, so a smaller kernel may exist.")
+        )
+
+    def __repr__(self) -> str:
+        return self._summary() + (f"\nWritten to {shown(self.path)}" if self.path else f"\n\n{self.script}")
+
+    def _repr_html_(self) -> str:
+        from ...render.display import PRE, Html
+
+        listing = f'<pre class="listing" style="{PRE}">{html.escape(self.script[:20000])}</pre>'
+        return Html(f"<p>{html.escape(self._summary())}</p>{listing}", "")._repr_html_()
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def reduce(
+    script: str | os.PathLike[str],
+    arguments: Sequence[str] = (),
+    *,
+    output: str | os.PathLike[str] | None = None,
+    triton: str | None = None,
+    arch: str | None = None,
+    kind: str | None = None,
+    timeout: float | None = None,
+    force: bool = False,
+    limits: Limits | None = None,
+) -> Reduction:
+    """`output` always holds the best script so far, so an interrupt or the `timeout` loses nothing."""
+    script, path = Path(script), None if output is None else Path(output).absolute()
+    if path is not None and path.exists():
+        if script.exists() and path.samefile(script):
+            raise TilescopeError("the output is the script itself, which is never overwritten")
+        if path.is_dir() or not force:
+            raise TilescopeError(f"{shown(path)} exists; choose another name" + ", or pass --force" * path.is_file())
+    if kind not in (None, *KINDS):
+        raise TilescopeError(f"unknown kind {kind!r}; choose from {', '.join(KINDS)}")
+    deadline = float("inf") if timeout is None else time.monotonic() + timeout
+    settings = Settings(triton, arch, limits=limits or Limits())
+    job = run_job(script, arguments, settings, [extract.attach])
+    target = _target(job.report, kind)
+    naming = naming_passes.set(False)
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="tilescope-") as folder,
+            Progress("Reducing", None, "candidates") as progress,
+        ):
+            judge = Judge(target, settings, Path(folder))
+            first = _first(judge, job.extras[extract.attach])
+            search = _Search(judge, first, job.report, path, deadline, progress)
+            finished = search.run()
+    finally:
+        naming_passes.reset(naming)
+    best = search.best
+    sizes = (first.statements, best.statements), (len(first.source), len(best.source))
+    return Reduction(judge.finding, search.text, *sizes, judge.tried, finished, path)
+
+
+def _target(report: Report, kind: str | None) -> Finding:
+    findings = sorted(
+        (finding for finding in report.findings if kind in (None, finding.kind)), key=lambda f: f.severity
+    )
+    if not findings:
+        unchecked = "".join(f"; but {unchecked_text(entry)}" for entry in report.unchecked[:1])
+        lacking = " ".join(filter(None, ["no", kind, "finding"]))
+        raise TilescopeError(f"nothing to reduce: Triton {report.triton} for {report.arch} gives {lacking}{unchecked}")
+    in_kernels = [finding for finding in findings if not finding.details.get("in_torch")]
+    if not in_kernels:
+        at = findings[0]
+        raise TilescopeError(f"nothing to reduce: the finding is in torch code at {at.file}:{at.line}, not in a kernel")
+    return in_kernels[0]
+
+
+def _first(judge: Judge, launches: list[dict[str, Any]]) -> Blueprint:
+    """A launch that has the finding on its own: with simple inputs if it can, under the tightest limits it allows."""
+    target, given = judge.target, judge.settings.limits
+    entries = sorted(
+        (entry for entry in launches if entry["kernel"] == target.kernel), key=lambda e: target.kind not in e["kinds"]
+    )
+    # Wrong candidates can loop or hang, and each would cost a whole limit.
+    seconds = [_HANG_SECONDS] if target.kind == "compiler-hang" else [3, 15, given.compile_seconds]
+    for plan in (Blueprint.from_json(entry["blueprint"]) for entry in entries if "blueprint" in entry):
+        exact = {name: dataclasses.replace(buffer, fills=buffer.fills[::-1]) for name, buffer in plan.buffers.items()}
+        for patience, trips in zip(seconds, (1 << 10, 1 << 14, given.max_trips)):
+            limits = dataclasses.replace(
+                given, compile_seconds=min(patience, given.compile_seconds), max_trips=min(trips, given.max_trips)
+            )
+            judge.settings = dataclasses.replace(judge.settings, limits=limits)
+            for candidate in (plan, dataclasses.replace(plan, buffers=exact)):
+                if judge.accepts(candidate):
+                    return candidate
+    reason = next(
+        (entry["reason"] for entry in entries if "reason" in entry), "no launch has the finding when it runs alone"
+    )
+    raise TilescopeError(f"cannot reduce the {target.kind} in {target.kernel}: {reason}")
+
+
+class _Search:
+    def __init__(
+        self, judge: Judge, first: Blueprint, report: Report, path: Path | None, deadline: float, progress: Progress
+    ) -> None:
+        self.judge, self.report, self.path, self.deadline, self.progress = judge, report, path, deadline, progress
+        self._keep(first)
+
+    def run(self) -> bool:
+        """Until no pass finds anything smaller. Says whether it got there in time."""
+        try:
+            self._clean()
+            while self._any(SHRINKING) or self._any(POLISHING):
+                continue
+        except _OutOfTime:
+            return False
+        return True
+
+    def _any(self, passes: Sequence[Pass]) -> bool:
+        before = self.best
+        for step in passes:
+            self._apply(step, then=self._clean)
+        return self.best is not before
+
+    def _clean(self) -> None:
+        while any(self._attempt(candidate) for candidate in drop_unused(self.best)):
+            continue
+
+    def _apply(self, step: Pass, then: Callable[[], None]) -> None:
+        """After a success the list is made anew, and the pass goes on from the same position in it."""
+        position, candidates = 0, list(step(self.best))
+        while position < len(candidates):
+            if self._attempt(candidates[position]):
+                then()
+                candidates = list(step(self.best))
+            else:
+                position += 1
+
+    def _attempt(self, build: Callable[[], Blueprint]) -> bool:
+        if time.monotonic() > self.deadline:
+            raise _OutOfTime
+        try:
+            plan = build()
+        except SyntaxError:
+            return False
+        if plan.size() >= self.best.size() or not is_plausible(plan):
+            return False
+        self.progress.advance()
+        if not self.judge.accepts(plan):
+            return False
+        self._keep(plan)
+        return True
+
+    def _keep(self, plan: Blueprint) -> None:
+        finding, report = self.judge.finding, self.report
+        message = finding.details.get("diagnostic", finding.message)
+        about = f"{finding.kind}, with Triton {report.triton} for {report.arch}:\n{message}"
+        self.best, self.text = plan, self.judge.script(plan, about)
+        if self.path is not None:
+            write_atomically(self.path, self.text)

@@ -1,0 +1,59 @@
+"""`run`: executes one launch on copies of its tensors, with no checks."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..core.errors import TilescopeError
+from ..core.launch import Launch
+from ..core.limits import Limits
+from ..core.outcome import ON_CPU, Outcome, summarise
+from ..core.progress import Progress
+from ..core.tensors import unobserved
+from ..machine.events import Listener
+from ..machine.memory import Memory
+from ..machine.tiles.binding import Arguments
+from ..machine.tiles.frame import SCHEDULES, Run
+from ..machine.tiles.interpreter import execute
+from ..machine.tiles.plan import plan
+from ..toolchain.compiler import Compiled, compile_edited
+from ..toolchain.description import describe
+
+
+@unobserved()
+def run(
+    launch: Launch,
+    triton: str | None = None,
+    arch: str | None = None,
+    *,
+    stage: str = "ttir",
+    schedule: str = "earliest",
+    edit: tuple[str, str] | None = None,
+    limits: Limits | None = None,
+) -> Outcome:
+    """`stage` is `ttir`, what the source means, or `ttgir`, what the compiler made of it.
+
+    In TTGIR, async ops take effect when they are issued (`earliest`) or when they are waited for (`latest`): the two
+    extremes of what is legal. `mixed` has the earliest copies into shared memory and the latest reads of it, which is
+    the worst case for a slot that is refilled too soon. `edit=(old, new)` replaces text in the TTGIR first.
+    """
+    if stage not in ("ttir", "ttgir") or schedule not in SCHEDULES:
+        raise TilescopeError(f"stage is ttir or ttgir, and schedule earliest, latest or mixed; not {stage}, {schedule}")
+    if edit is not None and stage != "ttgir":
+        raise TilescopeError("an edit changes the TTGIR, so it needs stage='ttgir'")
+    tensors = stored(launch, compile_edited(launch, triton, arch, "llir", edit, limits), stage, schedule, limits)
+    return Outcome(ON_CPU, summarise([tensors], launch.expected, keep=1), launch.expected)
+
+
+def stored(
+    launch: Launch, compiled: Compiled, stage: str, schedule: str, limits: Limits | None, *listeners: Listener
+) -> dict[str, Any]:
+    """Copies of the launch's tensors, after it has run on them."""
+    launch, module, memory = launch.copy(), compiled.module(stage), Memory()
+    arguments = Arguments(describe(launch).runtime_args, memory).values(module)
+    with Progress(f"Running {launch.name}", math.prod(launch.grid), "programs") as progress:
+        settings = Run(plan(module), launch.grid, memory, listeners, limits or Limits(), SCHEDULES[schedule])
+        settings.tick = progress.advance
+        execute(settings, arguments)
+    return launch.tensors()

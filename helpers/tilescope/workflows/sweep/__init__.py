@@ -1,0 +1,1 @@
+"""`sweep`: one script or launch in every combination of releases and options."""
