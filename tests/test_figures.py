@@ -13,8 +13,8 @@ from support import empty, zeros
 from tilescope.core.findings import KINDS, Finding, Report, Unchecked
 from tilescope.core.outcome import MISSING, ON_CPU, Measured
 from tilescope.report import Figure, grid, heatmaps, picture
-from tilescope.workflows.sweep.results import Cell, Sweep
-from tilescope.workflows.sweep.sentences import PLAIN
+from tilescope.workflows.sweep.cells import PLAIN, Cell
+from tilescope.workflows.sweep.results import Sweep
 
 RELEASES = ["3.1.0", "3.2.0", "3.3.0", "3.4.0"]
 

@@ -10,7 +10,8 @@ from support import ADD, ADD_FIXED
 import tilescope
 from tilescope.core.findings import Finding, Unchecked
 from tilescope.workflows.sweep import sweeping
-from tilescope.workflows.sweep.results import Cell, Sweep
+from tilescope.workflows.sweep.cells import Cell
+from tilescope.workflows.sweep.results import Sweep
 
 CASES = Path(__file__).parent / "cases"
 CHAIN = """\

@@ -13,7 +13,6 @@ from typing import Any
 
 from .core.errors import TilescopeError
 from .core.limits import Limits, flag
-from .session import merging
 
 _STATUS = "Exit status: 0 no error found; 1 an error found; 2 something could not be checked, or bad usage."
 
@@ -140,7 +139,7 @@ def _check(args: Any) -> int:
     try:
         run_script(session, args.script, args.arguments, publish)
     except KeyboardInterrupt:
-        merging.skip(session.report, Unchecked("", "interrupted"))
+        session.verdict.skip(Unchecked("", "interrupted"))
         publish()
         raise
     return publish()

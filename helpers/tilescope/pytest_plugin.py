@@ -15,7 +15,7 @@ import pytest
 from .core.errors import TilescopeError
 from .core.findings import Report
 from .core.limits import Limits, flag
-from .session import merging
+from .session.verdict import Verdict
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -57,6 +57,7 @@ class _Plugin:
         )
         self.session = Session(settings).__enter__()
         self.total = Report(self.session.report.triton, self.session.report.arch)
+        self.verdict = Verdict(self.total)
         config.add_cleanup(self.session.__exit__)
 
     @pytest.hookimpl(wrapper=True)
@@ -74,10 +75,10 @@ class _Plugin:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if hasattr(report, "tilescope"):
-            merging.absorb(self.total, Report.from_json(report.tilescope))
+            self.verdict.absorb(Report.from_json(report.tilescope))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        merging.absorb(self.total, self.session.take_report(settle=True))
+        self.verdict.absorb(self.session.take_report(settle=True))
         if session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = self.total.exit_status(self.strict)
         if self.json and not hasattr(session.config, "workerinput"):

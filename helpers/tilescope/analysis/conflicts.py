@@ -23,7 +23,7 @@ from ..machine.numba_loops import numba_loop
 from ..machine.paging import zeros
 from ..machine.programs import Programs
 from ..machine.values import Value
-from .ordering import RELAXED
+from .ordering import RELAXED, Ordering
 from .usage import Usage
 
 LOAD, STORE, ATOMIC, VOLATILE = range(4)
@@ -62,19 +62,12 @@ class _Cells:
 
 
 class Conflicts(Listener):
-    def __init__(
-        self,
-        graph: Flow,
-        usage: Usage,
-        programs: int,
-        fenced_atomics: bool,
-        between_programs: Callable[[Conflict], None],
-        within_program: Callable[[Conflict], None],
-        visited: Callable[[Access, int], None],
-    ) -> None:
+    def __init__(self, graph: Flow, usage: Usage, programs: int, fenced_atomics: bool) -> None:
         self._usage, self._programs, self._ops = usage, programs, graph.ops
         self._fenced_atomics = fenced_atomics
-        self._between, self._within, self._visited = between_programs, within_program, visited
+        self.ordering = Ordering(graph)
+        self.between_programs: list[Callable[[Conflict], None]] = []  # checks add themselves to these
+        self.within_program: list[Callable[[Conflict], None]] = []
         self._cells: dict[Allocation, _Cells | None] = {}
         self._visits = np.zeros((1024, 2), np.int32)  # program and op number; visit 0 is nobody's
         self._count = 1
@@ -115,7 +108,7 @@ class Conflicts(Listener):
         if self._count > len(self._visits):
             self._visits = np.resize(self._visits, (2 * self._count, 2))
         self._visits[first : self._count, 0], self._visits[first : self._count, 1] = programs, op.number
-        self._visited(access, first)
+        self.ordering.visited(access, first)
         parts = access.itemsize // cells.granule
         for part in range(parts):
             rows, cols = (access.rows, access.cols) if parts == 1 else (access.rows * parts + part, access.cols * parts)
@@ -160,7 +153,9 @@ class Conflicts(Listener):
         for group in np.flatnonzero(np.bincount(groups)).tolist():
             chosen = groups == group
             arrays = (array[chosen] for array in (lanes, visits, theirs, their_lanes))
-            (self._within if group % 2 else self._between)(Conflict(access, self._ops[group // 2 - 1], *arrays, first))  # type: ignore[call-arg]
+            conflict = Conflict(access, self._ops[group // 2 - 1], *arrays, first)  # type: ignore[call-arg]
+            for judge in self.within_program if group % 2 else self.between_programs:
+                judge(conflict)
 
 
 @numba_loop

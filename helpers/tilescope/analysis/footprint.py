@@ -61,7 +61,7 @@ class Footprint:
             self.partial = True
             return
         view = self.view
-        tried = access.full(access.mask if access.outside is None else access.mask | access.outside)
+        tried = access.full(access.tried)
         self.spent += max(tried.size, _LEAST_COST)
         elements = access.full(access.index)[tried]
         if access.itemsize != view.itemsize:

@@ -7,7 +7,6 @@ value, or when it is left in a result that nothing ever reads.
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import weakref
 from collections.abc import Callable, Hashable
@@ -16,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.findings import Finding, Related, Report
+from ..core.facts import Fact
 from ..core.source import Place
 from ..machine.dtypes import WORDS, Array
 from ..machine.paging import zeros
@@ -61,21 +60,18 @@ class Shadow:
 
 @dataclass(eq=False)
 class Suspicion:
-    finding: Finding | None  # None if a comment silences it
-    cause: Hashable
+    fact: Fact
     computed: bool  # a plain copy of unwritten bytes is no result of anything
     confirmed: bool = False
 
 
 @dataclass
 class Shadows:
-    report: Report
-    add: Callable[[Report, Finding], None]
+    tell: Callable[[Fact], Any] = lambda fact: None  # hears of each suspicion that is confirmed
     by_storage: weakref.WeakKeyDictionary[Any, Shadow] = field(default_factory=weakref.WeakKeyDictionary)
     suspicions: dict[int, Suspicion] = field(default_factory=dict)
     unread: set[Shadow] = field(default_factory=set)
     _codes: dict[Hashable, int] = field(default_factory=dict)
-    _reported: dict[Hashable, Finding] = field(default_factory=dict)
 
     def allocate(self, storage: Any, itemsize: int, place: Place | None) -> Shadow:
         granule = min(itemsize, 8)
@@ -109,35 +105,26 @@ class Shadows:
     def forget(self, storage: Any) -> None:
         self.unread.discard(self.by_storage.pop(storage, None))
 
-    def suspect(self, key: Hashable, cause: Hashable, computed: bool, make: Callable[[], Finding | None]) -> int:
+    def suspect(self, key: Hashable, computed: bool, make: Callable[[], Fact]) -> int:
         if key not in self._codes:
             free = next((code for code in range(WRITTEN + 1, _LAST_CODE + 1) if code not in self.suspicions), None)
             if free is None:
                 return _LAST_CODE
             self._codes[key] = free
-            self.suspicions[self._codes[key]] = Suspicion(make(), cause, computed)
+            self.suspicions[self._codes[key]] = Suspicion(make(), computed)
         return self._codes[key]
 
     def count(self, code: int, lanes: int) -> None:
-        if (suspicion := self.suspicions.get(code)) and suspicion.finding:
-            suspicion.finding.count += lanes
+        if suspicion := self.suspicions.get(code):
+            suspicion.fact.count += lanes
+            if suspicion.confirmed:
+                self.tell(dataclasses.replace(suspicion.fact, count=lanes))
 
-    def confirm(self, code: int, use: Related | None = None) -> None:
-        """One allocation is one cause, so later suspicions about it only add their lines to the first."""
+    def confirm(self, code: int, use: tuple[Place, str] | None = None) -> None:
         suspicion = self.suspicions.get(code)
-        if suspicion is None or suspicion.confirmed:
-            return
-        suspicion.confirmed = True
-        finding = suspicion.finding
-        if finding is None:
-            self.report.silenced += 1
-            return
-        first = self._reported.setdefault(suspicion.cause, finding)
-        if first is finding:
-            self.add(self.report, finding)
-        first.relate(Related(finding.file, finding.line, "the unwritten values are used here too", finding.code))
-        if use is not None:
-            first.relate(use)
+        if suspicion is not None and not suspicion.confirmed:
+            suspicion.confirmed = True
+            self.tell(dataclasses.replace(suspicion.fact, places=[*suspicion.fact.places, *filter(None, [use])]))
 
     def settle(self, copies_count: bool = False) -> None:
         """Reports what was computed from unwritten bytes and then left, unread, as a result."""
@@ -158,6 +145,4 @@ class Shadows:
         self.suspicions = {code: suspicion for code, suspicion in self.suspicions.items() if code in live}
         for suspicion in self.suspicions.values():
             suspicion.confirmed = False
-            suspicion.finding = copy.deepcopy(suspicion.finding)  # an earlier report may hold it
         self._codes.clear()
-        self._reported.clear()

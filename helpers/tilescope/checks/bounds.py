@@ -5,42 +5,31 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from ..analysis.scene import Scene
+from ..analysis.context import Context
+from ..core.facts import Fact
 from ..machine.access import Access
 from ..machine.dtypes import Array
-from ..machine.events import Listener
+from ..machine.memory import View
+from .base import Check
 
 KIND = "out-of-bounds"
 
 
-def outside_view(access: Access) -> Array | None:
-    """The active lanes that are inside the allocation but not the view's own, if there are any."""
-    view, size = access.view, access.itemsize
-    start, stop = view.offset * view.itemsize, (view.offset + view.extent) * view.itemsize
-    if not view.has_gaps and access.within(start // size, -(-stop // size)):
-        return None
-    if view.has_gaps and size == view.itemsize and access.contiguous and view.axes[-1][0] == 1:
-        # Runs that start in the view and end within the same innermost row need no look at single lanes.
-        column = view.coordinates(access.rows)[view.axes[-1][2]]
-        if (view.holds(access.rows) & (column + access.width <= view.axes[-1][1])).all():
-            return None
-    lanes = access.mask & ~view.holds(access.index * size // view.itemsize)
-    return lanes if lanes.any() else None
-
-
-class Bounds(Listener):
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+class Bounds(Check):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._overruns: dict[Fact, View] = {}
+        self._bytes_past_end: dict[View, int] = {}
 
     def accessing(self, access: Access) -> None:
-        for severity, lanes in (("error", access.outside), ("warning", outside_view(access))):
+        for severity, lanes in (("error", access.outside), ("warning", access.outside_view())):
             if lanes is not None:
                 self._report(access, severity, lanes)
 
     def _report(self, access: Access, severity: str, lanes: Array) -> None:
-        scene, view, op = self.scene, access.view, access.op
+        view, op = access.view, access.op
         if access.pointer.taint is not None:  # an address that wrapped or was never set has its own finding
-            lanes = lanes & ((access.flat(access.pointer.taint) & scene.bits("wrapped", "unwritten")) == 0)
+            lanes = lanes & self.taints.free_of(access.flat(access.pointer.taint), "wrapped", "unwritten")
         if not lanes.any():
             return
 
@@ -54,7 +43,12 @@ class Bounds(Listener):
             else:
                 message = f"this {access.kind} stays in the allocation but leaves the view passed as {view.name}"
                 advice = f"index with the view's own strides, {view.strides}, and mask at its shape"
-            return {"message": message, "advice": advice, **scene.example(KIND, access, lanes)}
+            return {
+                "message": message,
+                "advice": advice,
+                "sites": frozenset({(op, view)}),
+                **self.examples.first(KIND, access, lanes),
+            }
 
         # Tensors that are indexed by one offset under one mask overrun for one reason.
         causes: list[Hashable] = [view]
@@ -62,8 +56,11 @@ class Bounds(Listener):
         if pointer is not None and pointer.name == "tt.addptr":
             causes.append((pointer.operands[1], *(var for var in op.operands if var.type.element == "i1")))
         ops = [(op, f"{view.name} is overrun here")]
-        finding = scene.note(KIND, severity, causes, ops, scene.tally(KIND, access, lanes), describe)
-        if finding is not None and finding.details["tensor"] == view.name:
-            reach = (int(access.full(access.index)[access.full(lanes)].max()) + 1) * access.itemsize
-            beyond = reach - (view.offset + view.extent) * view.itemsize
-            finding.details["bytes_past_end"] = max(finding.details.get("bytes_past_end", 0), beyond)
+        fact = self.facts.note(KIND, severity, causes, ops, self.examples.tally(KIND, access, lanes), describe)
+        reach = (int(access.full(access.index)[access.full(lanes)].max()) + 1) * access.itemsize
+        beyond = reach - (view.offset + view.extent) * view.itemsize
+        self._overruns[fact], self._bytes_past_end[view] = view, max(self._bytes_past_end.get(view, 0), beyond)
+
+    def finish(self) -> None:
+        for fact, view in self._overruns.items():
+            fact.details["bytes_past_end"] = self._bytes_past_end[view]

@@ -13,31 +13,34 @@ import functools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from ..analysis.scene import Scene
+from ..analysis.context import Context
 from ..core.source import statement_at
 from ..ir import Module, Op, Var
 from ..ir.flow import flow, made_by
 from ..ir.traits import ACCESSES, LOADS, is_elementwise
+from .base import Check
 
 KIND = "broadcast"
 _WIDENING = frozenset({"tt.expand_dims", "tt.broadcast"})
 
 
-def check(scene: Scene, module: Module) -> None:
-    for expansion, reduction, use, axis, home in _misplaced(module):
-        if _is_explicit(scene, expansion) and _may_be_meant(module, expansion, reduction):
-            continue
-        shape = list(use.type.shape)
-        index = ", ".join("None" if i == reduction.attrs["axis"] else ":" for i in range(len(shape)))
-        fields = {
-            "message": f"a reduction's result runs along axis {home}, but it is lined up with axis {axis} here",
-            "example": f"shape {list(expansion.operands[0].type.shape)} meets shape {shape}, and fits only because "
-            f"axes {home} and {axis} both have length {shape[axis]}",
-            "advice": f"index the result with [{index}], or reduce with keep_dims=True",
-            "details": {"axis": axis, "expected_axis": home},
-        }
-        ops = [(use, "and here"), (reduction, f"the reduction over axis {reduction.attrs['axis']}")]
-        scene.note(KIND, "warning", [scene.place(use), reduction], ops, 1, fields.copy)
+class Broadcast(Check):
+    def finish(self) -> None:
+        context, module = self.context, self.context.module
+        for expansion, reduction, use, axis, home in _misplaced(module):
+            if _is_explicit(context, expansion) and _may_be_meant(module, expansion, reduction):
+                continue
+            shape = list(use.type.shape)
+            index = ", ".join("None" if i == reduction.attrs["axis"] else ":" for i in range(len(shape)))
+            fields = {
+                "message": f"a reduction's result runs along axis {home}, but it is lined up with axis {axis} here",
+                "example": f"shape {list(expansion.operands[0].type.shape)} meets shape {shape}, and fits only because "
+                f"axes {home} and {axis} both have length {shape[axis]}",
+                "advice": f"index the result with [{index}], or reduce with keep_dims=True",
+                "details": {"axis": axis, "expected_axis": home},
+            }
+            ops = [(use, "and here"), (reduction, f"the reduction over axis {reduction.attrs['axis']}")]
+            self.facts.note(KIND, "warning", [context.place(use), reduction], ops, 1, fields.copy)
 
 
 class _Axes:
@@ -172,14 +175,14 @@ def _factors(var: Var) -> list[Var]:
     return [var]
 
 
-def _is_explicit(scene: Scene, expansion: Op) -> bool:
+def _is_explicit(context: Context, expansion: Op) -> bool:
     """Whether the source spells the new axis out. The IR is the same either way."""
     spot = expansion.location[0] if expansion.location else None
-    place = spot and scene.compiled.description.sources.locate(spot.file, spot.line)
+    place = spot and context.compiled.description.sources.locate(spot.file, spot.line)
     statement = statement_at(place) if place else None
     if spot is None or place is None or statement is None:
         return spot is None  # inside Triton's library it is implicit; with no location there is no telling
-    definition = statement_at(scene.compiled.description.sources.files[spot.file])
+    definition = statement_at(context.compiled.description.sources.files[spot.file])
     column = spot.column + (definition.col_offset if definition else 0)  # the compiler saw the function dedented
     for node in ast.walk(statement):
         if isinstance(node, ast.Subscript):

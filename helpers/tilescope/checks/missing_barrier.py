@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 
 from ..analysis.conflicts import Conflict
-from ..analysis.scene import Scene
+from ..analysis.context import Context
 from ..ir import Op
-from ..ir.flow import Flow, flow, made_by
+from ..ir.flow import flow, made_by
 from ..ir.traits import ATOMICS, LOADS, MIXING, STORES
-from . import bounds
+from .base import Check
 
 KIND = "missing-barrier"
 _RELAYING = frozenset({"ttg.convert_layout"})
 
 
-class MissingBarrier:
-    def __init__(self, scene: Scene, graph: Flow) -> None:
-        self.scene, self.graph = scene, graph
+class MissingBarrier(Check):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.graph = context.graph
+        context.conflicts.within_program.append(self.judge)
         self._awaited: dict[Op, set[Op | None]] = {}
 
     def judge(self, conflict: Conflict) -> None:
-        scene, access, earlier = self.scene, conflict.access, conflict.earlier
-        if (access.kind == "store" and earlier in self._loads_awaited_by(access.op)) or scene.has(
-            bounds.KIND, access.view
-        ):
+        access, earlier = conflict.access, conflict.earlier
+        if access.kind == "store" and earlier in self._loads_awaited_by(access.op):
             return
         if access.kind == "atomic" and access.op.location in self._relaid:
             return
@@ -36,12 +36,13 @@ class MissingBarrier:
         def describe() -> dict[str, Any]:
             own = conflict.lanes % (access.height * access.width)
             farthest = np.lexsort((own, abs(own - conflict.their_lanes)))[-1]  # least likely to share a thread
-            fields = scene.example(KIND, access, conflict.as_mask(farthest))
+            fields = self.examples.first(KIND, access, conflict.as_mask(farthest))
             shape = (earlier.results or earlier.operands[1:])[0].type.shape
             lane = [int(i) for i in np.unravel_index(conflict.their_lanes[farthest], shape)]
             who = f"lane {lane} of the earlier {before}" if shape else f"the earlier scalar {before}"
             return {
                 **fields,
+                "sites": frozenset({(access.op, access.view), (earlier, access.view)}),
                 "message": f"this {access.kind} may overtake another thread's {before} "
                 f"of the same elements of {access.view.name}",
                 "example": f"{fields['example']}, which {who} touched",
@@ -49,14 +50,19 @@ class MissingBarrier:
             }
 
         ops = [(access.op, f"this {access.kind} is unordered too"), (earlier, f"the earlier {before}")]
-        scene.note(
-            KIND, "warning", [access.view.allocation], ops, scene.tally(KIND, access, conflict.as_mask()), describe
+        self.facts.note(
+            KIND,
+            "warning",
+            [access.view.allocation],
+            ops,
+            self.examples.tally(KIND, access, conflict.as_mask()),
+            describe,
         )
 
     @functools.cached_property
     def _relaid(self) -> set[Any]:
         """Where the atomics are whose operands the compiler first moves between threads, behind a barrier."""
-        ops = flow(self.scene.compiled.module("ttgir")).ops
+        ops = flow(self.context.compiled.module("ttgir")).ops
         return {op.location for op in ops if op.name in ATOMICS and any(made_by(v, _RELAYING) for v in op.operands)}
 
     def _loads_awaited_by(self, store: Op) -> set[Op | None]:

@@ -1,7 +1,7 @@
 """numeric: the op where a NaN or an infinity was born, if it spoils a stored value.
 
 A lane is tainted `born` for as long as it stays NaN or infinite. Most ways back to a finite value are meant: `where`, a
-clamp, exp(-inf), the 1 / (1 + inf) of a sigmoid. Two are not, and turn the mark into `hidden`, which stays: dividing
+clamp, exp(-inf), the 1 / (1 + inf) of a sigmoid. Two are not, and turn the taint into `hidden`, which stays: dividing
 by a sum or product that overflowed, and converting to an integer.
 """
 
@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.scene import Origin, Scene
+from ..analysis.taint import Origin, taint_in
 from ..ir import Op
 from ..ir.traits import DOTS
 from ..machine import dtypes
 from ..machine.access import Access
 from ..machine.dtypes import Array
-from ..machine.events import Listener
 from ..machine.programs import Programs
 from ..machine.tiles.ops.dot import spread
 from ..machine.values import Value
+from .base import Check
 
 KIND = "numeric"
 _DIVISION = re.compile(r"div|rsqrt|rcp")
@@ -54,30 +54,26 @@ def _saturates(op: Op) -> bool:
     )
 
 
-class Numeric(Listener):
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
-
+class Numeric(Check):
     def computed(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
-        if result.taint is not None and self.scene.bits("born"):
+        if result.taint is not None and self.taints.bits("born"):
             self._fade(op, operands, result)
         if raised:
             self._births(op, operands, result)
 
     def _fade(self, op: Op, operands: Sequence[Value], result: Value) -> None:
-        scene = self.scene
         if not op.operands[0].type.is_float:
             return
         finite = np.isfinite(result.data)
         hiding = op.name in ("arith.fptosi", "arith.fptoui")
         if hiding or _DIVISION.search(_function(op)):
-            for origin, lanes in scene.origins(operands[-1].taint, "born"):
+            for origin, lanes in self.taints.origins(operands[-1].taint, "born"):
                 if (hiding or (origin.facts["how"] == "overflow" and not _saturates(origin.op))) and (
                     lanes & finite
                 ).any():
-                    bit = scene.mark("hidden", origin.op, functools.partial(dict, origin.facts))
+                    bit = self.taints.bit("hidden", origin.op, functools.partial(dict, origin.facts))
                     result.add_taint(lanes & finite, bit)
-        result.clear_taint(scene.bits("born"), finite)
+        result.clear_taint(self.taints.bits("born"), finite)
 
     def _births(self, op: Op, operands: Sequence[Value], result: Value) -> None:
         data = result.data
@@ -86,9 +82,7 @@ class Numeric(Listener):
         def reached(flags: list[Array]) -> Any:
             return spread(flags) if op.name in DOTS else functools.reduce(np.logical_or, flags)
 
-        fresh: Any = (
-            True if result.taint is None else (result.taint & self.scene.bits("born", "unwritten", "masked")) == 0
-        )
+        fresh: Any = True if result.taint is None else self.taints.free_of(result.taint, "born", "unwritten", "masked")
         nan = np.isnan(data) & ~reached([np.isnan(array) for array in inputs])
         infinite = np.isinf(data) & ~reached([~np.isfinite(array) for array in inputs]) & fresh
         births = {"NaN": nan & fresh}
@@ -105,18 +99,18 @@ class Numeric(Listener):
         for how, lanes in births.items():
             if lanes.any():
                 facts = functools.partial(_facts, op, how, inputs, data, lanes)
-                result.add_taint(lanes, self.scene.mark("born", op, facts, how))
+                result.add_taint(lanes, self.taints.bit("born", op, facts, how))
 
     def accessing(self, access: Access) -> None:
-        for origin, lanes in self.scene.origins(self.scene.taint_in(access, access.value), "born", "hidden"):
+        for origin, lanes in self.taints.origins(taint_in(access, access.value), "born", "hidden"):
             self._report(access, origin, lanes)
 
     def _report(self, access: Access, origin: Origin, lanes: Array) -> None:
-        scene, facts, op = self.scene, origin.facts, origin.op
+        context, facts, op = self.context, origin.facts, origin.op
 
         def describe() -> dict[str, Any]:
             assert access.value is not None
-            fields = scene.example(KIND, access, lanes)
+            fields = self.examples.first(KIND, access, lanes)
             stored = access.full(access.flat(access.value.data))[access.full(lanes)][0]
             event = {"NaN": "makes a NaN", "overflow": f"overflows {op.type.element}", "pole": "divides by zero"}
             name = _NAMES.get(_function(op), _function(op))
@@ -129,8 +123,8 @@ class Numeric(Listener):
 
         ops = [(op, "the same happens here"), (access.op, "the spoilt value is stored here")]
         # Births that spoil the same store in the same way, like the two halves of a merge, have one cause.
-        causes = [scene.place(op), (access.op, facts["how"], _function(op))]
-        scene.note(KIND, "error", causes, ops, scene.tally(KIND, access, lanes), describe)
+        causes = [context.place(op), (access.op, facts["how"], _function(op))]
+        self.facts.note(KIND, "error", causes, ops, self.examples.tally(KIND, access, lanes), describe)
 
 
 def _facts(op: Op, how: str, inputs: Sequence[Array], data: Array, lanes: Array) -> dict[str, str]:

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.scene import Origin, Scene
+from ..analysis.taint import Origin, taint_in
 from ..ir import Op
 from ..machine.access import Access
 from ..machine.dtypes import Array
-from ..machine.events import Listener
 from ..machine.programs import Programs
 from ..machine.values import Value
-from .bounds import outside_view
+from .base import Check
 
 KIND = "int-overflow"
 _NAMES = {
@@ -31,14 +30,11 @@ _FORGIVING = {
 }
 
 
-class Overflow(Listener):
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
-
+class Overflow(Check):
     def wrapped(self, frame: Programs, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
         lanes = exact != result.data
         if result.taint is not None:
-            lanes = lanes & ((result.taint & self.scene.bits("wrapped")) == 0)
+            lanes = lanes & self.taints.free_of(result.taint, "wrapped")
         if not lanes.any():
             return
 
@@ -50,27 +46,27 @@ class Overflow(Listener):
             working = f" {_NAMES[op.name][1]} ".join(map(str, given)) + f" = {true}" if len(given) > 1 else true
             return f"{working} becomes {held}"
 
-        result.add_taint(lanes, self.scene.mark("wrapped", op, sample))
+        result.add_taint(lanes, self.taints.bit("wrapped", op, sample))
 
     def computed(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
-        if op.name in _FORGIVING and self.scene.bits("wrapped"):
-            result.clear_taint(self.scene.bits("wrapped"))
+        if op.name in _FORGIVING and self.taints.bits("wrapped"):
+            result.clear_taint(self.taints.bits("wrapped"))
 
     def accessing(self, access: Access) -> None:
-        for origin, lanes in self.scene.origins(self.scene.taint_in(access, access.pointer), "wrapped"):
+        for origin, lanes in self.taints.origins(taint_in(access, access.pointer), "wrapped"):
             # Below 2 GiB the unwrapped address would be wild itself. So if this one is not, the wrap was meant.
             if access.view.allocation.size < 2**31:
-                astray = [found for found in (access.outside, outside_view(access)) if found is not None]
+                astray = [found for found in (access.outside, access.outside_view()) if found is not None]
                 lanes = lanes & (np.logical_or.reduce(np.broadcast_arrays(*astray)) if astray else False)
             if lanes.any():
                 self._report(access, origin, lanes)
 
     def loaded(self, access: Access, result: Value) -> None:
-        result.clear_taint(self.scene.bits("wrapped"))
+        result.clear_taint(self.taints.bits("wrapped"))
 
     def _report(self, access: Access, origin: Origin, lanes: Array) -> None:
         def describe() -> dict[str, Any]:
-            fields = self.scene.example(KIND, access, lanes)
+            fields = self.examples.first(KIND, access, lanes)
             bits = origin.op.type.element[1:]
             return {
                 **fields,
@@ -80,6 +76,6 @@ class Overflow(Listener):
             }
 
         ops = [(origin.op, ""), (access.op, f"the {access.kind} that uses it")]
-        self.scene.note(
-            KIND, "error", [self.scene.place(origin.op)], ops, self.scene.tally(KIND, access, lanes), describe
+        self.facts.note(
+            KIND, "error", [self.context.place(origin.op)], ops, self.examples.tally(KIND, access, lanes), describe
         )

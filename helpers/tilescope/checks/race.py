@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..analysis.conflicts import Conflict
-from ..analysis.ordering import Ordering
-from ..analysis.scene import Scene
+from ..analysis.context import Context
 from ..ir import Op
 from ..ir.traits import LOADS, STORES
 from ..machine.dtypes import Array
 from ..machine.memory import View
-from . import bounds
+from .base import Check
 
 KIND = "race"
 
@@ -30,9 +29,11 @@ def _verb(op: Op) -> str:
     return "loads" if op.name in LOADS else "stores" if op.name in STORES else "updates"
 
 
-class Race:
-    def __init__(self, scene: Scene, ordering: Ordering) -> None:
-        self.scene, self.ordering = scene, ordering
+class Race(Check):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.ordering = context.conflicts.ordering
+        context.conflicts.between_programs.append(self.judge)
         self._meetings: dict[tuple[Op, Op, View, bool], _Meeting] = {}  # by earlier op, later op, tensor, equal values
 
     def judge(self, conflict: Conflict) -> None:
@@ -45,10 +46,10 @@ class Race:
         for same, chosen in ((False, unordered & ~equal), (True, unordered & equal)):
             if chosen.any():
                 key, lanes = (conflict.earlier, access.op, access.view, same), conflict.as_mask(chosen)
-                count = self.scene.tally(KIND, access, lanes)
+                count = self.examples.tally(KIND, access, lanes)
                 if key not in self._meetings:
-                    fields = self.scene.example(KIND, access, lanes)
-                    other = self.scene.program(conflict.their_programs[np.argmax(chosen)])
+                    fields = self.examples.first(KIND, access, lanes)
+                    other = self.context.program(conflict.their_programs[np.argmax(chosen)])
                     fields["example"] += f", which program {other} {_verb(conflict.earlier)} too"
                     fields["details"]["other_program"] = list(other)
                     self._meetings[key] = _Meeting(access.view, fields)
@@ -84,8 +85,6 @@ class Race:
             for op in (earlier, later)
         }
         for (earlier, later, view, same), meeting in self._meetings.items():
-            if self.scene.has(bounds.KIND, view):  # programs that overrun their share also collide: one cause
-                continue
             writer, other = (earlier, later) if later.name in LOADS or earlier.name in STORES else (later, earlier)
             # Every program stores the same values and then reads them back.
             harmless = same or (other.name in LOADS and writer in repeated and other.number > writer.number)
@@ -101,8 +100,9 @@ class Race:
             else:
                 message = f"two programs write the same elements of {view.name}, in no fixed order"
                 advice = "give each program its own elements, or use only atomics and initialise before the launch"
-            fields = {"message": message, "advice": advice, **meeting.fields}
+            sites = frozenset({(earlier, view), (later, view)})
+            fields = {"message": message, "advice": advice, "sites": sites, **meeting.fields}
             ops = [(writer, "it is written here too"), (other, f"another program {_verb(other)} it here")]
-            self.scene.note(
+            self.facts.note(
                 KIND, "warning" if harmless else "error", [view.allocation], ops, meeting.count, fields.copy
             )

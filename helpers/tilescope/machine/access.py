@@ -88,6 +88,28 @@ class Access:
     def index(self) -> Array:
         return self.rows[:, :, None] + self.cols
 
+    @property
+    def tried(self) -> Array:
+        """The active lanes, those outside the allocation too."""
+        return self.mask if self.outside is None else self.mask | self.outside
+
+    def count(self, lanes: Array) -> int:
+        return int(np.count_nonzero(self.full(lanes)))
+
+    def outside_view(self) -> Array | None:
+        """The active lanes that are inside the allocation but not the view's own, if there are any."""
+        view, size = self.view, self.itemsize
+        start, stop = view.offset * view.itemsize, (view.offset + view.extent) * view.itemsize
+        if not view.has_gaps and self.within(start // size, -(-stop // size)):
+            return None
+        if view.has_gaps and size == view.itemsize and self.contiguous and view.axes[-1][0] == 1:
+            # Runs that start in the view and end within the same innermost row need no look at single lanes.
+            column = view.coordinates(self.rows)[view.axes[-1][2]]
+            if (view.holds(self.rows) & (column + self.width <= view.axes[-1][1])).all():
+                return None
+        lanes = self.mask & ~view.holds(self.index * size // view.itemsize)
+        return lanes if lanes.any() else None
+
     def byte_offsets(self) -> Array:
         """Where each active lane starts in the allocation."""
         return self.full(self.index)[self.full(self.mask)] * self.itemsize

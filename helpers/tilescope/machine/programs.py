@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,3 +23,8 @@ class Programs:
     def each(self, array: Array) -> Array:
         """A scalar for every program."""
         return np.broadcast_to(array, self.rows.shape)
+
+
+def program_id(grid: tuple[int, int, int], number: Any) -> tuple[int, int, int]:
+    x, y, _ = grid
+    return int(number % x), int(number // x % y), int(number // (x * y))

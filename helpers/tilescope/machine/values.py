@@ -81,13 +81,26 @@ class Value:
         """The value for some of the programs."""
         return self.reshaped(lambda array: array[rows] if len(array) > 1 else array)
 
+    def overwrite(self, data: Array) -> None:
+        """For a listener that runs an experiment, on a result that nothing has used yet."""
+        self._data, self.terms, self._span = data, None, None
+
     def add_taint(self, lanes: Array, bit: int) -> None:
-        self.taint = either(self.taint, lanes * TAINT(bit))
+        self.taint = either(self.taint, tainted(lanes, bit))
 
     def clear_taint(self, bits: int, lanes: Array | None = None) -> None:
         if self.taint is not None:
-            kept = self.taint & ~TAINT(bits)
+            kept = restricted(self.taint, ~bits)
             self.taint = tidy(kept if lanes is None else np.where(lanes, kept, self.taint))
+
+
+def tainted(lanes: Array, bit: int) -> Array:
+    """Taint takes the narrowest words that hold its bits. Past 64 those are Python's integers: slow, but exact."""
+    return lanes * np.array(bit, np.promote_types(TAINT, np.min_scalar_type(bit)))
+
+
+def restricted(taint: Array, bits: int) -> Array:
+    return taint & (bits if taint.dtype == object else taint.dtype.type(bits % 256**taint.itemsize))
 
 
 def total(terms: Sequence[Array]) -> Array:
@@ -148,7 +161,9 @@ def reunited(parts: Sequence[tuple[Array, Sequence[Value]]], programs: int) -> l
         return list(parts[0][1])
 
     def build(arrays: list[Array]) -> Array:
-        whole = np.empty((programs, *np.broadcast_shapes(*(array.shape[1:] for array in arrays))), arrays[0].dtype)
+        whole = np.empty(
+            (programs, *np.broadcast_shapes(*(array.shape[1:] for array in arrays))), np.result_type(*arrays)
+        )
         for (rows, _), array in zip(parts, arrays):
             whole[rows] = array
         return whole

@@ -13,9 +13,7 @@ from typing import Any
 import torch
 
 from ..analysis.shadows import Shadows
-from ..core.findings import Report
 from ..core.tensors import storage_of, unobserved
-from . import merging
 
 _SEAL_BELOW = 1 << 29  # bytes; each block would wait while a larger storage is hashed
 
@@ -23,7 +21,7 @@ _SEAL_BELOW = 1 << 29  # bytes; each block would wait while a larger storage is 
 class Device:
     def __init__(self) -> None:
         self.storages: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.shadows = Shadows(Report("", ""), merging.add)  # each session puts its own report here
+        self.shadows = Shadows()
         self._watchers = 0
         self._seals: weakref.WeakKeyDictionary[Any, _Seal] = weakref.WeakKeyDictionary()
 

@@ -21,7 +21,6 @@ from ..core.progress import Progress
 from ..core.reading import read_script
 from ..core.settings import Settings
 from ..toolchain import releases, targets
-from . import merging
 
 # Called with the Session and its Patches, in the job's process. It returns a value that it goes on to fill.
 Probe = Callable[..., Any]
@@ -88,7 +87,7 @@ def run_job(
         output = log.read_text(errors="replace")
         if not answer.exists():
             reason = "the time ran out" if status is None else f"the script's process died: {how_it_ended(status)}"
-            merging.skip(blank, Unchecked("", reason))
+            blank.unchecked.append(Unchecked("", reason))
             return Job(blank, output, finished=False)
         job: Job = pickle.loads(answer.read_bytes())
     job.output = output

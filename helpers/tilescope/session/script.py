@@ -17,7 +17,6 @@ from ..core.errors import KernelFailed, TilescopeError
 from ..core.files import shown
 from ..core.findings import COMPILER_KINDS, Unchecked
 from ..core.reading import read_script
-from . import merging
 from .session import Session
 
 
@@ -30,7 +29,7 @@ def run_script(session: Session, path: Path, arguments: Sequence[str], on_hard_e
     def hard_exit(status: int) -> None:
         if os.getpid() == process:
             session.shadows.settle()
-            merging.skip(report, Unchecked("", f"the script left through os._exit({status})"))
+            session.verdict.skip(Unchecked("", f"the script left through os._exit({status})"))
             status = on_hard_exit()
             sys.stdout.flush()
         leave(status)
@@ -48,16 +47,16 @@ def run_script(session: Session, path: Path, arguments: Sequence[str], on_hard_e
                     runpy.run_path(str(path), run_name="__main__")
         except SystemExit as stop:
             if stop.code not in (0, None):
-                merging.skip(report, _stopped(stop, f"the script exited midway, with {stop.code!r}"))
+                session.verdict.skip(_stopped(stop, f"the script exited midway, with {stop.code!r}"))
         except KernelFailed as error:
             if not report.kinds & set(COMPILER_KINDS) and not report.unchecked:
-                merging.skip(report, _stopped(error, str(error)))
+                session.verdict.skip(_stopped(error, str(error)))
         except TilescopeError as error:
-            merging.skip(report, _stopped(error, f"the script was stopped: {error}"))
+            session.verdict.skip(_stopped(error, f"the script was stopped: {error}"))
         except Exception as error:
             _show(error)
             message = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
-            merging.skip(report, _stopped(error, f"the script stopped early, with {message}"))
+            session.verdict.skip(_stopped(error, f"the script stopped early, with {message}"))
     session.require_a_launch("the script")
 
 
@@ -97,7 +96,7 @@ def _run_tests(session: Session, path: Path, arguments: Sequence[str]) -> None:
                 and not item.get_closest_marker("xfail")
             ):
                 message = f"{type(error).__name__}: {error}".partition("\n")[0]
-                merging.skip(session.report, _stopped(error, f"{item.name} stopped early, with {message}"))
+                session.verdict.skip(_stopped(error, f"{item.name} stopped early, with {message}"))
 
     flags = ["-q", "-s", "--tb=line", "--no-header", "-p", "no:cacheprovider", "-p", "no:tilescope"]
     status = pytest.main(
@@ -106,9 +105,7 @@ def _run_tests(session: Session, path: Path, arguments: Sequence[str]) -> None:
     if any(type(error) is KeyboardInterrupt for error in interrupts):  # pytest has a subclass for its own stops
         raise KeyboardInterrupt
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
-        merging.skip(
-            session.report, Unchecked("", f"pytest could not run the tests ({pytest.ExitCode(status).name.lower()})")
-        )
+        session.verdict.skip(Unchecked("", f"pytest could not run the tests ({pytest.ExitCode(status).name.lower()})"))
 
 
 def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:

@@ -23,9 +23,9 @@ from ..core.tensors import unobserved
 from ..machine.memory import Memory
 from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled, compile
-from . import merging
 from .device import Device
 from .examine import examine
+from .verdict import Verdict
 
 # Wraps the check of each launch: called with the launch, and a function that checks it.
 Observer = Callable[[Launch, Callable[[], Any]], Any]
@@ -39,7 +39,7 @@ class Session:
         device = device or Device()
         self.settings, self.resident = settings, resident
         self.target = targets.target(settings.arch)
-        self.report = Report(releases.resolve(settings.triton), self.target.name)
+        self.verdict = Verdict(Report(releases.resolve(settings.triton), self.target.name))
         self.shadows = device.shadows
         self.placement = Placement(TorchFlow(self.shadows), device.storages)
         self.progress = Progress("", patience=math.inf)  # until `count_launches`
@@ -49,6 +49,10 @@ class Session:
         self._trials: list[Memory] | None = None
         self._patches = Patches()
 
+    @property
+    def report(self) -> Report:
+        return self.verdict.report
+
     def __enter__(self) -> Session:
         outer = Session.active
         if outer is not None and not outer.resident:
@@ -57,7 +61,7 @@ class Session:
             if outer is not None:
                 outer.__exit__()
                 patches.callback(outer.__enter__)
-            self.shadows.report = self.report
+            self.shadows.tell = lambda fact: self.verdict.admit([fact])
             self.shadows.start_afresh()
             patches.set(Session, "active", self)
             pretend_gpu(patches, self.target)
@@ -83,7 +87,7 @@ class Session:
 
     def require_a_launch(self, who: str) -> None:
         if not self.report.launches and not self.report.unchecked:
-            merging.skip(self.report, Unchecked("", f"{who} launched no Triton kernel"))
+            self.verdict.skip(Unchecked("", f"{who} launched no Triton kernel"))
 
     def take_report(self, settle: bool) -> Report:
         """What has been found since the last call. With `settle`, suspicions start afresh too."""
@@ -91,7 +95,7 @@ class Session:
             self._settle()
             self.shadows.start_afresh()
         report = self.report
-        self.report = self.shadows.report = Report(report.triton, report.arch)
+        self.verdict = Verdict(Report(report.triton, report.arch))
         return report
 
     def compile(self, launch: Launch, until: str) -> Compiled:
@@ -116,13 +120,13 @@ class Session:
             memory.remember()
             self._trials.append(memory)
         try:
-            return examine(launch, self.shadows, self.settings.limits, memory)
+            return examine(launch, self.verdict, self.shadows, self.settings, memory)
         except (KernelFailed, TilescopeError, TypeError):
             raise
         except Exception as error:  # ours, so the script goes on and the launch counts as unchecked
             where = traceback.extract_tb(error.__traceback__)[-1]
             reason = f"tilescope itself failed, in {where.name}: {error!r}. Please report this"
-            merging.skip(self.report, Unchecked(launch.name, reason))
+            self.verdict.skip(Unchecked(launch.name, reason))
             return None
 
     @contextlib.contextmanager

@@ -16,11 +16,11 @@ from ..core.settings import Settings
 from ..core.shell import show
 from ..core.tensors import unobserved
 from ..machine.memory import Memory
-from ..session import merging
 from ..session.device import SHARED
 from ..session.examine import examine
 from ..session.jobs import run_job
 from ..session.session import Session
+from ..session.verdict import Verdict
 from ..toolchain import releases, targets
 
 
@@ -40,14 +40,15 @@ def check(
         print(job.output, end="")
         return job.report
     launch = subject.copy()
-    shadows = Shadows(Report(releases.resolve(triton), targets.target(arch).name), merging.add)
+    verdict = Verdict(Report(releases.resolve(triton), targets.target(arch).name))
+    shadows = Shadows(lambda fact: verdict.admit([fact]))
     for name in launch.unwritten:
         tensor = launch.tensors()[name]
         shadows.allocate(tensor.untyped_storage(), tensor.element_size(), None)
     with unobserved(), contextlib.suppress(KernelFailed):  # the report has it
-        examine(launch, shadows, settings.limits, Memory())
+        examine(launch, verdict, shadows, settings, Memory())
     shadows.settle(copies_count=True)
-    return shadows.report
+    return verdict.report
 
 
 @contextlib.contextmanager

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...analysis.scene import Scene
+from ...analysis.context import Context
 from ...core.outcome import distance
 from ...ir import Op
 from ...machine import dtypes
@@ -42,21 +42,19 @@ class _Noise(Listener):
     def combined(self, frame: Programs, op: Op, results: Sequence[Value]) -> None:
         for var, value in zip(op.results, results):
             if var.type.is_float:
-                data = value.data
-                size = np.abs(data[np.isfinite(data)]).max(initial=0) * dtypes.epsilon(var.type.element) * _NOISE_ULPS
-                value._data = dtypes.rounded(data + size * self._random.uniform(-1, 1, data.shape), var.type.element)[0]
+                data, element = value.data, var.type.element
+                size = np.abs(data[np.isfinite(data)]).max(initial=0) * dtypes.epsilon(element) * _NOISE_ULPS
+                value.overwrite(dtypes.rounded(data + size * self._random.uniform(-1, 1, data.shape), element)[0])
 
 
-def compare(
-    scene: Scene, stores: Stores, expected: Snapshot, actual: Snapshot, rerun: Callable[[Listener], None]
-) -> None:
+def compare(context: Context, stores: Stores, expected: Snapshot, actual: Snapshot) -> None:
     """The compiler may reorder sums, and cancellation can magnify that without bound.
 
     So a difference counts only if it is also far larger than what noise in the sums does to the TTIR's own result.
     """
     noisy: Snapshot | None = None
     for key, content in actual.items():
-        wanted = expected.get(key, scene.memory.before(key))
+        wanted = expected.get(key, context.memory.before(key))
         if key[0] not in stores.last or np.array_equal(wanted, content):
             continue
         op, view, element = stores.last[key[0]]
@@ -67,8 +65,8 @@ def compare(
         if error.max() <= tolerance:
             continue
         if noisy is None:
-            rerun(_Noise())
-            noisy = scene.memory.rewind()
+            context.execute(context.module, [_Noise()])
+            noisy = context.memory.rewind()
         tolerance += _NOISE_MARGIN * _distance(right, _values(noisy[key], element)).max()
         if error.max() > tolerance:
             worst = int(np.argmax(error))
@@ -77,8 +75,9 @@ def compare(
                 "message": f"what the compiled kernel stores in {view.name} differs from its source, beyond rounding",
                 "example": f"{view.name}{index} is {found[worst]:g} from the TTGIR, and {right[worst]:g} from the TTIR",
                 "details": {"tensor": view.name, "index": index},
+                "symptom": True,
             }
-            scene.note(
+            context.facts.note(
                 "pipeline",
                 "error",
                 ["differs"],

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.scene import Scene
+from ...analysis.context import Context
 from ...analysis.usage import Usage
 from ...ir import Location, Op
 from ...machine.access import Access
@@ -83,16 +83,16 @@ def _reads(entries: list[_Entry], location: tuple[Location, ...]) -> _Reads:
     return _Reads(keys[is_load], stores[is_load], which[is_load], latest[is_load])
 
 
-def compare(scene: Scene, source: History, issued: History, hazards: SlotHazards) -> None:
+def compare(context: Context, source: History, issued: History, hazards: SlotHazards) -> None:
     for allocation, wanted in source.entries.items():
         actual = issued.entries.get(allocation)
         if wanted and actual:
             for location in dict.fromkeys(entry.op.location for entry in wanted if entry.is_load):
-                _compare_load(scene, wanted, actual, location, hazards)
+                _compare_load(context, wanted, actual, location, hazards)
 
 
 def _compare_load(
-    scene: Scene, wanted: list[_Entry], actual: list[_Entry], location: Any, hazards: SlotHazards
+    context: Context, wanted: list[_Entry], actual: list[_Entry], location: Any, hazards: SlotHazards
 ) -> None:
     should = _reads(wanted, location)
     if not should.stores.any():
@@ -112,11 +112,11 @@ def _compare_load(
     load, store, copy = wanted[should.entries[mine]], wanted[should.last_store[mine]], actual[did.entries[theirs]]
     view = load.view
     number, byte = divmod(int(should.keys[mine]), view.allocation.size)
-    program, index = scene.program(number), view.coordinates(byte // view.itemsize)
+    program, index = context.program(number), view.coordinates(byte // view.itemsize)
     slot = "" if copy.slot is None else f" into slot {copy.slot}"
 
     def describe() -> dict[str, Any]:
-        lines = {"load": scene.place(load.op)[1], "store": scene.place(store.op)[1]}
+        lines = {"load": context.place(load.op)[1], "store": context.place(store.op)[1]}
         trips = {"needed": load.trip, "issued": copy.trip, "stored": store.trip, "slot": copy.slot}
         return {
             "message": f"this load from {view.name} is issued before a store that it must follow",
@@ -133,7 +133,7 @@ def _compare_load(
         }
 
     ops = [(load.op, "this load is issued too early as well"), (store.op, "the store that should come first")]
-    scene.note("pipeline", "error", [view.allocation], ops, int(early.sum()), describe)
+    context.facts.note("pipeline", "error", [view.allocation], ops, int(early.sum()), describe)
 
 
 def _when(trip: int | None, side: str = "outside") -> str:

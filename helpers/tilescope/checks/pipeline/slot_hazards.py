@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...analysis.scene import Scene
+from ...analysis.context import Context
 from ...core.source import related
 from ...ir import Op
 from ...ir.traits import DOTS
@@ -18,8 +18,8 @@ _TIMELINE_EVENTS = 400
 class SlotHazards(Listener):
     """Also keeps the first program's uses of shared memory, for the timeline picture."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+    def __init__(self, context: Context) -> None:
+        self.context = context
         self.events: list[tuple[int | None, SlotEvent]] = []
         self._hazards: dict[tuple[Op, Op], dict[str, Any]] = {}
 
@@ -31,9 +31,9 @@ class SlotHazards(Listener):
             self._hazards.setdefault((event.op, event.in_flight), first)["count"] += len(event.rows)
 
     def finish(self) -> None:
-        scene = self.scene
+        context = self.context
         for (op, other), first in self._hazards.items():
-            event, program = first["event"], scene.program(first["program"])
+            event, program = first["event"], context.program(first["program"])
             ring = event.buffer.type.shape[0] if not event.buffer.operands else 1
             when = "outside the loop" if first["trip"] is None else f"iteration {first['trip']}"
             if event.action in ("fill", "store"):
@@ -49,7 +49,7 @@ class SlotHazards(Listener):
                 "details": {"program": list(program), "iteration": first["trip"], "slot": event.slot, "ring": ring},
                 "picture": self.timeline(),
             }
-            latent = other.name in DOTS and _dots_are_serialised(scene)
+            latent = other.name in DOTS and _dots_are_serialised(context)
             if latent:
                 fields["message"] += (
                     ". This binary is safe all the same, by accident: ptxas makes every dot in it wait. "
@@ -57,13 +57,13 @@ class SlotHazards(Listener):
                 )
             fields["details"]["latent"] = latent
             severity = "warning" if latent else "error"
-            scene.note("pipeline", severity, [scene.place(ops[0][0])], ops, first["count"], fields.copy)
+            context.facts.note("pipeline", severity, [context.place(ops[0][0])], ops, first["count"], fields.copy)
 
     def timeline(self, extra: tuple[dict[str, Any], ...] = ()) -> dict[str, Any]:
         """Each event names its row (a slot), the line of its op, and the iteration."""
         events = []
         for trip, event in self.events:
-            owner = related(self.scene.place(event.buffer))
+            owner = related(self.context.place(event.buffer))
             events.append(
                 {
                     "trip": trip,
@@ -72,16 +72,16 @@ class SlotHazards(Listener):
                     "action": event.action,
                     "op": event.op.number,
                     "what": "dot" if event.op.name in DOTS else "copy",
-                    "line": self.scene.place(event.op)[1],
+                    "line": self.context.place(event.op)[1],
                     "conflict": event.in_flight is not None,
                 }
             )
         return {"type": "timeline", "events": events, "early": list(extra)}
 
 
-def _dots_are_serialised(scene: Scene) -> bool:
+def _dots_are_serialised(context: Context) -> bool:
     """Where ptxas cannot keep a function's dots in flight, it waits for each at once, and says so."""
-    compiled = compile(scene.launch, scene.compiled.triton, scene.compiled.arch)
+    compiled = compile(context.launch, context.compiled.triton, context.compiled.arch)
     return "wgmma.mma_async instructions are serialized" in compiled.stages.get("ptxas", "")
 
 

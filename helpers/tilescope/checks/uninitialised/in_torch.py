@@ -15,8 +15,7 @@ import torch
 from ...analysis.footprint import holes
 from ...analysis.shadows import UNWRITTEN, WRITTEN, Shadow, Shadows
 from ...core.callers import caller
-from ...core.findings import Finding
-from ...core.source import related, silences
+from ...core.facts import Fact
 from ...core.tensors import storage_of, tensors_in, unobserved
 from ...machine.paging import expect_to_fill
 from .in_kernels import ADVICE, KIND
@@ -205,26 +204,20 @@ class TorchFlow:
             return codes
         place = caller() or shadow.allocated or ("", 0)
 
-        def make() -> Finding | None:
-            if any(silences(spot, KIND) for spot in (place, shadow.allocated) if spot):
-                return None
+        def make() -> Fact:
             index = [int(i) for i in np.unravel_index(np.argmax(unwritten.numpy()), tensor.shape)]
-            at, (kernel, store) = related(place), shadow.writer or ("", None)
+            kernel, store = shadow.writer or ("", None)
             left = f"that {kernel} left unwritten" if kernel else "that nobody wrote"
             action = use if use.startswith(("reading", "indexing")) else f"torch's {use}"
-            finding = Finding(KIND, "error", kernel, at.file, at.line, f"{action} uses elements {left}", code=at.code)
-            finding.count, finding.advice, finding.details = 0, ADVICE, {"index": index, "in_torch": True}
-            finding.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
-            finding.picture = holes(unwritten.numpy())
-            for spot, note in (
-                (shadow.allocated, "allocated here, without contents"),
-                (store, "this store misses them"),
-            ):
-                if spot:
-                    finding.relate(related(spot, note))
-            return finding
+            others = (shadow.allocated, "allocated here, without contents"), (store, "this store misses them")
+            places = [(place, ""), *((spot, remark) for spot, remark in others if spot)]
+            fact = Fact(KIND, "error", kernel, places, f"{action} uses elements {left}", origin=shadow.allocated)
+            fact.advice, fact.details = ADVICE, {"index": index, "in_torch": True}
+            fact.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
+            fact.picture = holes(unwritten.numpy())
+            return fact
 
-        code = self.shadows.suspect((place, shadow.allocated), shadow.allocated, True, make)
+        code = self.shadows.suspect((place, shadow.allocated), True, make)
         self.shadows.count(code, int(unwritten.sum()))
         return torch.where(unwritten, code, codes)
 
@@ -234,7 +227,7 @@ class TorchFlow:
             codes = self._suspected(tensor, use)
             for code in [] if codes is None else codes.unique().tolist():
                 place = caller()
-                self.shadows.confirm(code, place and related(place, "the script uses the result here"))
+                self.shadows.confirm(code, place and (place, "the script uses the result here"))
 
 
 def _call(func: Any, named: dict[str, Any]) -> Any:

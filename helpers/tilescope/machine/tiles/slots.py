@@ -19,7 +19,6 @@ from ..dtypes import Array
 from ..events import SlotEvent
 from ..values import Value, reunited, widened
 from .frame import Frame
-from .ops.dot import product
 
 
 class Queue:
@@ -194,7 +193,7 @@ class Shared:
         else:
             self.put(frame, desc, fetch(), shape)
 
-    def dot(self, frame: Frame, op: Op, operands: Sequence[Value]) -> Value:
+    def dot(self, frame: Frame, op: Op, operands: Sequence[Value], product: Callable[..., Value]) -> Value:
         """A warp-group dot, which reads its operands from shared memory for as long as it is in flight."""
         staged = [(value, var.type) for value, var in zip(operands[:2], op.operands)]
         flights = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from ...core.files import write_json
-from ...core.findings import SCHEMA, Finding, Report, finite
+from ...core.findings import SCHEMA, Report, finite
 from ...core.outcome import ON_CPU
-from .sentences import AXES, PLAIN, fault, headline, sentence
+from .cells import AXES, Cell
+from .sentences import headline, sentence
 
 if TYPE_CHECKING:
     from ...render.figure import Figure
@@ -22,62 +22,11 @@ _OWN_TONES = {"compiler-crash": "crash", "compiler-hang": "hang"}
 _AXIS_NAMES = {"variant": None, "arch": "GPU", "num_stages": "pipeline stages", "num_warps": "warps"}
 
 
-@dataclass
-class Cell:
-    variant: str | None
-    triton: str
-    arch: str
-    num_stages: int | None
-    num_warps: int | None
-    report: Report | None = None  # None where the CPU was skipped
-    compiled_only: bool = False
-    gpu_errors: list[float] | None = None  # the largest error of each run
-    gpu_source: str | None = None
-
-    @property
-    def options(self) -> dict[str, int]:
-        return {name: getattr(self, name) for name in ("num_stages", "num_warps") if getattr(self, name) is not None}
-
-    @property
-    def outcome(self) -> str | None:
-        if self.report is None:
-            return None
-        words = self._faults + ["unchecked"] * bool(self.report.unchecked)
-        return ", ".join(words) or ("compiles" if self.compiled_only else "clean")
-
-    @property
-    def verdict(self) -> str | None:
-        """The outcome in plain words."""
-        if self.report is None:
-            return None
-        words = [PLAIN[name].verdict for name in self._faults] + ["not fully checked"] * bool(self.report.unchecked)
-        return "; ".join(words) or ("compiles" if self.compiled_only else "no fault found")
-
-    @property
-    def _faults(self) -> list[str]:
-        """Errors come first."""
-        findings = self.report.findings if self.report else []
-        return list(dict.fromkeys(map(fault, sorted(findings, key=lambda finding: finding.severity))))
-
-    @property
-    def detail(self) -> str:
-        findings, unchecked = (self.report.findings, self.report.unchecked) if self.report else ([], [])
-        return "; ".join([*dict.fromkeys(map(_note, findings)), *(entry.reason for entry in unchecked[:1])])
-
-
 def _tone(report: Report) -> str:
     if not report.findings:
         return "none" if report.unchecked else "good"
     worst = min(report.findings, key=lambda finding: finding.severity)
     return _OWN_TONES.get(worst.kind, "bad") if worst.severity == "error" else "warning"
-
-
-def _note(finding: Finding) -> str:
-    details = finding.details
-    if "step" not in details:
-        return f"line {finding.line}"
-    why = f": {textwrap.shorten(details['diagnostic'], 70)}" if details["stage"] == "source" else ""
-    return f"line {finding.line}, in {details['pass'] or details['step']}{why}"
 
 
 @dataclass

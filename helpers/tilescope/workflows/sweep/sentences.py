@@ -4,42 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from ...core.findings import COMPILER_KINDS, Finding, Report
+from .cells import AXES, PLAIN, Cell, fault
 
-if TYPE_CHECKING:
-    from .results import Cell
-
-AXES = ("variant", "triton", "arch", "num_stages", "num_warps")
 _NUMBERS = dict(enumerate(("no", "one", "two", "three", "four", "five", "six", "seven", "eight")))
 _NOTHING = "Nothing was checked on the CPU."
-
-
-class Words(NamedTuple):
-    verdict: str  # for a cell of a table
-    statement: str  # begins a sentence
-
-
-PLAIN = {
-    "out-of-bounds": Words("out of bounds", "The kernel goes out of bounds"),
-    "uninitialised": Words("undefined values", "The kernel uses or leaves undefined values"),
-    "race": Words("programs race", "The kernel's programs race"),
-    "missing-barrier": Words("barrier missing", "The kernel lacks a barrier"),
-    "int-overflow": Words("integer overflow", "An integer overflows"),
-    "broadcast": Words("suspect broadcast", "The kernel has a suspect broadcast"),
-    "numeric": Words("numerical trouble", "The kernel runs into numerical trouble"),
-    "pipeline": Words("pipelined wrongly", "The kernel is pipelined wrongly"),
-    "pipeline (latent)": Words("hazard, hidden by the assembler", "The assembler hides a pipelining hazard"),
-    "compile-error": Words("refused by the compiler", "The compiler refuses the kernel"),
-    "compiler-crash": Words("compiler crashes", "The compiler crashes"),
-    "compiler-hang": Words("compiler hangs", "The compiler hangs"),
-}
-
-
-def fault(finding: Finding) -> str:
-    """The finding's key in `PLAIN`."""
-    return f"{finding.kind} (latent)" if finding.details.get("latent") else finding.kind
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,8 @@ from ...core.reading import read_script
 from ...core.settings import Settings
 from ...session.jobs import Probe, run_job
 from ...toolchain import releases, targets
-from .results import Cell, Sweep
+from .cells import Cell
+from .results import Sweep
 
 DEFAULT_RELEASES = ("3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.1", "3.6.0", "3.7.1", "3.8.0", "3.9.0")
 _CACHE_LAYOUT = 2  # part of every key: raise it when saved cells must stop counting
@@ -172,7 +173,8 @@ def _sweep_launches(
     gpu: Any,
     repeats: int,
 ) -> None:
-    from ...session.examine import compiler_finding
+    from ...checks.compiling import failure_fact
+    from ...session.verdict import Verdict
     from ...toolchain.compiler import compile
     from ..checking import check
 
@@ -186,9 +188,8 @@ def _sweep_launches(
             cell.report = _unavailable(cell, error)
             return
         if compiled.failure is not None or cpu == "compile":
-            cell.report = Report(
-                cell.triton, cell.arch, findings=[compiler_finding(compiled)] if compiled.failure else []
-            )
+            cell.report = Report(cell.triton, cell.arch)
+            Verdict(cell.report).admit([failure_fact(compiled.kernel, compiled.failure)] if compiled.failure else [])
             cell.compiled_only = True
 
     if cpu != "skip":

@@ -60,7 +60,7 @@ def _dense(data: Array) -> Array:
 @executes("tt.dot")
 def dot(frame: Frame, op: Op, a: Value, b: Value, c: Value) -> Value:
     if op.operands[1].type.shared:  # before 3.2, this is how a synchronous warp-group dot is written
-        return frame.batch.shared.dot(frame, op, (a, b, c))
+        return frame.batch.shared.dot(frame, op, (a, b, c), product)
     return product(frame, op, a, b, c)
 
 

@@ -10,6 +10,7 @@ from ...values import Value
 from ..frame import Frame
 from ..slots import Shared
 from ..table import executes
+from .dot import product
 from .loads import read
 
 TOKEN = Value(np.zeros(1, np.int64))
@@ -91,7 +92,7 @@ def wait_for_copies(frame: Frame, op: Op, *tokens: Value) -> list[Value]:
 
 @executes("ttng.warp_group_dot")
 def warp_group_dot(frame: Frame, op: Op, *operands: Value) -> Value:
-    return Shared.of(frame).dot(frame, op, operands)
+    return Shared.of(frame).dot(frame, op, operands, product)
 
 
 @executes("ttng.warp_group_dot_wait")

@@ -1,0 +1,56 @@
+"""Examples: counts guilty lanes, names the first of them, and draws them over their tensor."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ..machine.access import Access
+from ..machine.dtypes import Array
+from ..machine.programs import program_id
+from .footprint import Footprint
+
+
+class Examples:
+    def __init__(self, grid: tuple[int, int, int]) -> None:
+        self._grid = grid
+        self._footprints: dict[Hashable, Footprint] = {}
+
+    def tally(self, kind: str, access: Access, lanes: Array) -> int:
+        """Counts these guilty lanes, and adds them to the picture of this op and tensor."""
+        key = kind, access.op, access.view
+        if access.view.extent:
+            if key not in self._footprints:
+                self._footprints[key] = Footprint(access.view)
+            self._footprints[key].paint(access, lanes)
+        return access.count(lanes)
+
+    def finish(self) -> None:
+        for footprint in self._footprints.values():
+            footprint.finish()
+
+    def first(self, kind: str, access: Access, lanes: Array) -> dict[str, Any]:
+        """A fact's fields for the first of some lanes that were tallied: words, facts, and the picture."""
+        lanes = access.full(lanes)
+        p, r, c = np.unravel_index(np.argmax(lanes), lanes.shape)
+        view = access.view
+        element = int(access.full(access.index)[p, r, c]) * access.itemsize // view.itemsize
+        facts = {
+            "program": list(program_id(self._grid, access.frame.programs[p])),
+            "lane": [int(i) for i in np.unravel_index(r * access.width + c, access.shape)],
+            "tensor": view.name,
+            "index": view.coordinates(element),
+        }
+        who = f"program {tuple(facts['program'])}" + (f", lane {facts['lane']}," if access.shape else "")
+        verb = {"load": "loads", "store": "stores", "atomic": "updates"}[access.kind]
+        what = f"{view.name}{facts['index']} (shape {list(view.shape)})"
+        gap = element - view.offset - sum(map(operator.mul, facts["index"], view.strides))
+        if gap and view.axes:
+            what = f"the memory {gap:,} past {what}"
+        if view.allocation.storage is None:
+            what = f"address {element:#x}"
+        footprint = self._footprints.get((kind, access.op, view))
+        return {"example": f"{who} {verb} {what}", "details": facts, "picture": footprint and footprint.picture}

@@ -1,0 +1,20 @@
+"""Check: what every kind of check has in common."""
+
+from __future__ import annotations
+
+from ..analysis.context import Context
+from ..machine.events import Listener
+
+
+class Check(Listener):
+    """Made anew for each launch, before it runs. It listens to the run, and notes facts in its context."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.facts, self.taints, self.examples = context.facts, context.taints, context.examples
+
+    def follow_up(self) -> None:
+        """After a whole run. It may execute the launch again, but must leave memory as it found it."""
+
+    def finish(self) -> None:
+        """Last of all, even if the run stopped short."""

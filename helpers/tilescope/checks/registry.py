@@ -1,0 +1,15 @@
+"""The checks that every launch goes through, in the order in which they hear of an event."""
+
+from __future__ import annotations
+
+from .base import Check
+from .bounds import Bounds
+from .broadcast import Broadcast
+from .missing_barrier import MissingBarrier
+from .numeric import Numeric
+from .overflow import Overflow
+from .pipeline.check import Pipeline
+from .race import Race
+from .uninitialised.in_kernels import Uninitialised
+
+CHECKS: tuple[type[Check], ...] = (Broadcast, Overflow, Bounds, Uninitialised, Numeric, Race, MissingBarrier, Pipeline)

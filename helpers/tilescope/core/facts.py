@@ -1,0 +1,28 @@
+"""Fact: one thing that a check saw, before anything is merged or silenced."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .source import Place
+
+
+@dataclass(eq=False)
+class Fact:
+    kind: str
+    severity: str
+    kernel: str
+    places: list[tuple[Place, str]]  # the guilty one first, each with a remark on its part
+    message: str
+    example: str = ""
+    advice: str = ""
+    details: dict[str, Any] = field(default_factory=dict)
+    picture: dict[str, Any] | None = None
+    count: int = 0
+    rank: tuple[int, ...] = ()  # its ops' places in the IR, which orders facts however the programs were batched
+    causes: Sequence[Hashable] = ()  # facts of one launch that share a kind and a cause are one finding
+    origin: Hashable = None  # the same, for a cause that outlasts the launch
+    sites: frozenset[Hashable] = frozenset()  # the accesses that it is about, as (op, view)
+    symptom: bool = False  # it says that a result is off, and not why

@@ -1,0 +1,106 @@
+"""Verdict: the one step at which facts become a report's findings.
+
+Comments silence facts first, one by one. Then an error takes in the facts that are only its consequences, and facts
+that share a cause are merged. So neither a comment nor a warning can hide another finding.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from ..core.facts import Fact
+from ..core.findings import Finding, Related, Report, Unchecked
+from ..core.source import related, silences
+
+_COLLISIONS = ("race", "missing-barrier")
+
+
+class Verdict:
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self._by_origin: dict[Hashable, Finding] = {}
+        self._silenced_origins: set[Hashable] = set()
+
+    def admit(self, facts: Iterable[Fact]) -> list[Finding]:
+        """Takes facts that arose together, as in one launch, and gives the findings that they make."""
+        heard: list[Fact] = []
+        silenced: list[Fact] = []
+        for fact in sorted(facts, key=lambda fact: (fact.severity, fact.rank)):
+            (silenced if any(silences(place, fact.kind) for place, _ in fact.places) else heard).append(fact)
+        self._count_silenced(silenced)
+        errors = [fact for fact in heard if fact.severity == "error"]
+        standing = [fact for fact in heard if not any(_explains(error, fact) for error in errors)]
+        findings = [(_merged(group), group[0].origin) for group in _by_cause(standing)]
+        for finding, origin in findings:
+            self._add(finding, origin)
+        return [finding for finding, _ in findings]
+
+    def skip(self, entry: Unchecked) -> None:
+        if entry not in self.report.unchecked:
+            self.report.unchecked.append(entry)
+
+    def absorb(self, other: Report) -> None:
+        """Adds what another verdict came to."""
+        self.report.launches += other.launches
+        self.report.silenced += other.silenced
+        for finding in other.findings:
+            self._add(finding, None)
+        for entry in other.unchecked:
+            self.skip(entry)
+
+    def _count_silenced(self, facts: list[Fact]) -> None:
+        for first, *_ in _by_cause(facts):
+            if first.origin is None or (first.kind, first.origin) not in self._silenced_origins:
+                self._silenced_origins.add((first.kind, first.origin))
+                self.report.silenced += 1
+
+    def _add(self, finding: Finding, origin: Hashable) -> None:
+        """The same fault in another launch is counted, not repeated."""
+        same = next((known for known in self.report.findings if _identity(known) == _identity(finding)), None)
+        known = same or self._by_origin.get((finding.kind, origin))
+        if known is None:
+            self.report.findings.append(finding)
+        else:
+            count = known.count + finding.count * (known is same)
+            if (known.severity, finding.severity) == ("warning", "error"):
+                known.__dict__, finding.__dict__ = finding.__dict__, known.__dict__
+            known.count = count
+            for other in [Related(finding.file, finding.line, "and here", finding.code), *finding.related]:
+                known.relate(other)
+        if origin is not None:
+            self._by_origin[finding.kind, origin] = known or finding
+
+
+def _explains(error: Fact, fact: Fact) -> bool:
+    """An access that overruns its share collides with the neighbours', and any such fault changes the results."""
+    if fact.symptom:
+        return not error.symptom
+    return error.kind == "out-of-bounds" and fact.kind in _COLLISIONS and bool(error.sites & fact.sites)
+
+
+def _by_cause(facts: list[Fact]) -> list[list[Fact]]:
+    """Groups that keep the order of `facts`. Two facts are in one group if a chain of shared causes joins them."""
+    groups: list[tuple[set[Hashable], list[Fact]]] = []
+    for fact in facts:
+        causes: set[Hashable] = {(fact.kind, cause) for cause in fact.causes}
+        joined = [group for group in groups if group[0] & causes]
+        groups = [group for group in groups if not group[0] & causes]
+        groups.append((causes.union(*(known for known, _ in joined)), [*(f for _, fs in joined for f in fs), fact]))
+    ordered = [sorted(members, key=facts.index) for _, members in groups]
+    return sorted(ordered, key=lambda members: facts.index(members[0]))
+
+
+def _merged(group: list[Fact]) -> Finding:
+    first, at = group[0], related(group[0].places[0][0])
+    finding = Finding(first.kind, first.severity, first.kernel, at.file, at.line, first.message, code=at.code)
+    finding.example, finding.advice, finding.picture = first.example, first.advice, first.picture
+    finding.details, finding.count = dict(first.details), sum(fact.count for fact in group)
+    for fact in group:
+        for place, remark in fact.places:
+            finding.relate(related(place, remark))
+    return finding
+
+
+def _identity(finding: Finding) -> tuple[Any, ...]:
+    return finding.kind, finding.kernel, finding.file, finding.line, finding.details.get("tensor")
