@@ -16,6 +16,7 @@ class Settings:
     all_configs: bool = False
     limits: Limits = field(default_factory=Limits)
     options: dict[str, int] = field(default_factory=dict)  # forced on every launch, by a sweep
+    large: bool = False  # also look for addresses that would wrap at larger sizes
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -1,0 +1,29 @@
+"""Small scripts, one for each way in which a verdict could be wrong. Each docstring ends in the right result."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tilescope.core.findings import KINDS
+from tilescope.core.settings import Settings
+from tilescope.session.jobs import run_job
+from tilescope.session.script import run_script
+from tilescope.session.session import Session
+
+SCRIPTS = sorted((Path(__file__).parent / "gaps").glob("*/*.py"))
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_the_verdict_is_the_expected_one(script):
+    text = script.read_text()
+    statuses, *words = re.search(r"^Expected: status (.*)", text, re.MULTILINE)[1].split(", ")
+    settings = Settings(arch="sm90", all_configs="--all-configs" in words)
+    if "multiprocessing" in text:  # pytest's own process is not one to fork
+        report = run_job(script, (), settings).report
+    else:
+        session = Session(settings)
+        run_script(session, script, (), lambda: 2)
+        report = session.report
+    assert str(report.exit_status()) in statuses.split(" or "), str(report)
+    assert set(words) & set(KINDS) <= report.kinds and set(words) <= {*KINDS, "--all-configs"}, str(report)
