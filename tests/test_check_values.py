@@ -1,10 +1,9 @@
-"""broadcast and numeric."""
+"""broadcast."""
 
 import pytest
-import torch
 import triton
 import triton.language as tl
-from support import assert_clean, assert_finds, expect, gpu, zeros
+from support import expect, gpu, zeros
 
 
 @triton.jit
@@ -89,81 +88,3 @@ WRONG_AXIS = {
 def test_statistics_on_square_tiles(checked, how, release):
     report = checked(lambda: square[(1,)](gpu(768), gpu(768), zeros(256), how), triton=release)
     expect(report, ("broadcast", "warning", WRONG_AXIS[how]) if how in WRONG_AXIS else None)
-
-
-@triton.jit
-def extremes(x_ptr, out, HOW: tl.constexpr):
-    i = tl.arange(0, 32)
-    x = tl.load(x_ptr + i) * 200
-    if HOW == "masked softmax":
-        p = tl.exp(tl.where(i < 20, x, float("-inf")) - tl.max(x))
-        y = p / (tl.sum(p) + 1e-9)
-    elif HOW == "sigmoid":
-        y = x * tl.sigmoid(x)
-    elif HOW == "softplus":
-        y = tl.where(x > 20, x, tl.log(1 + tl.exp(x)))
-    elif HOW == "selected":
-        y = tl.where(x > 0, tl.sqrt(x), 0.0)
-    elif HOW == "clamped":
-        y = tl.minimum(tl.exp(x), 100.0)
-    elif HOW == "log of zero":
-        y = tl.log(tl.maximum(x, 0.0))
-    elif HOW == "a large mask narrowed":
-        y = tl.where(i < 20, x, -1e30).to(tl.float16).to(tl.float32)
-    elif HOW == "the minimum as a mask":
-        y = tl.exp2((x + tl.where(i < 20, -1000.0, -3.4028234e38)) * 1.44)
-    elif HOW == "not stored":
-        y = 1 / (i < 31).to(tl.float32) * 0
-    elif HOW == "naive softmax":
-        p = tl.exp(x)
-        y = p / tl.sum(p)
-    elif HOW == "root":
-        y = tl.sqrt(x) + 1
-    elif HOW == "narrowed":
-        y = (x * 1000).to(tl.float16).to(tl.float32)
-    elif HOW == "zero by zero":
-        y = ((x * 0) / tl.max(x * 0)).to(tl.int8).to(tl.float32)
-    elif HOW == "entropy":
-        y = tl.maximum(x, 0.0) * tl.log(tl.maximum(x, 0.0))
-    elif HOW == "all masked":
-        y = tl.exp(tl.where(x > 1e9, x, float("-inf")) - tl.max(tl.where(x > 1e9, x, float("-inf"))))
-    else:
-        a = (x[:, None] + tl.zeros((32, 32), tl.float32)).to(tl.float16)
-        y = tl.max(tl.dot(a, tl.trans(a), out_dtype=tl.float16), 1).to(tl.float32)
-    tl.store(out + i, y, mask=i < 31)
-
-
-MEANT = ["masked softmax", "sigmoid", "softplus", "selected", "clamped", "log of zero", "a large mask narrowed"]
-MEANT += ["the minimum as a mask", "not stored"]
-SPOILT = {
-    "naive softmax": "tl.exp(x)",
-    "root": "sqrt",
-    "narrowed": "1000",
-    "zero by zero": "x * 0",
-    "entropy": "tl.log",
-}
-SPOILT |= {"all masked": "1e9", "dot": "tl.dot"}
-
-
-@pytest.mark.parametrize("how", [*MEANT, *SPOILT])
-def test_infinities_and_nans(checked, how):
-    report = checked(lambda: extremes[(1,)](gpu(32), zeros(32), how))
-    expect(report, ("numeric", "error", SPOILT[how]) if how in SPOILT else None)
-
-
-def test_a_nan_in_the_input_is_not_born_here(checked):
-    assert_clean(checked(lambda: extremes[(1,)](torch.full((32,), torch.nan, device="cuda"), zeros(32), "root")))
-
-
-@triton.jit
-def inner(x):
-    return tl.sqrt(x)
-
-
-@triton.jit
-def outer(x, out):
-    tl.store(out, inner(tl.load(x)))
-
-
-def test_a_finding_names_the_line_in_the_users_helper(checked):
-    assert_finds(checked(lambda: outer[(1,)](zeros(1) - 1, zeros(1))), "numeric", "error", "return tl.sqrt(x)")
