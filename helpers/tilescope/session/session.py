@@ -9,8 +9,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..capture.autotuning import ConfigSkipped, intercept_tuning
 from ..capture.cuda_api import pretend_gpu
-from ..capture.kernels import ConfigSkipped, intercept
+from ..capture.kernels import intercept
 from ..capture.patching import Patches
 from ..capture.placement import Placement
 from ..checks.uninitialised.in_torch import TorchFlow
@@ -66,6 +67,7 @@ class Session:
             patches.set(Session, "active", self)
             pretend_gpu(patches, self.target)
             intercept(patches, self)
+            intercept_tuning(patches, self)
             self.placement.install(patches)
             self._patches = patches.pop_all()
         return self
