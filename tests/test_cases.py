@@ -1,5 +1,6 @@
-"""Fourteen scripts written after public bug reports. Each expect.json is model-labelled, and names its source."""
+"""Seventeen scripts written after public bug reports. Each expect.json is model-labelled, and names its source."""
 
+import contextlib
 import json
 import re
 import runpy
@@ -13,13 +14,20 @@ from support import assert_clean
 import tilescope
 
 CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.is_dir())
-ERRORS = {"merge_partial_attention": 2e-3, "rmsnorm_half": 4e-3, "packed_cumsum_grad": 2e-4}  # float16, or long sums
+ERRORS = {
+    "merge_partial_attention": 2e-3,
+    "rmsnorm_half": 4e-3,
+    "packed_cumsum_grad": 2e-4,
+    "block_dequant_latent": 1e-3,
+}  # float16, or long sums
 
 
 def run(script, capsys):
-    with tilescope.checking(arch="sm90") as report:
+    large = "--large" in json.loads(script.with_name("expect.json").read_text()).get("flags", ())
+    with tilescope.checking(arch="sm90", large=large) as report, contextlib.suppress(RuntimeError):
         runpy.run_path(str(script), run_name="__main__")
-    return report, float(re.search(r"max error: (\S+)", capsys.readouterr().out)[1])
+    printed = re.search(r"max error: (\S+)", capsys.readouterr().out)  # not after a launch that a GPU refuses
+    return report, float(printed[1] if printed else "nan")
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
@@ -30,7 +38,8 @@ def test_the_bug_is_named_once(case, capsys):
     assert finding.kind == expected["kind"] and finding.line in expected["lines"] and not report.unchecked
     assert finding.example and finding.advice and finding.count > 0
     assert tilescope.Report.from_json(json.loads(json.dumps(report.to_json()))) == report
-    assert ("<img" in report._repr_html_()) == (finding.kind != "broadcast")
+    assert ("<img" in report._repr_html_()) == (finding.picture is not None)
+    assert finding.picture or finding.kind in ("broadcast", "launch", "autotune") or "flags" in expected
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)

@@ -39,6 +39,19 @@ def square(x_ptr, y_ptr, out, HOW: tl.constexpr):
         x -= tl.max(x, 1)[None, :]
     elif HOW == "the wrong index, weighted":
         x = y - x * (tl.sum(x * y * w[None, :], 1) / 16)[None, :]
+    elif HOW == "another tile's sums, spelt out":
+        x = x * tl.sum(y, 1)[None, :]
+    elif HOW == "centred both ways":
+        mean = tl.sum(x, 1) / 16
+        x = x - mean[None, :] - mean[:, None]
+    elif HOW == "right once, wrong once":
+        mean = tl.sum(x, 1) / 16
+        variance = tl.sum((x - mean[:, None]) * (x - mean[:, None]), 1) / 16
+        x = (x - mean[None, :]) * tl.rsqrt(variance + 1)[:, None]
+    elif HOW == "wrong in the variance":
+        mean = tl.sum(x, 1) / 16
+        variance = tl.sum(tl.abs((x - mean[:, None]) * (x - mean[None, :])), 1) / 16
+        x = (x - mean[:, None]) * tl.rsqrt(variance + 1)[:, None]
     elif HOW == "bare":
         x -= tl.max(x, 1)
     elif HOW == "beside a spelt-out one":
@@ -71,8 +84,12 @@ RIGHT_AXIS = [
     "symmetric",
     "the diagonal",
     "key norms, spelt out",
+    "another tile's sums, spelt out",
+    "centred both ways",
 ]
 WRONG_AXIS = {
+    "right once, wrong once": "x = (x - mean[None",
+    "wrong in the variance": "variance = ",
     "bare": "x -= ",
     "the wrong index": "x -= ",
     "the wrong index, weighted": "x = y - ",

@@ -70,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     check = on_script(_check, "run a script on the CPU and check every kernel launch")
     check.add_argument("--strict", action="store_true", help="warnings count as errors")
     check.add_argument("--all-configs", action="store_true", help="check every autotune config, not only the first")
+    check.add_argument("--large", action="store_true", help="also find addresses that would wrap at larger sizes")
     check.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
 
     sweep = on_script(_sweep, "check a script across releases, options and architectures", several=True)
@@ -118,7 +119,9 @@ def _check(args: Any) -> int:
     from .toolchain import releases, targets
 
     read_script(args.script)
-    settings = Settings(releases.resolve(args.triton), targets.target(args.arch).name, args.all_configs, _limits(args))
+    settings = Settings(
+        releases.resolve(args.triton), targets.target(args.arch).name, args.all_configs, _limits(args), large=args.large
+    )
     destination = _destination(args.json, args.script)
     releases.location(releases.resolve(args.triton))
 

@@ -25,6 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--tilescope-arch", metavar="A", help="compile for this architecture")
     group.addoption("--tilescope-strict", action="store_true", help="warnings fail tests too")
     group.addoption("--tilescope-all-configs", action="store_true", help="check every autotune config")
+    group.addoption("--tilescope-large", action="store_true", help="find addresses that would wrap at larger sizes")
     group.addoption("--tilescope-json", metavar="FILE", help="write the whole run's report here")
     for limit in dataclasses.fields(Limits):
         name = flag(f"tilescope_{limit.name}")
@@ -50,7 +51,13 @@ class _Plugin:
         limits = Limits(
             **{limit.name: getattr(options, f"tilescope_{limit.name}") for limit in dataclasses.fields(Limits)}
         )
-        settings = Settings(options.tilescope_triton, options.tilescope_arch, options.tilescope_all_configs, limits)
+        settings = Settings(
+            options.tilescope_triton,
+            options.tilescope_arch,
+            options.tilescope_all_configs,
+            limits,
+            large=options.tilescope_large,
+        )
         self.strict, self.json = (
             options.tilescope_strict,
             options.tilescope_json and os.path.abspath(options.tilescope_json),

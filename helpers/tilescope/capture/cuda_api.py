@@ -14,10 +14,9 @@ import triton
 import triton.testing
 
 from ..core.errors import Unsupported
-from ..toolchain.targets import Target
+from ..toolchain.targets import GPU_BYTES, Target
 from .patching import Patches
 
-_MEMORY = 80 << 30
 _Generator = torch.Generator
 
 
@@ -123,7 +122,7 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
         name=f"{target.card} (tilescope, on the CPU)",
         major=major,
         minor=minor,
-        total_memory=_MEMORY,
+        total_memory=GPU_BYTES,
         multi_processor_count=target.processors,
         warp_size=target.warp_size,
         max_threads_per_block=1024,
@@ -153,7 +152,7 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
         "is_current_stream_capturing": False,
         "current_stream": stream,
         "default_stream": stream,
-        "mem_get_info": (_MEMORY, _MEMORY),
+        "mem_get_info": (GPU_BYTES, GPU_BYTES),
         "memory_stats": {},
         "memory_summary": "",
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"), 0),

@@ -7,9 +7,20 @@ from .bounds import Bounds
 from .broadcast import Broadcast
 from .missing_barrier import MissingBarrier
 from .numeric import Numeric
-from .overflow import Overflow
+from .overflow.large import Large
+from .overflow.wrapping import Overflow
 from .pipeline.check import Pipeline
 from .race import Race
 from .uninitialised.in_kernels import Uninitialised
 
-CHECKS: tuple[type[Check], ...] = (Broadcast, Overflow, Bounds, Uninitialised, Numeric, Race, MissingBarrier, Pipeline)
+CHECKS: tuple[type[Check], ...] = (
+    Broadcast,
+    Overflow,
+    Large,
+    Bounds,
+    Uninitialised,
+    Numeric,
+    Race,
+    MissingBarrier,
+    Pipeline,
+)

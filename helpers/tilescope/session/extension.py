@@ -57,7 +57,7 @@ class _Cells:
             self.session.__exit__()
 
     def configure(self, line: str) -> None:
-        """%tilescope [--triton V] [--arch A] [--[no-]all-configs] [--max-trips N] ...
+        """%tilescope [--triton V] [--arch A] [--[no-]all-configs] [--[no-]large] [--max-trips N] ...
 
         Sets options from here on, and says which are in force. The limits are those of `tilescope check`.
         """
@@ -75,10 +75,15 @@ def _amended(settings: Settings, line: str) -> Settings:
     parser.add_argument("--triton", default=settings.triton)
     parser.add_argument("--arch", default=settings.arch)
     parser.add_argument("--all-configs", action=argparse.BooleanOptionalAction, default=settings.all_configs)
+    parser.add_argument("--large", action=argparse.BooleanOptionalAction, default=settings.large)
     limits = dataclasses.asdict(settings.limits)
     for name, value in limits.items():
         parser.add_argument(flag(name), type=int, default=value)
     given = parser.parse_args(shlex.split(line, comments=True))
     return Settings(
-        given.triton, given.arch, given.all_configs, Limits(**{name: getattr(given, name) for name in limits})
+        given.triton,
+        given.arch,
+        given.all_configs,
+        Limits(**{name: getattr(given, name) for name in limits}),
+        large=given.large,
     )

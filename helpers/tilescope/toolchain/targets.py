@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from ..core.errors import TilescopeError
 
+GPU_BYTES = 80 << 30  # the memory that every card is taken to have
+
 
 @dataclass(frozen=True)
 class Target:

@@ -31,10 +31,13 @@ def check(
     triton: str | None = None,
     arch: str | None = None,
     all_configs: bool = False,
+    large: bool = False,
     limits: Limits | None = None,
 ) -> Report:
     """Checks a Launch, on copies of its tensors; or a script with its `arguments`, in a process of its own."""
-    settings = Settings(releases.resolve(triton), targets.target(arch).name, all_configs, limits or Limits())
+    settings = Settings(
+        releases.resolve(triton), targets.target(arch).name, all_configs, limits or Limits(), large=large
+    )
     if not isinstance(subject, Launch):
         job = run_job(Path(subject), arguments, settings)
         print(job.output, end="")
@@ -53,13 +56,18 @@ def check(
 
 @contextlib.contextmanager
 def checking(
-    *, triton: str | None = None, arch: str | None = None, all_configs: bool = False, limits: Limits | None = None
+    *,
+    triton: str | None = None,
+    arch: str | None = None,
+    all_configs: bool = False,
+    large: bool = False,
+    limits: Limits | None = None,
 ) -> Iterator[Report]:
     """Inside, `device="cuda"` works with no GPU and every launch is checked. Shows the report on leaving.
 
     A later block finds this one's tensors on the GPU, and knows which of their elements are unwritten.
     """
-    session = Session(Settings(triton, arch, all_configs, limits or Limits()), SHARED)
+    session = Session(Settings(triton, arch, all_configs, limits or Limits(), large=large), SHARED)
     try:
         with SHARED.watched(), session, session.count_launches():
             yield session.report
