@@ -143,7 +143,7 @@ def test_a_compiled_kernel_can_be_launched_again(checked):
     assert_clean(checked(script))
 
 
-@triton.autotune([triton.Config({"BLOCK": size}) for size in (4, 16, 64)], key=[])
+@triton.autotune([triton.Config({"BLOCK": size}) for size in (4, 16, 64)], key=[], restore_value=["x"])
 @triton.heuristics({"STEP": lambda args: args["BLOCK"] // 16})
 @triton.jit
 def tuned(x, fresh, BLOCK: tl.constexpr, STEP: tl.constexpr):
@@ -221,7 +221,7 @@ class OwnTuner(triton.runtime.Autotuner):
 
 def test_an_autotuner_with_a_run_of_its_own(checked):
     def script():
-        x, tuner = zeros(48), OwnTuner(tuned.fn, tuned.arg_names, tuned.configs, [], None, None)
+        x, tuner = zeros(48), OwnTuner(tuned.fn, tuned.arg_names, tuned.configs, [], None, ["x"])
         tuner[lambda meta: (triton.cdiv(48, meta["BLOCK"]),)](x, empty(48))
         assert x.tolist() == [1] * 48
 

@@ -76,6 +76,7 @@ class Report(Shown):
     findings: list[Finding] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
     silenced: int = 0  # findings that a comment turned off
+    unchecked_configs: int = 0  # autotune configs that were not run, though a GPU may choose them
 
     @property
     def kinds(self) -> set[str]:

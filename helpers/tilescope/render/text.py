@@ -54,6 +54,8 @@ def summary(report: Report) -> str:
     verdict = ", ".join(parts) or "no findings"
     if report.silenced:
         verdict += f"; {report.silenced:,} silenced by comments"
+    if report.unchecked_configs:
+        verdict += f"; {counted(report.unchecked_configs, 'autotune config')} unchecked (see --all-configs)"
     return f"{counted(len(report.launches), 'launch')} on the CPU, Triton {report.triton} for {report.arch}: {verdict}"
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import math
+import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from ..capture.autotuning import ConfigSkipped, intercept_tuning
+from ..capture.autotuning import intercept_tuning
 from ..capture.cuda_api import pretend_gpu
 from ..capture.kernels import intercept
 from ..capture.patching import Patches
@@ -17,7 +17,7 @@ from ..capture.placement import Placement
 from ..checks.uninitialised.in_torch import TorchFlow
 from ..core.errors import KernelFailed, TilescopeError
 from ..core.findings import Report, Unchecked
-from ..core.launch import Launch, flatten, map_leaves, tensor_of
+from ..core.launch import Launch, map_leaves
 from ..core.progress import Progress
 from ..core.settings import Settings
 from ..core.tensors import unobserved
@@ -26,6 +26,7 @@ from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled, compile
 from .device import Device
 from .examine import examine
+from .tuning import Trials
 from .verdict import Verdict
 
 # Wraps the check of each launch: called with the launch, and a function that checks it.
@@ -45,9 +46,9 @@ class Session:
         self.placement = Placement(TorchFlow(self.shadows), device.storages)
         self.progress = Progress("", patience=math.inf)  # until `count_launches`
         self.observer: Observer = lambda launch, check: check()
-        self.may_skip = False  # inside an autotuner that has other configs to try
+        self.lock = threading.RLock()  # threads take turns, as on one stream
         self.warned_of_timing = False
-        self._trials: list[Memory] | None = None
+        self._trials = Trials(self)
         self._patches = Patches()
 
     @property
@@ -67,7 +68,7 @@ class Session:
             patches.set(Session, "active", self)
             pretend_gpu(patches, self.target)
             intercept(patches, self)
-            intercept_tuning(patches, self)
+            intercept_tuning(patches, self._trials)
             self.placement.install(patches)
             self._patches = patches.pop_all()
         return self
@@ -106,21 +107,22 @@ class Session:
 
     def launch(self, launch: Launch) -> Compiled | None:
         launch = dataclasses.replace(launch, options={**launch.options, **self.settings.options})
-        if self.may_skip:
-            failure = self.compile(launch, "llir").failure
-            if failure is not None and failure.message.startswith(("out of shared memory", "static assertion")):
-                raise ConfigSkipped
-        with unobserved():
+        with self.lock, unobserved():
             launch = launch.replace(**{k: map_leaves(v, self.placement.resolved) for k, v in launch.args.items()})
-            compiled: Compiled | None = self.observer(launch, lambda: self._examine(launch))
+            if self._trials.divert is not None:
+                self._trials.divert(launch)
+                return None
+            return self.check(launch, self.memory())
+
+    def memory(self) -> Memory:
+        return Memory(self.placement.storage_at)
+
+    def check(self, launch: Launch, memory: Memory) -> Compiled | None:
+        compiled: Compiled | None = self.observer(launch, lambda: self._examine(launch, memory))
         self.progress.advance()
         return compiled
 
-    def _examine(self, launch: Launch) -> Compiled | None:
-        memory = Memory(self.placement.storage_at)
-        if self._trials is not None:
-            memory.remember()
-            self._trials.append(memory)
+    def _examine(self, launch: Launch, memory: Memory) -> Compiled | None:
         try:
             return examine(launch, self.verdict, self.shadows, self.settings, memory)
         except (KernelFailed, TilescopeError, TypeError):
@@ -130,28 +132,3 @@ class Session:
             reason = f"tilescope itself failed, in {where.name}: {error!r}. Please report this"
             self.verdict.skip(Unchecked(launch.name, reason))
             return None
-
-    @contextlib.contextmanager
-    def undone(self, arguments: list[Any]) -> Iterator[None]:
-        """Whatever launches do to memory in here is taken back. Their findings stay."""
-        shadows = self.shadows
-        with unobserved():
-            tensors = [tensor_of(self.placement.resolved(value)) for _, value in flatten({"": tuple(arguments)})]
-            storages = [tensor.untyped_storage() for tensor in tensors if tensor is not None]
-        before = [(storage, shadows.shadow(storage)) for storage in storages]
-        for storage, shadow in before:
-            if shadow is not None:
-                shadows.by_storage[storage] = shadow.copy()
-        unread, shadows.unread = shadows.unread, set()
-        trials: list[Memory] = []
-        self._trials = trials
-        try:
-            yield
-        finally:
-            self._trials = None
-            for memory in reversed(trials):
-                memory.rewind()
-            shadows.settle()
-            shadows.unread = unread
-            for storage, shadow in before:
-                shadows.forget(storage) if shadow is None else shadows.by_storage.__setitem__(storage, shadow)

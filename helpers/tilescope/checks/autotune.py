@@ -1,0 +1,113 @@
+"""autotune: the result depends on the tuning, by how often the kernel was timed or by which config won.
+
+It compares whole runs, so it is no listener of one launch, and is not in the registry.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..analysis.effects import Effects, Written
+from ..core.facts import Fact
+from ..core.launch import Launch
+from ..machine import dtypes
+from ..machine.dtypes import Array
+
+KIND = "autotune"
+_ULPS = 4
+
+
+def repeating(launch: Launch, config: str, once: Effects, after_timing: Effects) -> Iterator[Fact]:
+    """Facts on tensors that end up otherwise if a timed run, with all its hooks, has gone before."""
+    for clean, repeated in _pairs(once, after_timing):
+        indices = np.union1d(clean.indices, repeated.indices)
+        right, wrong = clean.at(indices), repeated.at(indices)
+        slack = _ULPS * dtypes.epsilon(clean.element) * np.abs(right) if right.dtype.kind == "f" else 0
+        differing = _differing(right, wrong, slack)
+        if differing.any():
+            name, first = clean.view.name, int(differing.argmax())
+            message = f"the autotuner times this kernel on {name} itself, and every run changes it further"
+            fact = _fact(launch, repeated, "error", message, indices[first], differing, config=config)
+            fact.example += f" is {right[first]:.6g} after one run, and {wrong[first]:.6g} after two, with {config}"
+            fact.advice = f'add restore_value=["{name}"] to @triton.autotune'
+            if not clean.in_memory(clean.indices).any():
+                fact.advice += f', or reset_to_zero=["{name}"] if it always starts as zeros'
+            yield fact
+
+
+def disagreeing(launch: Launch, configs: tuple[str, str], winner: Effects, rival: Effects) -> Iterator[Fact]:
+    """Facts on tensors in which two configs leave different answers."""
+    for ours, theirs in _pairs(winner, rival):
+        indices = np.union1d(ours.indices, theirs.indices)
+        first, second = ours.at(indices), theirs.at(indices)
+        shared = ours.lanes[indices] & theirs.lanes[indices]
+        slack = _rounding(first, winner, rival)
+        differing = _differing(first, second, slack)
+        if not differing.any() or _is_workspace(ours, winner):
+            continue
+        if not shared.all():
+            extra = np.where(ours.lanes[indices], first, second)[~shared]
+            if differing[shared].any() or len(np.unique(extra)) == 1:
+                continue  # a slot for each block, or padding up to the block: the layout is the config's own
+        name, at = ours.view.name, int(differing.argmax())
+        severity, message = "error", f"two autotune configs leave different values in {name}"
+        advice = "any config may win on a GPU: make the kernel and its grid right for both, or prune one"
+        if shared.all() and first.size > 1 and _same_total(first, second, slack):
+            severity, message = "warning", f"{message}, with the same total"
+            advice = "this is harmless if they are partial sums, or if their order is free"
+        fact = _fact(launch, theirs, severity, message, indices[at], differing, configs=list(configs))
+        fact.example += f" is {first[at]:.6g} with {configs[0]}, and {second[at]:.6g} with {configs[1]}"
+        fact.advice = advice
+        yield fact
+
+
+def _pairs(one: Effects, other: Effects) -> list[tuple[Written, Written]]:
+    return [(written, other.written[key]) for key, written in one.written.items() if key in other.written]
+
+
+def _is_workspace(written: Written, effects: Effects) -> bool:
+    """The kernel reads back what it put there, on the way to a result elsewhere."""
+    return written.read_back and any(not other.read_back for other in effects.written.values())
+
+
+def _rounding(values: Array, *runs: Effects) -> Any:
+    """How far two right answers may lie apart: half the digits of the coarsest type, or what cancellation costs."""
+    ops, elements = set().union(*(run.ops for run in runs)), set().union(*(run.elements for run in runs))
+    if values.dtype.kind != "f":
+        return 1 if ops & {"arith.fptosi", "arith.fptoui"} else 0
+    floats = {element for element in elements if element in dtypes.NARROW or element in ("f32", "f64")}
+    if "tt.dot" in ops and floats != {"f64"}:
+        floats.add("f16")  # as precise as tf32
+    epsilon = max(map(dtypes.epsilon, floats), default=0.0)
+    finite = np.abs(values[np.isfinite(values)], dtype=np.float64)
+    typical = float(np.median(finite[finite > 0])) if finite.any() else 0.0
+    cancelled = min(epsilon, 2**-23) * runs[0].largest_load * math.sqrt(runs[0].loads / values.size)
+    return math.sqrt(epsilon) * (typical + np.nan_to_num(np.abs(values), posinf=0)) / 2 + _ULPS * cancelled
+
+
+def _differing(one: Array, other: Array, slack: Any) -> Array:
+    unequal = (one != other) & ((one == one) | (other == other))
+    with np.errstate(all="ignore"):
+        gap = np.abs(one.astype(np.float64) - other)
+    return unequal & ~(np.isfinite(gap) & (gap <= slack) & (np.asarray(slack) > 0))
+
+
+def _same_total(one: Array, other: Array, slack: Any) -> bool:
+    with np.errstate(all="ignore"):
+        gaps = one.astype(np.float64) - other
+        return bool(abs(gaps.sum()) <= min(np.sqrt(np.square(slack + 0 * gaps).sum()), np.abs(gaps).max() / 8))
+
+
+def _fact(
+    launch: Launch, written: Written, severity: str, message: str, index: int, differing: Array, **details: Any
+) -> Fact:
+    view, code = written.view, launch.kernel.fn.__code__
+    position = [int(i) for i in view.coordinates(int(index) * dtypes.itemsize(written.element) // view.itemsize)]
+    places = [(written.place, ""), ((code.co_filename, code.co_firstlineno), "tuned here")]
+    fact = Fact(KIND, severity, launch.name, places, message, f"{view.name}{position}", count=int(differing.sum()))
+    fact.details = {"tensor": view.name, "index": position, **details}
+    return fact
