@@ -371,6 +371,48 @@ case("block pointers", EXACT, block_pointers, matrix, square, 21, 24, grid=(2,))
 case("tensor descriptors", EXACT, descriptors, matrix, square, zeros(torch.float32, 16, 32), 21, 24, grid=(2,))
 
 
+@triton.jit
+def descriptor_extremes(x, low, high):
+    tile = tl.make_tensor_descriptor(x, [8, 32], [32, 1], [8, 32]).load([0, 0])
+    tl.make_tensor_descriptor(low, [8, 32], [32, 1], [8, 32]).atomic_min([0, 0], tile)
+    tl.make_tensor_descriptor(high, [8, 32], [32, 1], [8, 32]).atomic_max([0, 0], tile)
+
+
+for name in ("int32", "uint32", "int64", "uint64"):
+    case(f"descriptor extremes {name}", EXACT, descriptor_extremes, *[any_bits(INTEGERS[name])] * 3)
+
+
+@triton.jit
+def wide_histogram(x, out, BINS: tl.constexpr):
+    tl.store(out + tl.arange(0, BINS), tl.histogram(tl.load(x + tl.arange(0, N)), BINS))
+
+
+case("histogram past 8 bins", EXACT, wide_histogram, whole(torch.int32, -99, 300), zeros(torch.int32), 8)
+
+
+@triton.jit
+def remainders(x, out):
+    i = tl.arange(0, 16)
+    a, b = tl.broadcast(tl.load(x + i)[:, None], tl.load(x + i)[None, :])
+    tl.store(out + i[:, None] * 16 + i[None, :], libdevice.remainder(a, b))
+
+
+corners = [0, 3, -3, 2, 5, 7, -1.5, 0.1, 1e30, -3e38, 1e-30, 123456789, 1, np.inf, -np.inf, np.nan]
+for name in ("f32", "f64"):
+    case(f"remainders {name}", EXACT, remainders, torch.tensor(corners, dtype=FLOATS[name]), zeros(FLOATS[name]))
+
+
+@triton.jit
+def stepping(out, start, stop, step):
+    trips = 100
+    for _ in range(start, stop, step):
+        trips += 1
+    tl.store(out, trips)
+
+
+case("a step that is negative at run time", EXACT, stepping, zeros(torch.int32, 1), 9, 0, -2)
+
+
 def recorded(name):
     return RECORDINGS.run(CASES[name][0](), "3.6.0", keep=1)
 

@@ -104,9 +104,9 @@ def test_prints_and_asserts(capsys):
         chatty[(2,)](torch.arange(4.0, device="cuda"))
         assert "pid (1, 0, 0) idx (1) x: 3.000000" in capsys.readouterr().out
         assert_clean(report)  # as on a GPU, asserts are compiled in only with debug
-        with pytest.raises(RuntimeError, match=r"program \(1, 0, 0\): too large"):
+        with pytest.raises(RuntimeError, match="device-side assert triggered: too large"):
             chatty[(2,)](torch.arange(4.0, device="cuda"), debug=True)
-    assert report.exit_status() == 2
+    assert report.exit_status() == 1 and report.findings[0].details["program"] == [1, 0, 0]
 
 
 @triton.jit
@@ -154,3 +154,64 @@ def test_what_cannot_be_run_is_unchecked(checked, how, programs, limits, words):
 
 def test_an_empty_grid_does_nothing(checked):
     assert_clean(checked(lambda: chatty[(0,)](gpu(0))))
+
+
+@triton.jit(noinline=True)
+def count_down(cell):
+    tl.store(cell, tl.load(cell) - 1)
+
+
+@triton.jit
+def ending(cell, alias, out, HOW: tl.constexpr):
+    trips, going = 0, 0
+    while going < tl.load(cell):
+        trips += 1
+        tl.store(out, trips)
+        if HOW == "store":
+            if trips == 5:
+                tl.store(alias, 0)
+        elif HOW == "atomic":
+            tl.atomic_add(cell, -1)
+        elif HOW == "call":
+            count_down(cell)
+        elif HOW == "branch":
+            if trips == 5:
+                tl.store(out, 5)
+                going = 9
+        elif HOW == "inner loop":
+            for _ in range(trips - 4):
+                going += 9
+
+
+@pytest.mark.parametrize("how", ["store", "atomic", "call", "branch", "inner loop", "never"])
+def test_a_loop_is_endless_only_if_nothing_can_end_it(how):
+    cell = torch.tensor([5], dtype=torch.int32)
+    launch = tilescope.Launch.of(ending, (1,), cell, cell[:], torch.zeros_like(cell), how)
+    if how == "never":
+        with pytest.raises(tilescope.TilescopeError, match="nothing that its condition depends on"):
+            tilescope.run(launch)
+    else:
+        assert tilescope.run(launch).output("out").values.item() == 5
+
+
+@triton.jit
+def squared(x, out):
+    tile = tl.arange(0, 256).reshape(16, 16)
+    tl.store(out + tile, tl.dot(tl.load(x + tile), tl.load(x + tile)))
+
+
+@pytest.mark.parametrize("arch, tf32", [("sm75", False), ("sm80", True), ("gfx90a", False), ("gfx942", True)])
+def test_tf32_needs_the_hardware(arch, tf32):
+    launch = tilescope.Launch.of(squared, (1,), torch.eye(16) * (1 + 2**-12), torch.zeros(256))
+    assert (tilescope.run(launch, "3.6.0", arch).output("out").values[0] == 1) == tf32
+
+
+@triton.jit
+def counted(out):
+    tl.store(out + tl.arange(0, 64), tl.histogram(tl.arange(0, 128), 64))
+
+
+@pytest.mark.parametrize("release, arch, count", [("3.7.1", "sm90", 2), ("3.9.0", "sm90", 1), ("3.9.0", "gfx942", 2)])
+def test_a_histogram_wraps_or_drops_what_is_out_of_range(release, arch, count):
+    launch = tilescope.Launch.of(counted, (1,), torch.zeros(64, dtype=torch.int32))
+    assert (tilescope.run(launch, release, arch).output("out").values == count).all()

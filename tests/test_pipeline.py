@@ -130,7 +130,20 @@ def own_stages(state, w, steps):
 
 def test_the_advice_is_tried_before_it_is_given():
     report = tilescope.check(tilescope.Launch.of(own_stages, (1,), torch.randn(7, 32, 32), torch.randn(32, 32), 6))
-    assert "tl.range" in assert_finds(report, "pipeline", "error", "last = ").advice
+    advice = assert_finds(report, "pipeline", "error", "last = ").advice
+    assert advice == "write tl.range(..., num_stages=1), which was executed too and is free of it"
+    assert "num_stages=3" in own_stages.src
+
+
+@triton.jit
+def stages_in_a_callee(state, w, steps):
+    own_stages(state, w, steps)
+
+
+def test_no_advice_is_given_that_was_not_tried():
+    launch = tilescope.Launch.of(stages_in_a_callee, (1,), torch.randn(7, 32, 32), torch.randn(32, 32), 6)
+    advice = assert_finds(tilescope.check(launch), "pipeline", "error", "last = ").advice
+    assert advice == "no remedy was found; tried in vain: launch with num_stages=1"
 
 
 def check_miscompiled(monkeypatch, old, new):

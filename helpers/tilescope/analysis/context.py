@@ -21,6 +21,7 @@ from ..machine.programs import program_id
 from ..machine.tiles.binding import Arguments
 from ..machine.tiles.frame import Run
 from ..machine.tiles.interpreter import execute
+from ..machine.tiles.lowering import Lowering
 from ..machine.tiles.plan import plan
 from ..machine.tiles.table import CannotExecute
 from ..toolchain.compiler import Compiled
@@ -63,7 +64,7 @@ class Context:
         launch = self.launch
         with Progress(f"Checking {launch.name}", math.prod(launch.grid), "programs") as progress:
             run = Run(plan(module), launch.grid, self.memory, listeners, self.settings.limits)
-            run.output, run.tick = output, progress.advance
+            run.output, run.tick, run.lowering = output, progress.advance, Lowering.of(self.compiled)
             run.batch_size = plan(self.module).batch_size  # the same for every stage, so that atomics keep their order
             execute(run, self.arguments.values(module))
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 from .base import Check
 from .bounds import Bounds
 from .broadcast import Broadcast
+from .gather import Gather
 from .missing_barrier import MissingBarrier
 from .numeric import Numeric
 from .overflow.large import Large
 from .overflow.wrapping import Overflow
 from .pipeline.check import Pipeline
+from .promise.hints import Hints
+from .promise.rules import Rules
 from .race import Race
 from .uninitialised.in_kernels import Uninitialised
 
@@ -18,6 +21,9 @@ CHECKS: tuple[type[Check], ...] = (
     Overflow,
     Large,
     Bounds,
+    Gather,
+    Hints,
+    Rules,
     Uninitialised,
     Numeric,
     Race,

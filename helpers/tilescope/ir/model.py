@@ -22,6 +22,7 @@ class Type:
     shape: tuple[int, ...] = ()
     pointee: Type | None = None  # of a ptr or a desc
     shared: bool = False  # a view of shared memory
+    unsigned: bool = False  # of a desc's elements; elsewhere the op says how integers are read
 
     @property
     def size(self) -> int:

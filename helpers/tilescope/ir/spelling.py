@@ -48,7 +48,8 @@ def read_type(text: str, depth: int = 0) -> Type:
         inner = read_type(text[shaped.end() :], depth + 1)
         shape = tuple(int(size) for size in shaped[2].split("x")[:-1])
         tile = Type(inner.element, shape, inner.pointee, shared=shaped[1].endswith("memdesc"))
-        return Type("desc", pointee=tile) if shaped[1].endswith("tensordesc") else tile
+        unsigned = text.startswith("ui", shaped.end())
+        return Type("desc", pointee=tile, unsigned=unsigned) if shaped[1].endswith("tensordesc") else tile
     if text.startswith("!tt.ptr<"):
         return Type("ptr", pointee=read_type(text[8:], depth + 1))
     word = _WORD.match(text)

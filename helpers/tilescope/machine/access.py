@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import Unsupported
 from ..ir import Op
 from . import dtypes
 from .dtypes import Array
 from .memory import View
 from .numba_loops import numba_loop
 from .programs import Programs
+from .traps import Trap
 from .values import Value, total
 
 
@@ -64,8 +64,14 @@ class Access:
         across = across - first
         if shift and (np.bitwise_or.reduce(down, None) | np.bitwise_or.reduce(across, None)) & (self.itemsize - 1):
             across, down = across + down[:, :, None], np.zeros((1, 1), np.int64)
-            if base and ((across & (self.itemsize - 1)) * self.mask).any():
-                raise Unsupported(f"a misaligned address in {self.view.name}, on which a GPU would fault")
+            if base and (odd := self.full((across & (self.itemsize - 1)) * self.mask)).any():
+                raise Trap(
+                    f"misaligned address: this {self.kind} of {self.itemsize}-byte elements of {self.view.name} "
+                    f"is not at a multiple of {self.itemsize} bytes",
+                    self.op,
+                    int(self.frame.programs[np.argwhere(odd)[0][0]]),
+                    "align the offset before the pointer is cast, or access narrower elements and join them",
+                )
         self.rows, self.cols = down >> shift, across >> shift
         self.contiguous = self.cols.size == self.width and _counts_up(self.cols.reshape(-1))
         low, high = self.pointer.span

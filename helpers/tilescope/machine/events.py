@@ -45,6 +45,18 @@ class Listener:
     def branching(self, frame: Programs, op: Op, condition: Value) -> None:
         """Before a tainted value decides a branch or a loop's bounds."""
 
+    def hinted(self, frame: Programs, op: Op, result: Value) -> None:
+        """After an op that carries hints for the compiler. `result` is new, and may be tainted."""
+
+    def misled(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
+        """At a `tl.assume` that is false, or a `for` loop whose step is negative, in the `programs` that are true."""
+
+    def described(self, frame: Programs, op: Op, desc: Value, column: Value) -> None:
+        """Before a tile is moved through a tensor descriptor. `column` is its offset along the last axis."""
+
+    def strayed(self, frame: Programs, op: Op, index: Array, result: Value) -> None:
+        """After a `tl.gather` with an index outside its tile. `result` is new, and may be tainted."""
+
     def barrier(self, frame: Programs) -> None:
         """At `tl.debug_barrier()`."""
 

@@ -7,6 +7,7 @@ from typing import Any
 from ..analysis.context import Context
 from ..analysis.shadows import Shadows
 from ..checks.compiling import failure_fact
+from ..checks.promise.rules import note_trap
 from ..checks.registry import CHECKS
 from ..core.errors import KernelFailed, Unsupported
 from ..core.facts import Fact
@@ -14,7 +15,7 @@ from ..core.findings import Unchecked
 from ..core.launch import Launch, flatten, tensor_of
 from ..core.settings import Settings
 from ..machine.memory import Memory
-from ..machine.tiles.ops.control import AssertionFailed
+from ..machine.traps import Trap
 from ..toolchain.compiler import Compiled, compile
 from .verdict import Verdict
 
@@ -35,10 +36,13 @@ def examine(launch: Launch, verdict: Verdict, shadows: Shadows, settings: Settin
         context = Context(launch, compiled, memory, shadows, settings)
         _run_checks(context)
     except Unsupported as error:
-        context.skip(error) if context else verdict.skip(Unchecked(launch.name, str(error)))
+        if context and isinstance(error, Trap):
+            note_trap(context, error)
+        else:
+            context.skip(error) if context else verdict.skip(Unchecked(launch.name, str(error)))
         for storage in _within_reach(launch, shadows):  # what it would have written is unknown, so claim nothing
             shadows.forget(storage)
-        if isinstance(error, AssertionFailed):
+        if isinstance(error, Trap):
             raise KernelFailed(f"{launch.name}: {error}") from None
     finally:
         if context is not None:

@@ -16,6 +16,7 @@ from ..machine.memory import Memory
 from ..machine.tiles.binding import Arguments
 from ..machine.tiles.frame import SCHEDULES, Run
 from ..machine.tiles.interpreter import execute
+from ..machine.tiles.lowering import Lowering
 from ..machine.tiles.plan import plan
 from ..toolchain.compiler import Compiled, compile_edited
 from ..toolchain.description import describe
@@ -54,6 +55,6 @@ def stored(
     arguments = Arguments(describe(launch).runtime_args, memory).values(module)
     with Progress(f"Running {launch.name}", math.prod(launch.grid), "programs") as progress:
         settings = Run(plan(module), launch.grid, memory, listeners, limits or Limits(), SCHEDULES[schedule])
-        settings.tick = progress.advance
+        settings.tick, settings.lowering = progress.advance, Lowering.of(compiled)
         execute(settings, arguments)
     return launch.tensors()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections import Counter
 
 from ...analysis.context import Context
 from ...analysis.fact_log import FactLog
 from ...core.errors import Unsupported
 from ...core.facts import Fact
+from ...core.launch import Launch
 from ...ir import Location, Module
 from ...ir.flow import flow
 from ...ir.traits import COPIES_IN, LOADS
@@ -19,6 +21,7 @@ from ..base import Check
 from . import comparison, hoisting
 from .hoisting import History
 from .slot_hazards import SlotHazards
+from .unstaging import unstaged
 
 KIND = "pipeline"
 _ALONE = "the pipeline check alone: "
@@ -86,11 +89,19 @@ class Pipeline(Check):
         return [fact for fact in context.facts if fact.kind == KIND]
 
     def _remedy(self, expected: Snapshot) -> str:
-        """Tries the launch with one stage, so that the advice is a result and no guess."""
+        """Tries one stage on the launch, on the kernel's loops and on both, so that the advice is no guess."""
+        launch = self.context.launch
+        trials = {"launch with num_stages=1": launch.replace(num_stages=1)}
+        if (kernel := unstaged(launch.kernel)) is not None:
+            edited, words = dataclasses.replace(launch, kernel=kernel), "write tl.range(..., num_stages=1)"
+            trials |= {words: edited, f"{words} and launch with num_stages=1": edited.replace(num_stages=1)}
+        for advice, trial in trials.items():
+            if self._is_free(trial, expected):
+                return f"{advice}, which was executed too and is free of it"
+        return f"no remedy was found; tried in vain: {'; '.join(trials)}"
+
+    def _is_free(self, launch: Launch, expected: Snapshot) -> bool:
         trial, compiled = copy.copy(self.context), self.context.compiled
-        trial.launch = trial.launch.replace(num_stages=1)
-        trial.compiled = compile(trial.launch, compiled.triton, compiled.arch, until="ttgir")
+        trial.launch, trial.compiled = launch, compile(launch, compiled.triton, compiled.arch, until="ttgir")
         trial.facts = FactLog(trial.compiled)
-        if trial.compiled.failure is None and not self._examine(trial, expected):
-            return "launch with num_stages=1, which was executed too and is free of it"
-        return "write the loop as tl.range(..., num_stages=1); num_stages=1 on the launch alone does not remove it"
+        return trial.compiled.failure is None and not self._examine(trial, expected)

@@ -13,6 +13,7 @@ from ..events import Listener
 from ..memory import Memory
 from ..programs import Programs
 from ..values import Value
+from .lowering import Lowering
 from .plan import Plan
 
 
@@ -34,9 +35,11 @@ class Run:
     listeners: Sequence[Listener] = ()
     limits: Limits = field(default_factory=Limits)
     schedule: Schedule = SCHEDULES["earliest"]
+    lowering: Lowering = field(default_factory=Lowering)
     batch_size: int | None = None  # by default, what fits the cache
     output: Callable[[str], Any] = print  # receives device prints
     tick: Callable[[int], None] = lambda done: None  # hears of finished programs, and of 0 during long loops
+    arguments: dict[Var, Value] = field(default_factory=dict)  # the kernel's
     changes: int = 0  # rises whenever memory may have changed: a program that spins can do nothing until it does
     raised: bool = False  # set by NumPy when the CPU flags an overflow, a division by zero or an invalid operation
 

@@ -13,6 +13,7 @@ from ...core.errors import Unsupported
 from ...core.limits import flag
 from ...ir import Block, Op
 from ..paging import keep_freed_memory
+from ..traps import Trap
 from ..values import Value, reunited
 from .frame import Batch, Frame, Run
 from .table import CannotExecute
@@ -41,6 +42,7 @@ def execute(run: Run, arguments: Sequence[Value]) -> None:
         run.raised = True
 
     keep_freed_memory()
+    run.arguments = dict(zip(plan.module.kernel.regions[0][0].args, arguments))
     waiting: deque[tuple[Running[list[Value]], int]] = deque()
     with np.errstate(all="call", under="ignore", call=raised):
         for first in range(0, programs, size):
@@ -78,7 +80,7 @@ def run_block(frame: Frame, block: Block, arguments: Sequence[Value]) -> Running
             result = handler(frame, op, *[env[var] for var in op.operands])
             if waits:
                 result = yield from result
-        except CannotExecute:
+        except (CannotExecute, Trap):
             raise
         except Unsupported as error:
             raise CannotExecute(str(error), op) from None

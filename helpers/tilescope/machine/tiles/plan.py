@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from typing import Any, NamedTuple
@@ -9,8 +10,10 @@ from typing import Any, NamedTuple
 from ...core.errors import Unsupported
 from ...ir import Block, Module, Op, Var
 from ...ir.flow import flow, made_by
+from ...ir.hints import hints
 from ...ir.traits import ACCESSES, ATOMICS
 from ..values import Value
+from .deciders import deciders
 from .table import HANDLERS, Handler
 
 _BATCH_LANES = 1 << 18  # of the largest tile; measured with `make bench`
@@ -39,6 +42,7 @@ class Plan:
         self.largest_tile = max((tile.size for tile in tiles), default=1)
         self.batch_size = min(max(_BATCH_LANES // self.largest_tile, 1), _BATCH_PROGRAMS)
         self.polling = {op for op in self.flow.ops if op.name == "scf.while" and self._polls(op)}
+        self.deciders = {op: deciders(op, module) for op in self.flow.ops if op.name == "scf.while"}
         guides = [
             var
             for op in self.flow.ops
@@ -61,6 +65,8 @@ class Plan:
                     used = {*inner.operands, *self.captured[inner]}
                     dead = list((used - needed) & own) if len(region) == 1 else []
                     handler = HANDLERS.get(inner.name, _missing)
+                    if hints(inner):  # a step of its own, so that other ops pay nothing
+                        steps.append(Step(Op("hint", inner.results, inner.results, parent=inner), _hint, False, []))
                     steps.append(Step(inner, handler, inspect.isgeneratorfunction(handler), dead))
                     needed |= used
                 self.steps[block] = steps[::-1]
@@ -80,6 +86,13 @@ class Plan:
 @functools.lru_cache(maxsize=256)
 def plan(module: Module) -> Plan:
     return Plan(module)
+
+
+def _hint(frame: Any, step: Op, value: Value) -> Value:
+    value = copy.copy(value)  # the op may have handed on a constant, or its operand
+    for listener in frame.run.listeners:
+        listener.hinted(frame, step.parent, value)
+    return value
 
 
 def _missing(frame: Any, op: Op, *operands: Value) -> None:

@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ....ir import Op
+from ....ir import Op, Var
 from ... import dtypes
+from ...traps import Trap
 from ...values import Value, reunited
-from ..frame import Frame
+from ..frame import Frame, Run
 from ..interpreter import Running, decide, run_block, run_function, sides, too_many_trips
 from ..table import CannotExecute, executes
-
-
-class AssertionFailed(CannotExecute):
-    """A `tl.device_assert` was false."""
 
 
 @executes("scf.if")
@@ -59,8 +56,10 @@ def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *init
     decide(frame, op, start, stop, step)
     read = dtypes.unsigned if op.attrs.get("unsignedCmp") else np.asarray
     counter, end, stride = (read(value.data).astype(np.int64) for value in (start, stop, step))
-    if ((stride <= 0) & (counter < end)).any():
-        raise CannotExecute("an endless loop: its step is not positive", op)
+    if (stride <= 0).any():
+        _mislead(frame, op, (start, stop, step), (stride < 0) & (counter != end))
+        if ((stride <= 0) & (counter < end)).any():
+            raise CannotExecute("an endless loop: its step is not positive", op)
     trips = np.maximum(-((counter - end) // np.maximum(stride, 1)), 0)
     fewest, most = int(trips.min()), int(trips.max())
     if most > frame.run.limits.max_trips:
@@ -81,6 +80,7 @@ def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *init
 @executes("scf.while")
 def while_loop(frame: Frame, op: Op, *initial: Value) -> Running[list[Value]]:
     run, loop, carried = frame.run, _Loop(frame, op), list(initial)
+    deciding = run.plan.deciders[op].carried if _ends_by_itself(run, op) else None
     for trip in range(run.limits.max_trips + 1):
         loop.enter(trip)
         changes, before = run.changes, carried
@@ -91,8 +91,13 @@ def while_loop(frame: Frame, op: Op, *initial: Value) -> Running[list[Value]]:
         if len(taken) == 2:
             passed = loop.keep(condition.data, passed)
         carried = yield from run_block(loop.frame, op.regions[1][0], passed)
-        same = len(taken) == 1 and changes == run.changes
-        same = same and all(np.array_equal(old.data, new.data) for old, new in zip(before, carried))
+        if len(taken) == 1 and deciding is not None and all(_same(before[i], carried[i]) for i in deciding):
+            raise CannotExecute(
+                "an endless loop: an iteration changes nothing that its condition depends on"
+                + (" (a load that polls must be volatile)" if run.plan.deciders[op].read else ""),
+                op,
+            )
+        same = len(taken) == 1 and changes == run.changes and all(map(_same, before, carried))
         if op in run.plan.polling:
             yield op, same
         elif same:
@@ -100,6 +105,22 @@ def while_loop(frame: Frame, op: Op, *initial: Value) -> Running[list[Value]]:
                 "an endless loop: an iteration changes nothing (a load that polls must be volatile)", op
             )
     raise too_many_trips(frame, op)
+
+
+def _same(old: Value, new: Value) -> bool:
+    return old is new or np.array_equal(old.data, new.data, equal_nan=old.dtype.kind == "f")
+
+
+def _ends_by_itself(run: Run, loop: Op) -> bool:
+    """Whether no store, of its own or of a program that it waits for, can have a say in a loop's end."""
+
+    def allocations(roots: set[Var]) -> set[Any]:
+        return {run.memory.views[run.arguments[root].owner or run.memory.nowhere].allocation for root in roots}
+
+    read, written = run.plan.deciders[loop].read, run.plan.deciders[loop].written
+    if read is None or (read and (written is None or loop in run.plan.polling)):
+        return False
+    return allocations(read).isdisjoint(allocations(written or set()))
 
 
 @executes("tt.call")
@@ -114,16 +135,21 @@ def barrier(frame: Frame, op: Op) -> None:
 
 
 @executes("llvm.intr.assume")
-def hint(frame: Frame, op: Op, *operands: Value) -> None:
-    """Speaks to the compiler only."""
+def assume(frame: Frame, op: Op, condition: Value) -> None:
+    _mislead(frame, op, (condition,), condition.data == 0)
+
+
+def _mislead(frame: Frame, op: Op, operands: tuple[Value, ...], programs: dtypes.Array) -> None:
+    if programs.any():
+        for listener in frame.run.listeners:
+            listener.misled(frame, op, operands, frame.each(programs))
 
 
 @executes("tt.assert")
 def device_assert(frame: Frame, op: Op, condition: Value) -> None:
     if not condition.data.all():
         program = frame.programs[np.argwhere(condition.data == 0)[0][0]]
-        where = tuple(map(int, frame.run.program_id(program)))
-        raise AssertionFailed(f"device-side assert triggered in program {where}: {op.attrs['message']}", op)
+        raise Trap(f"device-side assert triggered: {op.attrs['message']}", op, int(program))
 
 
 @executes("tt.print")

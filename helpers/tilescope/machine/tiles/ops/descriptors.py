@@ -19,6 +19,7 @@ from .loads import read, write
 
 _PAD_NAN = 2
 _REDUCTIONS = {1: 4, 2: 7, 3: 6, 6: 1, 7: 2, 8: 3}  # as the kinds of `tt.atomic_rmw`
+_UNSIGNED_REDUCTIONS = {**_REDUCTIONS, 2: 9, 3: 8}
 
 
 def descriptor(base: Value, geometry: Sequence[Array], pad_nan: bool) -> Value:
@@ -32,7 +33,7 @@ def make(frame: Frame, op: Op, base: Value, *geometry: Value) -> Value:
     return descriptor(base, [value.data for value in geometry], op.attrs.get("padding") == _PAD_NAN)
 
 
-def window(desc: Value, corner: Sequence[Value], tile: Type) -> tuple[Value, Value]:
+def window(frame: Frame, op: Op, desc: Value, corner: Sequence[Value], tile: Type) -> tuple[Value, Value]:
     """The pointers of a tile at `corner`, and which of them lie inside the described tensor.
 
     A coordinate that is itself a vector lists the rows of a gather or a scatter.
@@ -40,6 +41,8 @@ def window(desc: Value, corner: Sequence[Value], tile: Type) -> tuple[Value, Val
     rank, axes = len(corner), len(tile.shape)
     if desc.data.ndim != 2 or desc.data.shape[1] != 2 + 2 * rank:
         raise Unsupported("a tensor descriptor that was built as raw bytes is not modelled")
+    for listener in frame.run.listeners:
+        listener.described(frame, op, desc, corner[-1])
 
     def scalar(array: Array) -> Array:
         return array.reshape(-1, *[1] * axes)
@@ -72,18 +75,19 @@ def padding(desc: Value, tile: Type) -> Value:
 
 def put(frame: Frame, op: Op, tile: Type, desc: Value, corner: Sequence[Value], value: Value, kind: int | None) -> None:
     """A store, or with `kind` an atomic reduction."""
-    pointer, inside = window(desc, corner, tile)
+    pointer, inside = window(frame, op, desc, corner, tile)
     if kind is None:
         write(frame, op, tile, pointer, inside, value)
     elif kind in _REDUCTIONS:
-        update(frame, op, tile, pointer, inside, UPDATES[_REDUCTIONS[kind]], value)
+        kinds = _UNSIGNED_REDUCTIONS if op.operands[0].type.unsigned else _REDUCTIONS
+        update(frame, op, tile, pointer, inside, UPDATES[kinds[kind]], value)
     else:
         raise Unsupported(f"{op.name} of kind {kind} is not modelled")
 
 
 @executes("tt.descriptor_load", "tt.descriptor_gather")
 def load(frame: Frame, op: Op, desc: Value, *corner: Value) -> Value:
-    return read(frame, op, op.type, *window(desc, corner, op.type), padding(desc, op.type))
+    return read(frame, op, op.type, *window(frame, op, desc, corner, op.type), padding(desc, op.type))
 
 
 @executes("tt.descriptor_store", "tt.descriptor_reduce")

@@ -26,7 +26,7 @@ def spread(flags: Sequence[Array | None]) -> Array | None:
 
 def product(frame: Frame, op: Op, a: Value, b: Value, c: Value) -> Value:
     x, y = (widened(value.data, var.type.shape) for value, var in zip((a, b), op.operands))
-    if op.operands[0].type.element == "f32" and op.attrs.get("inputPrecision") == _TF32:
+    if op.operands[0].type.element == "f32" and op.attrs.get("inputPrecision") == _TF32 and frame.run.lowering.tf32:
         x, y = _tf32(x), _tf32(y)
     return _accumulate(frame, op, x, y, (a, b, c))
 

@@ -35,6 +35,16 @@ def _round_half_away(x: Array) -> Array:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
+def _remainder(a: Array, b: Array) -> Array:
+    """IEEE's, which is exact: what is left after the nearest multiple of b, or in a tie the even one."""
+    size = np.abs(b)
+    rest = np.fmod(np.abs(a), size)
+    with np.errstate(all="ignore"):
+        odd = np.fmod(np.abs(a), 2 * size) >= size
+        rest = np.where((rest > size - rest) | ((rest == size - rest) & odd), rest - size, rest)
+    return np.where(np.signbit(a), -rest, rest)
+
+
 def _bits(x: Array) -> Array:
     """The bits of each lane along a new last axis, the lowest first."""
     return np.unpackbits(np.ascontiguousarray(x)[..., None].view(np.uint8), axis=-1, bitorder="little")
@@ -108,7 +118,7 @@ FUNCTIONS: dict[str, Function] = {
     "fdivide": np.divide,
     "fma": fused_multiply_add,
     "saturate": lambda x: np.fmin(np.fmax(x, 0), 1),
-    "remainder": _wide(lambda a, b: a - np.rint(a / b) * b),
+    "remainder": _wide(_remainder),
     "logb": lambda x: np.where(np.isfinite(x) & (x != 0), np.frexp(x)[1] - 1, np.log2(np.abs(x))),
     "ilogb": lambda x: np.where(np.isinf(x), 2**31 - 1, np.where(np.abs(x) > 0, np.frexp(x)[1] - 1, -(2**31))),
 }

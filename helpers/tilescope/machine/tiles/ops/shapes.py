@@ -112,9 +112,13 @@ def split(frame: Frame, op: Op, value: Value) -> list[Value]:
 @executes("tt.gather")
 def gather(frame: Frame, op: Op, source: Value, indices: Value) -> Value:
     axis, shape = op.attrs["axis"], op.operands[0].type.shape
-    index = widened(indices.data, op.type.shape).astype(np.int64) % shape[axis]
-    result = combined([source], lambda arrays: np.take_along_axis(widened(arrays[0], shape), index, axis + 1))
+    index = widened(indices.data, op.type.shape).astype(np.int64)
+    inside = index % shape[axis]
+    result = combined([source], lambda arrays: np.take_along_axis(widened(arrays[0], shape), inside, axis + 1))
     result.taint = either(result.taint, indices.taint)
+    if (inside != index).any():
+        for listener in frame.run.listeners:
+            listener.strayed(frame, op, index, result)
     return result
 
 

@@ -94,7 +94,7 @@ def copy_in(frame: Frame, op: Op, *operands: Value) -> None:
     for part, queue, (desc, *corner, slot) in _barriers(frame, barrier, predicate, *source, target):
 
         def fetch(part: Frame = part, desc: Value = desc, corner: list[Value] = corner) -> Value:
-            return read(part, op, tile, *window(desc, corner, tile), padding(desc, tile))
+            return read(part, op, tile, *window(part, op, desc, corner, tile), padding(desc, tile))
 
         Shared.of(frame).fill(part, op, slot, tile.shape, queue, fetch)
 

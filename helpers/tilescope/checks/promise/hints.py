@@ -1,0 +1,143 @@
+"""promise: a false `tl.multiple_of`, `tl.max_contiguous` or `tl.max_constancy`.
+
+The lanes of which a hint is false are tainted. What they do to an access decides the severity, because working kernels
+often promise too much where the compiler can make nothing of it.
+"""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...analysis.taint import Origin, taint_in
+from ...core.source import Place, statement_at
+from ...ir import Op
+from ...ir.hints import hints
+from ...ir.vectors import vector_bytes
+from ...machine import dtypes
+from ...machine.access import Access
+from ...machine.dtypes import Array
+from ...machine.programs import Programs
+from ...machine.values import Value, widened
+from ..base import Check
+from . import meaning
+from .rules import KIND
+
+_LAYOUT, _CONSTANCY = "false layout", "false constancy"
+_HOST_ALIGNMENT = 64  # of torch's allocations here; a GPU's are aligned to more
+_WRAPPING = ("arith.remsi", "arith.remui")
+
+
+@dataclass(frozen=True)
+class _Lie:
+    hint: str
+    number: int
+    example: str
+    details: dict[str, Any]
+
+
+class Hints(Check):
+    def hinted(self, frame: Programs, op: Op, result: Value) -> None:
+        type, claims = op.type, hints(op)
+        if type.element == "desc" or (type.is_float and "max_constancy" not in claims):
+            return
+        data = widened(result.data, type.shape)
+        data = dtypes.to_bits(data, type.element) if type.is_float else data
+        data = data.astype(np.int64).reshape(len(data), *(type.shape or (1,)))
+        step = dtypes.itemsize(type.pointee.element) if type.pointee else 1
+        for hint, numbers in claims.items():
+            for axis, number in enumerate(numbers[: data.ndim - 1]):
+                if number <= 1:
+                    continue
+                along = np.moveaxis(data, axis + 1, -1)
+                if hint == "multiple_of":
+                    groups = claims.get("max_contiguous")
+                    multiple = min(number & -number, _HOST_ALIGNMENT) if type.pointee else number & -number
+                    false = meaning.misaligned(along, multiple, max(groups[axis], 1) if groups else None, step)
+                else:
+                    false = meaning.off_course(along, number, step if hint == "max_contiguous" else 0)
+                if false.any():
+                    lanes = np.moveaxis(false, -1, axis + 1).reshape(len(data), *type.shape)
+                    result.add_taint(lanes, self._bit(frame, op, hint, number, data.reshape(lanes.shape), lanes))
+
+    def _bit(self, frame: Programs, op: Op, hint: str, number: int, data: Array, lanes: Array) -> int:
+        def sample() -> _Lie:
+            row, *lane = map(int, np.argwhere(lanes)[0])
+            program, value = self.context.program(frame.programs[row]), data[(row, *lane)]
+            held = f"an address {value % number} past a multiple" if op.type.pointee else value
+            if op.type.is_float or (op.type.pointee and hint != "multiple_of"):
+                held = "a value that does not follow from its group's first"
+            who = f"program {program}" + (f", lane {lane}," if lane else "")
+            return _Lie(hint, number, f"{who} holds {held}", {"program": list(program), "lane": lane, "hint": hint})
+
+        return self.taints.bit(_CONSTANCY if hint == "max_constancy" else _LAYOUT, op, sample, hint)
+
+    def accessing(self, access: Access) -> None:
+        if not self.taints.bits(_LAYOUT, _CONSTANCY):
+            return
+        guides = [value for value in (access.pointer, access.guard) if value is not None]
+        for origin, _ in self.taints.origins(taint_in(access, *guides, access.value), _CONSTANCY):
+            self._report(access, origin, "error", "the compiler may compute one lane of each group for all of it")
+        # A vector follows its first lane, so even a lane that is off can mislead it.
+        suspects = {
+            (origin.op, origin.facts.hint): origin
+            for value in guides
+            for origin, _ in self.taints.origins(value.taint, _LAYOUT, _CONSTANCY)
+        }
+        if suspects and (width := self._broken_vector(access)):
+            for origin in suspects.values():
+                harm = f"on its word a {access.kind} moves {width} bytes at once, which faults or takes wrong elements"
+                self._report(access, origin, "error", harm)
+            return
+        for origin, _ in self.taints.origins(taint_in(access, *guides), _LAYOUT):
+            # Wrapping a tile's last lanes round is the usual way to do without a mask.
+            if not (origin.op.name in _WRAPPING and origin.facts.hint == "max_contiguous"):
+                self._report(access, origin, "warning", "no access was seen to suffer, but with other sizes one may")
+
+    def loaded(self, access: Access, result: Value) -> None:
+        if bits := self.taints.bits(_LAYOUT, _CONSTANCY):
+            result.clear_taint(bits)
+
+    def _broken_vector(self, access: Access) -> int:
+        """The bytes of the compiler's vectors, if the lanes do not form such vectors along any axis; else 0."""
+        widths = vector_bytes(self.context.compiled.stages.get("llir", ""))
+        size = widths.get(access.op.location[0][1:], 0) if access.op.location else 0
+        width = size // access.itemsize
+        axes = [axis + 1 for axis, length in enumerate(access.shape) if length >= width > 1]
+        if not axes:
+            return 0
+        index, active = (access.full(array).reshape(-1, *access.shape) for array in (access.index, access.tried))
+        fitting = (meaning.fits_vectors(index.swapaxes(a, -1), active.swapaxes(a, -1), width) for a in axes[::-1])
+        return 0 if any(fitting) else size
+
+    def _report(self, access: Access, origin: Origin, severity: str, harm: str) -> None:
+        lie, place = origin.facts, self.context.place(origin.op)
+        fields = {
+            "message": f"this tl.{lie.hint}(..., {lie.number}) is false: {harm}",
+            "example": lie.example,
+            "advice": "promise only what holds for every input, or remove the hint",
+            "details": lie.details,
+        }
+        ops = [(origin.op, ""), (access.op, f"the {access.kind} that relies on it")]
+        fact = self.facts.note(KIND, severity, [place], ops, len(access.frame.rows), fields.copy)
+        if fact.count == len(access.frame.rows):
+            fact.places[0] = _line_of(lie.hint, place), ""
+
+
+def _line_of(hint: str, made: Place) -> Place:
+    """The IR knows only where the value was made. If it got a name there, the hint may come further down."""
+    statement = statement_at(made)
+    if not isinstance(statement, ast.Assign | ast.AugAssign) or hint in ast.unparse(statement):
+        return made
+    name = ast.unparse(statement.targets[0] if isinstance(statement, ast.Assign) else statement.target)
+    for number, line in enumerate(linecache.getlines(made[0])[made[1] :], made[1] + 1):
+        if line.lstrip().startswith("def "):
+            break
+        if re.search(rf"{hint}\((?:[\w.]+\()*{re.escape(name)}\s*,", line):
+            return made[0], number
+    return made

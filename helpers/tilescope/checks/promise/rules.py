@@ -1,0 +1,68 @@
+"""promise: assumptions, loop steps, tensor descriptors, and what ends a kernel on the spot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...analysis.context import Context
+from ...ir import Op
+from ...machine import dtypes
+from ...machine.dtypes import Array
+from ...machine.programs import Programs
+from ...machine.traps import Trap
+from ...machine.values import Value
+from ..base import Check
+
+KIND = "promise"
+_TMA_BYTES = 16
+
+
+def note_trap(context: Context, trap: Trap) -> None:
+    _note(context, [(trap.op, "")], np.array([trap.program]), str(trap), "ends the launch here", trap.advice)
+
+
+class Rules(Check):
+    def misled(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
+        if op.name == "scf.for":
+            start, stop, step = (frame.each(value.data)[programs][0] for value in operands)
+            message = "this loop's step is negative, and the compiler takes a step that is no constant to be positive"
+            example = f"{'skips' if start > stop else 'runs away in'} range({start}, {stop}, {step})"
+            advice = "make the step a tl.constexpr, or count upwards and compute the index from the count"
+        else:
+            message, example = "this tl.assume is false, and the compiler may drop any code on its word", "breaks it"
+            advice = "weaken the assumption or remove it"
+        _note(self.context, [(op, "")], frame.programs[programs], message, example, advice)
+
+    def described(self, frame: Programs, op: Op, desc: Value, column: Value) -> None:
+        """Only a descriptor that reaches the hardware is seen: for older cards the compiler makes plain pointers."""
+        tile = op.operands[0].type.pointee
+        assert tile is not None
+        size = dtypes.itemsize(tile.element)
+        for what, amounts, advice in _in_bytes(desc.data, column.data, size):
+            if (odd := amounts % _TMA_BYTES != 0).any():
+                maker = op.operands[0].op
+                made_here = maker and maker.name == "tt.make_tensor_descriptor" and "offset" not in what
+                ops = [(maker, ""), (op, "the access that uses it")] if maker and made_here else [(op, "")]
+                message = f"this tensor descriptor's {what} is not a multiple of {_TMA_BYTES} bytes"
+                example = f"has one that is {amounts[odd][0] % _TMA_BYTES} bytes past a multiple"
+                _note(self.context, ops, frame.programs[frame.each(odd)], message, example, advice)
+
+
+def _in_bytes(desc: Array, column: Array, size: int) -> Iterator[tuple[str, Array, str]]:
+    yield "base address", desc[:, 0], "describe the whole tensor, or copy the slice with .clone()"
+    lengths, strides = np.split(desc[:, 2:], 2, axis=1)
+    for axis in range(lengths.shape[1] - 1):
+        used = strides[:, axis] * (lengths[:, axis] > 1)
+        yield f"stride along axis {axis}", used * size, "pad the tensor's rows, or use plain pointers"
+    yield "offset along its last axis", column * size, "start the tile at an aligned column, or use plain pointers"
+
+
+def _note(context: Context, ops: list[tuple[Op, str]], programs: Array, message: str, deed: str, advice: str) -> None:
+    program = context.program(programs[0])
+    fields = {"message": message, "example": f"program {program} {deed}", "advice": advice}
+    causes = [context.place(ops[0][0])]
+    context.facts.note(
+        KIND, "error", causes, ops, len(programs), lambda: {**fields, "details": {"program": list(program)}}
+    )

@@ -1,0 +1,23 @@
+"""Lowering: where the same IR gives other values under another release or architecture."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...toolchain.compiler import Compiled
+from ...toolchain.releases import order
+from ...toolchain.targets import target
+
+
+@dataclass(frozen=True)
+class Lowering:
+    tf32: bool = True  # without the hardware, a dot that allows tf32 is done in full float32
+    histogram_wraps: bool = True  # it reads a value's low bits alone, and so counts what is out of range
+    warp_size: int = 32
+
+    @classmethod
+    def of(cls, compiled: Compiled) -> Lowering:
+        card = target(compiled.arch)
+        if card.backend == "cuda":
+            return cls(tf32=card.capability >= (8, 0), histogram_wraps=order(compiled.triton) < (3, 8))
+        return cls(tf32=card.name == "gfx942", histogram_wraps=True, warp_size=card.warp_size)

@@ -1,0 +1,14 @@
+"""Trap: a GPU would end the kernel here, and its script would get an error."""
+
+from __future__ import annotations
+
+from ..core.errors import Unsupported
+from ..ir import Op
+
+
+class Trap(Unsupported):
+    """Nothing after it can be executed."""
+
+    def __init__(self, reason: str, op: Op, program: int, advice: str = "") -> None:
+        super().__init__(reason)
+        self.op, self.program, self.advice = op, program, advice
