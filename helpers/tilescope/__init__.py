@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import render  # noqa: F401  (lets results display themselves)
+from .core.errors import needing_triton as _needing_triton
 
 if TYPE_CHECKING:
     from .core.errors import TilescopeError
@@ -53,13 +54,15 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(f".{home}", __name__), name)
+            with _needing_triton():
+                return getattr(importlib.import_module(f".{home}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def load_ipython_extension(shell: Any) -> None:
     """IPython calls this for `%load_ext tilescope`."""
-    from .session.extension import load
+    with _needing_triton():
+        from .session.extension import load
 
     load(shell)
 

@@ -5,14 +5,18 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from .core.errors import TilescopeError
+from .core.errors import TilescopeError, needing_triton
 from .core.limits import Limits, flag
+
+if TYPE_CHECKING:
+    from .core.reading import Script
 
 _STATUS = "Exit status: 0 no error found; 1 an error found; 2 something could not be checked, or bad usage."
 
@@ -21,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return int(args.run(args))
+        with needing_triton():
+            return int(args.run(args))
     except TilescopeError as error:
         print(f"tilescope: {error}", file=sys.stderr)
         return 2
@@ -40,8 +45,32 @@ def _listed(convert: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     return comma_separated
 
 
+class _Parser(argparse.ArgumentParser):
+    """Knows which of its own options stand among the script's arguments, where they are easily put by mistake."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.words: list[str] = []
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self.words = list(args or ())
+        parsed, rest = super().parse_known_args(args, namespace)
+        vars(parsed).setdefault("misplaced", self._ours(getattr(parsed, "arguments", ())))
+        return parsed, rest
+
+    def error(self, message: str) -> NoReturn:
+        if "required: -o" in message and {"-o", "--output"} & set(self._ours(self.words)):
+            message += ". Options go before the script; what follows it is the script's"
+        super().error(message)
+
+    def _ours(self, words: Sequence[str]) -> list[str]:
+        options = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", self.format_usage())) - {"-h", "-m"}
+        options |= {"--output"} if "-o" in options else set()
+        return [name for word in words if (name := word.partition("=")[0]) in options]
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="tilescope", description="Find the faulty line of a Triton kernel, with no GPU.", epilog=_STATUS
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -63,7 +92,9 @@ def _parser() -> argparse.ArgumentParser:
         for limit in dataclasses.fields(Limits):
             about = f"{limit.metadata['help']} (default: {limit.default:,})"
             limits.add_argument(flag(limit.name), type=int, default=limit.default, metavar="N", help=about)
-        sub.add_argument("script", type=Path, metavar="SCRIPT", help="is run as it stands; this is no sandbox")
+        sub.add_argument("-m", dest="module", action="store_true", help="SCRIPT is a module, as with `python -m`")
+        forms = "Python, text with code fences, a notebook, or - for standard input. It is run: this is no sandbox"
+        sub.add_argument("script", metavar="SCRIPT", help=forms)
         sub.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARG", help="passed on to the script")
         return sub
 
@@ -106,23 +137,38 @@ def _limits(args: Any) -> Limits:
     return Limits(**{limit.name: getattr(args, limit.name) for limit in dataclasses.fields(Limits)})
 
 
-def _destination(path: Path | None, script: Path) -> Path | None:
+def _script(args: Any) -> Script:
+    from .core.reading import read_script
+
+    script = read_script(f"-m {args.script}" if args.module else args.script)
+    for option in args.misplaced:
+        if not re.search(f"['\"]{option}['\"=]", script.text):  # else the script has one of that name
+            hint = f"{option} comes after the script, so it goes to the script. If it is meant for us, put it before"
+            print(f"tilescope: {hint}", file=sys.stderr)
+    return script
+
+
+def _destination(path: Path | None, script: Script) -> Path | None:
     """Checked before the work, and made absolute because the script may change directory."""
-    if path is not None and (path.is_dir() or path.resolve() == script.resolve()):
+    from .core.files import descriptor
+
+    if path is not None and descriptor(path) == 1:  # it gets standard output to itself, so that it can be piped
+        path = Path(f"/dev/fd/{os.dup(1)}")
+        os.dup2(2, 1)
+    if path is not None and (path.is_dir() or script.is_at(path)):
         raise TilescopeError(f"cannot write to {path}: it is {'a folder' if path.is_dir() else 'the script'}")
     return path and path.absolute()
 
 
 def _check(args: Any) -> int:
-    from .core.reading import read_script
     from .core.settings import Settings
     from .toolchain import releases, targets
 
-    read_script(args.script)
+    script = _script(args)
     settings = Settings(
         releases.resolve(args.triton), targets.target(args.arch).name, args.all_configs, _limits(args), large=args.large
     )
-    destination = _destination(args.json, args.script)
+    destination = _destination(args.json, script)
     releases.location(releases.resolve(args.triton))
 
     from .core.findings import Unchecked
@@ -140,7 +186,7 @@ def _check(args: Any) -> int:
         return session.report.exit_status(args.strict)
 
     try:
-        run_script(session, args.script, args.arguments, publish)
+        run_script(session, script, args.arguments, publish)
     except KeyboardInterrupt:
         session.verdict.skip(Unchecked("", "interrupted"))
         publish()
@@ -151,9 +197,10 @@ def _check(args: Any) -> int:
 def _sweep(args: Any) -> int:
     from .workflows.sweep.sweeping import sweep
 
-    table, plot = _destination(args.json, args.script), _destination(args.plot, args.script)
+    script = _script(args)
+    table, plot = _destination(args.json, script), _destination(args.plot, script)
     axes = {name: getattr(args, name) for name in ("triton", "arch", "num_stages", "num_warps")}
-    result = sweep(args.script, args.arguments, limits=_limits(args), **axes)
+    result = sweep(script, args.arguments, limits=_limits(args), **axes)
     print(result)
     if table is not None:
         result.save(table)
@@ -165,8 +212,9 @@ def _sweep(args: Any) -> int:
 def _reduce(args: Any) -> int:
     from .workflows.reduce.reducing import reduce
 
-    settings = {name: getattr(args, name) for name in ("output", "triton", "arch", "kind", "timeout", "force")}
-    print(reduce(args.script, args.arguments, limits=_limits(args), **settings))
+    settings = {name: getattr(args, name) for name in ("triton", "arch", "kind", "timeout", "force")}
+    script = _script(args)
+    print(reduce(script, args.arguments, output=_destination(args.output, script), limits=_limits(args), **settings))
     return 0
 
 
@@ -174,7 +222,7 @@ def _new(args: Any) -> int:
     from .workflows.new.writing import new
 
     settings = {name: getattr(args, name) for name in ("output", "triton", "arch", "force")}
-    result = new(args.script, args.arguments, limits=_limits(args), **settings)
+    result = new(_script(args), args.arguments, limits=_limits(args), **settings)
     print(result)
     return result.report.exit_status()
 

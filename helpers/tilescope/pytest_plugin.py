@@ -12,10 +12,9 @@ from typing import Any
 
 import pytest
 
-from .core.errors import TilescopeError
+from .core.errors import TilescopeError, needing_triton
 from .core.findings import Report
 from .core.limits import Limits, flag
-from .session.verdict import Verdict
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -38,7 +37,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     options = early_config.known_args_namespace
     if options.tilescope:
         try:
-            early_config.pluginmanager.register(_Plugin(early_config, options))
+            with needing_triton():
+                early_config.pluginmanager.register(_Plugin(early_config, options))
         except TilescopeError as error:
             raise pytest.UsageError(f"tilescope: {error}") from None
 
@@ -47,6 +47,7 @@ class _Plugin:
     def __init__(self, config: pytest.Config, options: Any) -> None:
         from .core.settings import Settings
         from .session.session import Session
+        from .session.verdict import Verdict
 
         limits = Limits(
             **{limit.name: getattr(options, f"tilescope_{limit.name}") for limit in dataclasses.fields(Limits)}
@@ -67,9 +68,9 @@ class _Plugin:
         self.verdict = Verdict(self.total)
         config.add_cleanup(self.session.__exit__)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
-        outcome = yield
+    @pytest.hookimpl(hookwrapper=True)  # the newer `wrapper` needs pluggy 1.1
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        outcome = (yield).get_result()
         report = self.session.take_report(settle=call.when == "call")
         if report.exit_status(self.strict) == 1 and not outcome.failed:
             outcome.outcome, outcome.longrepr = "failed", str(report)
@@ -78,7 +79,6 @@ class _Plugin:
             outcome.sections.append(("tilescope", str(report)))
         if report.launches or report.findings or report.unchecked:
             outcome.tilescope = report.to_json()  # on pytest's report, so that it crosses from xdist's workers
-        return outcome
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if hasattr(report, "tilescope"):

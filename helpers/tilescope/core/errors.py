@@ -1,6 +1,8 @@
 """The exceptions that users are meant to read."""
 
+import contextlib
 import traceback
+from collections.abc import Iterator
 
 from .shell import cell_name
 
@@ -23,3 +25,16 @@ class Unsupported(TilescopeError):
 
 class KernelFailed(_Brief, RuntimeError):
     """Raised into a checked script where a GPU run would have raised too: a failed compile or device assert."""
+
+
+@contextlib.contextmanager
+def needing_triton() -> Iterator[None]:
+    """Triton is no requirement of ours, since pip would put it over a build that has another name."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != "triton":
+            raise
+        raise TilescopeError(
+            "Triton is not installed. GPU builds of torch bring their own; beside a CPU build, run: pip install triton"
+        ) from None

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
+import re
+import stat
+import sys
 import uuid
 from pathlib import Path
 from typing import Any
@@ -20,21 +24,53 @@ def cache_dir() -> Path:
 
 
 def write_atomically(path: str | Path, content: str | bytes) -> None:
-    """Afterwards `path` holds all of `content`, or whatever it held before."""
-    path = Path(path)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    """Afterwards `path` holds all of `content`, or whatever it held before. A pipe or a device is written into."""
+    path, data = Path(path), content.encode() if isinstance(content, str) else content
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        if is_stream(path):
+            sys.stdout.flush()
+            number = descriptor(path)  # opening it anew would lose its position
+            with open(path if number is None else os.dup(number), "wb") as stream:
+                stream.write(data)
+        else:
+            _replace(Path(os.path.realpath(path)), data)
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise TilescopeError(f"cannot write {shown(path)}: {error.strerror}") from None
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("wb") as file:
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # it is new, or not ours to give away
+                before = path.stat()
+                os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
+                os.fchown(file.fileno(), before.st_uid, before.st_gid)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe, a device or one of our open files, none of which can be replaced."""
+    return descriptor(path) is not None or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+def descriptor(path: Path) -> int | None:
+    """1 for `/dev/stdout`, and so on: the open file of this process that `path` leads to."""
+    for _ in range(40):  # as many links as Linux follows
+        if own := re.fullmatch(rf"/proc/{os.getpid()}/fd/(\d+)", f"{os.path.realpath(path.parent)}/{path.name}"):
+            return int(own[1])
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
 
 
 def write_json(path: str | Path, value: Any) -> None:

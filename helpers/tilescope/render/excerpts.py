@@ -15,6 +15,7 @@ from typing import Any
 from ..core.errors import TilescopeError
 from ..core.files import shown
 from ..core.outcome import ON_CPU
+from ..core.pasted import Piece
 from ..core.reading import read_script
 from ..toolchain.compiler import Compiled
 from .display import Html, source_line
@@ -80,7 +81,9 @@ def source(
 def _read(subject: Any) -> tuple[str, str, int]:
     """Where it is from, its text, and the number of its first line."""
     if isinstance(subject, str | os.PathLike):
-        return shown(os.fspath(subject)), read_script(Path(subject)), 1
+        return shown(os.fspath(subject)), read_script(Path(subject)).text, 1
+    if isinstance(subject, Piece):
+        return shown(subject.file), subject.text, 1
     compiled = None  # what Triton compiles is a kernel's `src`, which may be patched and need not be the file's text
     while hasattr(subject, "fn"):
         compiled, subject = getattr(subject, "src", None), subject.fn

@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core.files import shown, write_atomically
+from ..core.files import write_atomically
 from ..core.findings import Report, Unchecked
 from ..core.process import child, how_it_ended, python_running
 from ..core.progress import Progress
-from ..core.reading import read_script
+from ..core.reading import Script, ScriptLike, read_script
 from ..core.settings import Settings
 from ..toolchain import releases, targets
 
@@ -28,7 +28,7 @@ Probe = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Order:
-    script: Path
+    script: Script
     arguments: list[str]
     settings: Settings
     probes: list[Probe]
@@ -46,7 +46,7 @@ class Job:
 
 
 def run_job(
-    script: Path,
+    script: ScriptLike,
     arguments: Sequence[str],
     settings: Settings,
     probes: Sequence[Probe] = (),
@@ -54,7 +54,7 @@ def run_job(
     cancelled: threading.Event | None = None,
 ) -> Job:
     """A job that can be `cancelled` is one of many, whose progress the caller shows."""
-    read_script(script)
+    script = read_script(script)
     blank = Report(releases.resolve(settings.triton), targets.target(settings.arch).name)
     releases.location(blank.triton)
     with tempfile.TemporaryDirectory(prefix="tilescope-") as folder:
@@ -72,7 +72,7 @@ def run_job(
         environment.pop("FORCE_COLOR", None)
         command = [*python_running(f"{__package__}.job_process"), str(order)]
         with (
-            Progress(f"Checking {shown(script)}", patience=math.inf if cancelled else 3) as progress,
+            Progress(f"Checking {script.name}", patience=math.inf if cancelled else 3) as progress,
             log.open("wb") as file,
             child(command, stdout=file, stderr=file, env=environment) as process,
         ):

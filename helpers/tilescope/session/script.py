@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
+import linecache
 import os
 import runpy
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..capture.patching import Patches
@@ -16,14 +19,16 @@ from ..core.callers import is_machinery
 from ..core.errors import KernelFailed, TilescopeError
 from ..core.files import shown
 from ..core.findings import COMPILER_KINDS, Unchecked
-from ..core.reading import read_script
+from ..core.reading import Script, ScriptLike, read_script
 from .session import Session
 
 
-def run_script(session: Session, path: Path, arguments: Sequence[str], on_hard_exit: Callable[[], int]) -> None:
+def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], on_hard_exit: Callable[[], int]) -> None:
     """However the script ends, the session's report says so. `on_hard_exit` must publish it, and give the status."""
-    tree, report = ast.parse(read_script(path)), session.report
-    path = path.absolute()
+    script, report = read_script(script), session.report
+    for piece in script.pieces:
+        for line, magic in piece.skipped:
+            session.verdict.skip(Unchecked("", f"`{magic}` was not run", shown(piece.file), line))
     process, leave = os.getpid(), os._exit
 
     def hard_exit(status: int) -> None:
@@ -35,16 +40,13 @@ def run_script(session: Session, path: Path, arguments: Sequence[str], on_hard_e
         leave(status)
 
     with Patches() as patches:
-        patches.set(sys, "argv", [shown(path), *arguments])
-        patches.set(sys, "path", [str(path.resolve().parent), *sys.path])
+        patches.set(sys, "argv", [script.name, *arguments])
+        patches.set(sys, "path", [str(script.folder), *sys.path])
         patches.set(sys, "dont_write_bytecode", True)
         patches.set(os, "_exit", hard_exit)
         try:
             with session:
-                if holds_only_tests(tree):
-                    _run_tests(session, path, arguments)
-                else:
-                    runpy.run_path(str(path), run_name="__main__")
+                _run(session, script, arguments)
         except SystemExit as stop:
             if stop.code not in (0, None):
                 session.verdict.skip(_stopped(stop, f"the script exited midway, with {stop.code!r}"))
@@ -58,6 +60,38 @@ def run_script(session: Session, path: Path, arguments: Sequence[str], on_hard_e
             message = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
             session.verdict.skip(_stopped(error, f"the script stopped early, with {message}"))
     session.require_a_launch("the script")
+
+
+def _run(session: Session, script: Script, arguments: Sequence[str]) -> None:
+    if not script.is_plain_file:  # Triton and our findings read source through this cache
+        for piece in script.pieces:
+            lines = [f"{line}\n" for line in piece.text.split("\n")]
+            linecache.cache[piece.file] = (len(piece.text), None, lines, piece.file)
+    if holds_only_tests(ast.parse(script.text)):
+        with tempfile.TemporaryDirectory(prefix="tilescope-") as folder:
+            _run_tests(session, _file_for_pytest(script, Path(folder)), arguments)
+    elif script.module:
+        runpy.run_module(script.module, run_name="__main__", alter_sys=True)
+    elif script.is_plain_file:
+        runpy.run_path(str(script.path), run_name="__main__")
+    else:
+        main, ours = ModuleType("__main__"), sys.modules["__main__"]
+        vars(main).update(__file__=str(script.path or script.name), display=print)
+        sys.modules["__main__"] = main
+        try:
+            for piece in script.pieces:
+                exec(compile(piece.text, piece.file, "exec", dont_inherit=True), vars(main))
+        finally:
+            sys.modules["__main__"] = ours
+
+
+def _file_for_pytest(script: Script, folder: Path) -> Path:
+    """pytest collects only from Python files. In the stand-in, the code keeps its own file names and lines."""
+    if script.path is not None and script.is_plain_file and script.path.suffix == ".py":
+        return script.path
+    path = folder / f"test_{folder.name.replace('-', '_')}.py"
+    path.write_text("".join(f"exec(compile({p.text!a}, {p.file!a}, 'exec'))\n" for p in script.pieces))
+    return path
 
 
 def holds_only_tests(tree: ast.Module) -> bool:

@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..core.errors import TilescopeError
+from ..core.errors import TilescopeError, needing_triton
 from ..core.files import cache_dir, shown
 from ..core.process import child
 from ..core.progress import Progress
@@ -27,6 +27,9 @@ RELEASES = (
 @functools.cache
 def installed() -> str:
     """The release in this environment, which is the default."""
+    if importlib.util.find_spec("triton") is None:
+        with needing_triton():
+            raise ModuleNotFoundError(name="triton")
     try:
         return importlib.metadata.version("triton")
     except importlib.metadata.PackageNotFoundError:  # nightly torch ships it under another name

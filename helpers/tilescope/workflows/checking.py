@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from ..analysis.shadows import Shadows
 from ..core.errors import KernelFailed
 from ..core.findings import Report
 from ..core.launch import Launch
 from ..core.limits import Limits
+from ..core.reading import ScriptLike
 from ..core.settings import Settings
 from ..core.shell import show
 from ..core.tensors import unobserved
@@ -25,7 +24,7 @@ from ..toolchain import releases, targets
 
 
 def check(
-    subject: Launch | str | os.PathLike[str],
+    subject: Launch | ScriptLike,
     arguments: Sequence[str] = (),
     *,
     triton: str | None = None,
@@ -39,7 +38,7 @@ def check(
         releases.resolve(triton), targets.target(arch).name, all_configs, limits or Limits(), large=large
     )
     if not isinstance(subject, Launch):
-        job = run_job(Path(subject), arguments, settings)
+        job = run_job(subject, arguments, settings)
         print(job.output, end="")
         return job.report
     launch = subject.copy()

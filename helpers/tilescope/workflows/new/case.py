@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import html
 import importlib.metadata
 import os
@@ -14,11 +16,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...core.callers import is_machinery
 from ...core.errors import TilescopeError
 from ...core.files import shown
 from ...core.findings import COMPILER_KINDS, KINDS, Report
 from ...core.limits import Limits
 from ...core.outcome import Measured
+from ...core.reading import Script, ScriptLike, read_script
 from ...core.settings import Settings
 from ...render import display, excerpts
 from ...render.display import Html
@@ -26,10 +30,11 @@ from ...render.heatmaps import heatmaps
 from ...render.text import counted, unchecked_text
 from ...session.jobs import Job, run_job
 from . import comparing
+from .secrets import Secrets, in_text
 
 
 def investigate(
-    script: str | os.PathLike[str],
+    script: ScriptLike,
     arguments: Sequence[str] = (),
     *,
     triton: str | None = None,
@@ -37,10 +42,8 @@ def investigate(
     limits: Limits | None = None,
 ) -> Case:
     """Checks a script, and keeps its output and its comparisons too."""
-    settings = Settings(triton, arch, limits=limits or Limits())
-    return Case(
-        Path(script), list(arguments), settings.limits, run_job(Path(script), arguments, settings, [comparing.attach])
-    )
+    script, settings = read_script(script), Settings(triton, arch, limits=limits or Limits())
+    return Case(script, list(arguments), settings.limits, run_job(script, arguments, settings, [comparing.attach]))
 
 
 def _paragraphs(*markup: str) -> Html:
@@ -49,7 +52,7 @@ def _paragraphs(*markup: str) -> Html:
 
 @dataclass
 class Case:
-    script: Path
+    script: Script
     arguments: list[str]
     limits: Limits
     job: Job
@@ -57,6 +60,23 @@ class Case:
     @property
     def report(self) -> Report:
         return self.job.report
+
+    def named_files(self) -> list[str]:
+        words = (word.partition("=")[2] if word.startswith("-") else word for word in self.arguments)
+        return [word for word in words if os.path.isfile(word)]
+
+    def files(self) -> list[Path]:
+        """What the script imported, read, or was given by name; less Python's own and installed packages."""
+        opened = self.job.extras.get(comparing.attach, {}).get("opened", ())
+        main = [str(self.script.path)] if self.script.module else []
+        names = dict.fromkeys(map(os.path.abspath, (*main, *self.job.modules, *opened, *self.named_files())))
+        files = (Path(name) for name in names if not is_machinery(name) and not name.startswith(("/proc/", "/sys/")))
+        return [file for file in files if file.is_file() and file.suffix != ".pyc"]
+
+    @functools.cached_property
+    def secrets(self) -> Secrets:
+        known = Secrets.around(f"{self.script.source}\n{self.script.text}", self.arguments, self.files())
+        return Secrets(known.values | in_text(self.job.output, is_code=True))
 
     def verdict(self) -> Html:
         report, e = self.report, html.escape
@@ -83,12 +103,16 @@ class Case:
         )
 
     def source(self) -> Html:
-        own, findings = shown(self.script.absolute()), self.report.findings
-        related = {other.line for finding in findings for other in finding.related if other.file == own}
-        return excerpts.source(self.script, related, fault={f.line for f in findings if f.file == own})
+        listings, findings = [], self.report.findings
+        for piece in self.script.pieces:
+            own = shown(piece.file)
+            related = {other.line for finding in findings for other in finding.related if other.file == own}
+            masked = dataclasses.replace(piece, text=self.secrets.hidden_in(piece.text))
+            listings.append(excerpts.source(masked, related, fault={f.line for f in findings if f.file == own}))
+        return listings[0] if len(listings) == 1 else _paragraphs(*(listing._repr_html_() for listing in listings))
 
     def output(self) -> Html:
-        return display.log(self.job.output.replace(os.getcwd() + os.sep, ""))
+        return display.log(self.secrets.hidden_in(self.job.output).replace(os.getcwd() + os.sep, ""))
 
     def comparisons(self) -> Html:
         parts = []

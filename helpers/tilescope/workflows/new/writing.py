@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,14 +15,14 @@ from ...core.errors import TilescopeError
 from ...core.files import shown, write_atomically
 from ...core.findings import Report
 from ...core.limits import Limits
+from ...core.reading import ScriptLike
 from ...render.text import summary
 from ...toolchain import releases
 from ..verifying import require_jupyter, verify
-from . import comparing
 from .case import Case, investigate
+from .inputs import Inputs, gather, seal
 
 _NAME = "investigation"
-_LARGEST_COPY = 100 << 20
 
 
 @dataclass
@@ -31,13 +30,15 @@ class Investigation:
     report: Report
     notebook: Path
     page: Path
+    inputs: Inputs
 
     def __repr__(self) -> str:
-        return f"tilescope: {summary(self.report)}\nWrote {shown(self.notebook)} and {shown(self.page)}"
+        wrote = f"Wrote {shown(self.notebook)} and {shown(self.page)}"
+        return "\n".join([f"tilescope: {summary(self.report)}", wrote, *self.inputs.lines()])
 
 
 def new(
-    script: str | os.PathLike[str],
+    script: ScriptLike,
     arguments: Sequence[str] = (),
     *,
     output: str | os.PathLike[str],
@@ -63,39 +64,26 @@ def new(
         with tempfile.TemporaryDirectory(prefix=".tilescope-", dir=folder.parent) as name:
             draft = Path(name)
             notebook = draft / f"{_NAME}.ipynb"
-            write_atomically(notebook, nbformat.writes(_notebook(case, _copy_inputs(case, draft))))
+            inputs = gather(case, draft, notebook.name)
+            write_atomically(notebook, nbformat.writes(_notebook(case, inputs)))
             for failure in verify([notebook]).failures:
                 raise TilescopeError(f"the notebook did not run: {failure.partition(', ')[2]}")
-            for file in draft.rglob("*"):
-                if file.is_file() and "__pycache__" not in file.parts:
-                    (folder / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
-                    file.replace(folder / file.relative_to(draft))
+            for file in seal(draft, inputs, case.secrets):
+                target = folder / file.relative_to(draft)
+                if file.relative_to(draft).as_posix() in inputs.copied and _is_original(target, case):
+                    continue
+                write_atomically(target, file.read_bytes())
     except OSError as error:
         raise TilescopeError(f"cannot write {shown(folder)}: {error.strerror}") from None
-    return Investigation(case.report, folder / notebook.name, folder / f"{_NAME}.html")
+    for name in inputs.left_out:
+        if not name.startswith(("/", "../")) and (folder / name).exists():
+            inputs.left_out[name] += "; but the folder already holds a file of that name, so remove it before sharing"
+    return Investigation(case.report, folder / notebook.name, folder / f"{_NAME}.html", inputs)
 
 
-def _copy_inputs(case: Case, draft: Path) -> list[str]:
-    """Copies the script, and what it imported or read from beside it or from here. Returns its arguments there."""
-    script, job = case.script.resolve(), case.job
-    named = [word for word in case.arguments if os.path.isfile(word)]
-    copies = {}
-    for file in (
-        Path(name).resolve()
-        for name in (str(script), *job.modules, *job.extras.get(comparing.attach, {}).get("opened", ()), *named)
-    ):
-        home = next((root for root in (script.parent, Path.cwd()) if file.is_relative_to(root)), None)
-        if home and file.is_file() and file.suffix != ".pyc" and file.stat().st_size <= _LARGEST_COPY:
-            relative = file.relative_to(home)
-            if not any(part.startswith(".") for part in relative.parts[:-1]):  # caches and environments
-                copies[file] = relative
-                (draft / relative).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, draft / relative)
-    shutil.copyfile(script, draft / case.script.name)
-    return [
-        str(copies.get(Path(word).resolve(), Path(word).resolve())) if word in named else word
-        for word in case.arguments
-    ]
+def _is_original(target: Path, case: Case) -> bool:
+    """With `force`, the folder may be the script's own, and a masked copy must not replace its original."""
+    return case.script.is_at(target) or (target.exists() and any(map(target.samefile, case.files())))
 
 
 def _as_text(text: str) -> str:
@@ -103,7 +91,7 @@ def _as_text(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9 .]", lambda match: f"&#{ord(match[0])};", text)
 
 
-def _notebook(case: Case, arguments: list[str]) -> Any:
+def _notebook(case: Case, inputs: Inputs) -> Any:
     from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
     def code(source: str, *tags: str) -> Any:
@@ -113,8 +101,8 @@ def _notebook(case: Case, arguments: list[str]) -> Any:
     at_hand = [release for release in ("3.1.0", "3.3.0", "3.6.0", "3.9.0") if releases.is_at_hand(release)]
     swept = sorted({report.triton, releases.installed(), *at_hand}, key=releases.order)
     parameters = {
-        "script": case.script.name,
-        "arguments": arguments,
+        "script": inputs.script,
+        "arguments": inputs.arguments,
         "triton": report.triton,
         "arch": report.arch,
         "releases": swept,
@@ -128,9 +116,9 @@ def _notebook(case: Case, arguments: list[str]) -> Any:
     }
     changed = {k: v for k, v in dataclasses.asdict(case.limits).items() if v != getattr(Limits(), k)}
     limits = f", limits=Limits(**{changed!r})" if changed else ""
-    reduced = "reduced.py" if case.script.name != "reduced.py" else "reduced_again.py"
+    reduced = "reduced.py" if "reduced.py" not in inputs.copied else "reduced_again.py"
     cells = [
-        new_markdown_cell(f"# An investigation of {_as_text(case.script.name)}"),
+        new_markdown_cell(f"# An investigation of {_as_text(case.script.module or inputs.script)}"),
         code(
             "\n".join(f"{name} = {value!r}{remarks.get(name, '')}" for name, value in parameters.items()),
             "parameters",
@@ -157,6 +145,8 @@ def _notebook(case: Case, arguments: list[str]) -> Any:
     }
     for heading, sources in sections.items():
         cells += [new_markdown_cell(f"## {heading}"), *(code(source, "hide-input") for source in sources)]
+    listed = "\n".join(f"- {_as_text(line)}" for line in inputs.lines())
+    cells += [new_markdown_cell("## Which files came along?"), new_markdown_cell(listed)]
     cells.append(new_markdown_cell(f"To rerun this page after an edit: `tilescope verify {_NAME}.ipynb`."))
     return new_notebook(
         cells=cells, metadata={"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}

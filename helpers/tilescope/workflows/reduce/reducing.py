@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import TilescopeError
-from ...core.files import shown, write_atomically
+from ...core.files import is_stream, shown, write_atomically
 from ...core.findings import KINDS, Finding, Report
 from ...core.limits import Limits
 from ...core.progress import Progress
+from ...core.reading import ScriptLike, read_script
 from ...core.settings import Settings
 from ...render.text import counted, unchecked_text
 from ...session.jobs import run_job
@@ -62,7 +63,7 @@ class _OutOfTime(Exception):
 
 
 def reduce(
-    script: str | os.PathLike[str],
+    script: ScriptLike,
     arguments: Sequence[str] = (),
     *,
     output: str | os.PathLike[str] | None = None,
@@ -74,9 +75,10 @@ def reduce(
     limits: Limits | None = None,
 ) -> Reduction:
     """`output` always holds the best script so far, so an interrupt or the `timeout` loses nothing."""
-    script, path = Path(script), None if output is None else Path(output).absolute()
-    if path is not None and path.exists():
-        if script.exists() and path.samefile(script):
+    script, path = read_script(script), None if output is None else Path(output).absolute()
+    stream = path if path is not None and is_stream(path) else None  # it cannot take back a draft
+    if path is not None and path.exists() and stream is None:
+        if script.is_at(path):
             raise TilescopeError("the output is the script itself, which is never overwritten")
         if path.is_dir() or not force:
             raise TilescopeError(f"{shown(path)} exists; choose another name" + ", or pass --force" * path.is_file())
@@ -94,10 +96,12 @@ def reduce(
         ):
             judge = Judge(target, settings, Path(folder))
             first = _first(judge, job.extras[extract.attach])
-            search = _Search(judge, first, job.report, path, deadline, progress)
+            search = _Search(judge, first, job.report, None if stream else path, deadline, progress)
             finished = search.run()
     finally:
         naming_passes.reset(naming)
+    if stream is not None:
+        write_atomically(stream, search.text)
     best = search.best
     sizes = (first.statements, best.statements), (len(first.source), len(best.source))
     return Reduction(judge.finding, search.text, *sizes, judge.tried, finished, path)

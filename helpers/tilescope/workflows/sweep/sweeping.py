@@ -19,7 +19,7 @@ from ...core.files import cache_dir, cache_load, cache_store, digest
 from ...core.findings import Report, Unchecked
 from ...core.limits import Limits
 from ...core.progress import Progress
-from ...core.reading import read_script
+from ...core.reading import Script, read_script
 from ...core.settings import Settings
 from ...session.jobs import Probe, run_job
 from ...toolchain import releases, targets
@@ -57,7 +57,7 @@ def sweep(
         n is not None and (n < 1 or n & (n - 1)) for n in warps
     ):
         raise TilescopeError("num_stages cannot be negative, and num_warps must be a power of two")
-    is_script = isinstance(subject, str | os.PathLike)
+    is_script = isinstance(subject, Script | str | os.PathLike)
     if cpu not in ("check", "compile", "skip") or (is_script and (cpu != "check" or gpu is not None)):
         raise TilescopeError("cpu is check, compile or skip; and cpu= and gpu= are for launches, not scripts")
     variants = subject if isinstance(subject, Mapping) else {None: subject}
@@ -66,7 +66,7 @@ def sweep(
     queue = sorted(cells, key=_urgency)
     with Progress("Sweeping", len(cells), "runs", patience=1) as progress:
         if is_script:
-            _sweep_script(Path(subject), list(arguments), queue, limits or Limits(), deadline, progress)
+            _sweep_script(read_script(subject), list(arguments), queue, limits or Limits(), deadline, progress)
         else:
             _sweep_launches(variants, queue, limits or Limits(), deadline, progress, cpu, gpu, repeats)
     return Sweep(cells)
@@ -100,10 +100,10 @@ def _workers() -> int:
 
 
 def _sweep_script(
-    script: Path, arguments: list[str], cells: list[Cell], limits: Limits, deadline: float | None, progress: Progress
+    script: Script, arguments: list[str], cells: list[Cell], limits: Limits, deadline: float | None, progress: Progress
 ) -> None:
     """Finished cells are kept until the whole sweep is, and no longer: a script may read anything, so they age."""
-    identity = [_CACHE_LAYOUT, read_script(script), str(script.absolute()), os.getcwd(), arguments]
+    identity = [_CACHE_LAYOUT, script.source, str(script.path), script.module, os.getcwd(), arguments]
     cancelled, keys = threading.Event(), []
 
     def work(cell: Cell) -> None:
