@@ -169,7 +169,7 @@ def test_torch_is_put_back_afterwards():
         tensor = gpu(3)
         raise ZeroDivisionError
     assert (dict(vars(torch.cuda)), torch.Generator, triton.JITFunction.run) == before and not tensor.is_cuda
-    assert report.exit_status() == 2 and "launched no" in str(report)
+    assert report.exit_status() == 2 and "stopped early" in str(report)
 
 
 class Foreign:

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from .core.errors import TilescopeError, needing_triton
-from .core.findings import Report
+from .core.findings import Report, Unchecked
 from .core.limits import Limits, flag
 
 
@@ -85,6 +85,9 @@ class _Plugin:
             self.verdict.absorb(Report.from_json(report.tilescope))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self.session.threads.report_the_busy()
+        if session.exitstatus == pytest.ExitCode.INTERRUPTED:
+            self.verdict.skip(Unchecked("", "the run was interrupted"))
         self.verdict.absorb(self.session.take_report(settle=True))
         if session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = self.total.exit_status(self.strict)

@@ -112,11 +112,12 @@ def _always(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-def _no_graphs(*args: Any, **kwargs: Any) -> None:
-    raise Unsupported("CUDA graphs are not modelled; call the captured code directly")
+def pretend_gpu(patches: Patches, target: Target, refused: Callable[[Unsupported], None]) -> None:
+    def no_graphs(*args: Any, **kwargs: Any) -> None:
+        error = Unsupported("CUDA graphs are not modelled; call the captured code directly")
+        refused(error)
+        raise error
 
-
-def pretend_gpu(patches: Patches, target: Target) -> None:
     major, minor = target.capability
     card = SimpleNamespace(
         name=f"{target.card} (tilescope, on the CPU)",
@@ -162,7 +163,7 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
     for name, answer in answers.items():
         patches.set(torch.cuda, name, _always(answer))
     _pretend_generator(patches)
-    classes = {"Stream": Stream, "Event": Event, "CUDAGraph": _no_graphs}
+    classes = {"Stream": Stream, "Event": Event, "CUDAGraph": no_graphs}
     for name, stand_in in {**classes, **dict.fromkeys(("device", "device_of", "stream"), _DeviceGuard)}.items():
         patches.set(torch.cuda, name, stand_in)
     for name in ("range_push", "range_pop", "mark"):
@@ -177,10 +178,8 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
     else:
         patches.set(torch.version, "hip", torch.version.hip or "6.4")
     patches.set(torch, "Generator", _AnyGenerator("Generator", (), {}))
-    patches.set(torch, "compile", lambda model=None, **options: model or (lambda function: function))
     patches.set(torch._C, "_set_sdp_use_math", _always(None))  # asking for a GPU's attention kernel must leave one
     patches.set(torch._C, "_cuda_getCurrentRawStream", _always(0))
-    _autocast_on_cpu(patches)
     _pretend_driver(patches, target)
 
 
@@ -197,24 +196,6 @@ def _pretend_generator(patches: Patches) -> None:
     }
     for name, stand_in in stand_ins.items():
         patches.set(torch.cuda, name, stand_in)
-
-
-def _autocast_on_cpu(patches: Patches) -> None:
-    enter = torch.autocast.__init__
-
-    def init(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
-        if device_type == "cuda":
-            device_type, dtype = "cpu", dtype or torch.float16
-        enter(self, device_type, dtype, *args, **kwargs)
-
-    def on_cpu(query: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda device_type="cuda": query("cpu" if device_type == "cuda" else device_type)
-
-    patches.set(torch.autocast, "__init__", init)
-    if hasattr(torch, "get_autocast_dtype"):
-        for name in ("is_autocast_enabled", "get_autocast_dtype"):
-            patches.set(torch, name, on_cpu(getattr(torch, name)))
-        patches.set(torch, "get_autocast_gpu_dtype", torch.get_autocast_dtype)
 
 
 def _triton_target(target: Target) -> Any:

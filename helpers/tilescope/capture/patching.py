@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from typing import Any
 
 _MISSING = object()
@@ -14,3 +15,7 @@ class Patches(contextlib.ExitStack):
         old = vars(owner).get(name, _MISSING)
         setattr(owner, name, value)
         self.callback(*((delattr, owner, name) if old is _MISSING else (setattr, owner, name, old)))
+
+    def setenv(self, name: str, value: str) -> None:
+        old, os.environ[name] = os.environ.get(name), value
+        self.callback(lambda: os.environ.pop(name, None) if old is None else os.environ.update({name: old}))

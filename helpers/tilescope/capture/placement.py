@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -14,8 +15,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..core.launch import RawPointer, tensor_of
 from ..core.tensors import storage_of, tensors_in
+from .accumulation import as_on_cuda
 from .cuda_only import call, python_kernel
 from .patching import Patches
+from .turns import TURN
 
 __tracebackhide__ = True  # for pytest
 CUDA = torch.device("cuda", 0)
@@ -47,6 +50,10 @@ class TorchObserver(Protocol):
         """Wraps each op. `call` does its work, and `storages` are those of its arguments."""
 
 
+class _Call(threading.local):
+    target: bool | None = None  # where the call in progress asked for its result
+
+
 class Placement(TorchFunctionMode):
     """Sees torch's Python API. `_Results` sees the ops underneath it, those of the backward pass too."""
 
@@ -55,7 +62,7 @@ class Placement(TorchFunctionMode):
         self.observer = observer
         self.on_gpu = on_gpu
         self.default: Any = None
-        self.target: bool | None = None  # where the call in progress asked for its result
+        self.call = _Call()
 
     def install(self, patches: Patches) -> None:
         placement, engine = self, torch.autograd.Variable._execution_engine
@@ -149,11 +156,11 @@ class Placement(TorchFunctionMode):
         )
 
     def _placing(self, gpu: bool, make: Callable[[], Any]) -> Any:
-        outer, self.target = self.target, gpu
+        outer, self.call.target = self.call.target, gpu
         try:
             return self._place(make(), gpu)
         finally:
-            self.target = outer
+            self.call.target = outer
 
     def _place(self, result: Any, gpu: bool) -> Any:
         for storage in _storages(result) if gpu else ():
@@ -200,10 +207,11 @@ class _Results(TorchDispatchMode):
         if (keys := python_kernel(func)) is not None:
             with self, placement:  # a custom op is the user's Python, which expects its GPU like any other
                 return func.redispatch(keys, *args, **kwargs)
-        with torch._C.DisableTorchFunction():
+        with TURN, torch._C.DisableTorchFunction():
             inputs = list(_storages((args, tuple(kwargs.values()))))
-            result = placement.observer.run(func, args, kwargs, inputs, lambda: call(func, args, kwargs))
-            if placement.target is None and any(storage in placement.on_gpu for storage in inputs):
+            run = as_on_cuda if any(storage in placement.on_gpu for storage in inputs) else call
+            result = placement.observer.run(func, args, kwargs, inputs, lambda: run(func, args, kwargs))
+            if placement.call.target is None and any(storage in placement.on_gpu for storage in inputs):
                 for storage in _storages(result):
                     if all(storage is not given for given in inputs):
                         placement.on_gpu.add(storage)

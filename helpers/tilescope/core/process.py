@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+CHILD_NOTES = "TILESCOPE_CHILD_NOTES"  # where the children of a checked script report; ours are none of those
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 
@@ -20,6 +21,7 @@ _libc = ctypes.CDLL(None)
 def child(command: Sequence[str], **settings: Any) -> Iterator[subprocess.Popen[Any]]:
     """A process in a group of its own. The group is killed on leaving; the process also if we are killed."""
     settings.setdefault("stdin", subprocess.DEVNULL)
+    settings["env"] = {key: value for key, value in (settings.get("env") or os.environ).items() if key != CHILD_NOTES}
     process = subprocess.Popen(command, start_new_session=True, preexec_fn=_die_with_parent, **settings)
     try:
         yield process

@@ -44,9 +44,12 @@ class _Cells:
     def begin(self, _: object = None) -> None:
         self.session.count_launches()
 
-    def end(self, _: object = None) -> None:
+    def end(self, result: Any = None) -> None:
         self.session.progress.close()
-        report = self.session.take_report(settle=True)
+        error = getattr(result, "error_in_exec", None)
+        if error is not None and self.session.report.launches:
+            self.session.ended_by("the cell", error)
+        report = self.session.take_report(settle=True, ending=error)
         if report.launches or report.findings or report.unchecked:
             show(report)
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
+import atexit
+import contextlib
 import linecache
 import os
 import runpy
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,6 +22,7 @@ from ..core.errors import KernelFailed, TilescopeError
 from ..core.files import shown
 from ..core.findings import COMPILER_KINDS, Unchecked
 from ..core.reading import Script, ScriptLike, read_script
+from .loose_ends import cut_short, own_frames, stopped
 from .session import Session
 
 
@@ -45,20 +48,19 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
         patches.set(sys, "dont_write_bytecode", True)
         patches.set(os, "_exit", hard_exit)
         try:
-            with session:
+            with session, _as_a_whole_process(session):
                 _run(session, script, arguments)
         except SystemExit as stop:
             if stop.code not in (0, None):
-                session.verdict.skip(_stopped(stop, f"the script exited midway, with {stop.code!r}"))
+                session.verdict.skip(stopped(stop, f"the script exited midway, with {stop.code!r}"))
         except KernelFailed as error:
             if not report.kinds & set(COMPILER_KINDS) and not report.unchecked:
-                session.verdict.skip(_stopped(error, str(error)))
+                session.verdict.skip(stopped(error, str(error)))
         except TilescopeError as error:
-            session.verdict.skip(_stopped(error, f"the script was stopped: {error}"))
+            session.verdict.skip(stopped(error, f"the script was stopped: {error}"))
         except Exception as error:
             _show(error)
-            message = traceback.format_exception_only(error)[-1].strip().partition("\n")[0]
-            session.verdict.skip(_stopped(error, f"the script stopped early, with {message}"))
+            session.verdict.skip(cut_short("the script", error))
     session.require_a_launch("the script")
 
 
@@ -92,6 +94,54 @@ def _file_for_pytest(script: Script, folder: Path) -> Path:
     path = folder / f"test_{folder.name.replace('-', '_')}.py"
     path.write_text("".join(f"exec(compile({p.text!a}, {p.file!a}, 'exec'))\n" for p in script.pieces))
     return path
+
+
+@contextlib.contextmanager
+def _as_a_whole_process(session: Session) -> Iterator[None]:
+    """Python waits for a script's threads and then calls its exit handlers. Both may launch kernels."""
+    process, register, unregister = os.getpid(), atexit.register, atexit.unregister
+    handlers: list[tuple[Any, Any, Any]] = []
+
+    def note(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        file = sys._getframe(1).f_code.co_filename
+        if is_machinery(file) or "-packages/" in file:  # a library's clean-up, which we may still depend on
+            return register(function, *args, **kwargs)
+        handlers.append((function, args, kwargs))
+        return function
+
+    def forget(function: Any) -> None:
+        handlers[:] = [handler for handler in handlers if handler[0] != function]
+        unregister(function)
+
+    ending: BaseException | None = None
+    with Patches() as patches:
+        patches.set(atexit, "register", note)
+        patches.set(atexit, "unregister", forget)
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            ending = error
+        if os.getpid() != process:
+            _leave_the_fork(ending)
+        session.threads.wait()
+        while handlers:
+            function, args, kwargs = handlers.pop()
+            try:
+                function(*args, **kwargs)
+            except Exception as error:
+                _show(error)
+                session.ended_by("an exit handler", error)
+    if ending is not None:
+        raise ending
+
+
+def _leave_the_fork(ending: BaseException | None) -> None:
+    """The child of an `os.fork` has come to the script's end. The report is its parent's to give."""
+    if isinstance(ending, Exception):
+        _show(ending)
+    status = ending.code if isinstance(ending, SystemExit) else ending
+    sys.stdout.flush()
+    os._exit(status if isinstance(status, int) else int(status is not None))
 
 
 def holds_only_tests(tree: ast.Module) -> bool:
@@ -130,7 +180,7 @@ def _run_tests(session: Session, path: Path, arguments: Sequence[str]) -> None:
                 and not item.get_closest_marker("xfail")
             ):
                 message = f"{type(error).__name__}: {error}".partition("\n")[0]
-                session.verdict.skip(_stopped(error, f"{item.name} stopped early, with {message}"))
+                session.verdict.skip(stopped(error, f"{item.name} stopped early, with {message}"))
 
     flags = ["-q", "-s", "--tb=line", "--no-header", "-p", "no:cacheprovider", "-p", "no:tilescope"]
     status = pytest.main(
@@ -142,18 +192,9 @@ def _run_tests(session: Session, path: Path, arguments: Sequence[str]) -> None:
         session.verdict.skip(Unchecked("", f"pytest could not run the tests ({pytest.ExitCode(status).name.lower()})"))
 
 
-def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    return [frame for frame in traceback.extract_tb(error.__traceback__) if not is_machinery(frame.filename)]
-
-
-def _stopped(error: BaseException, reason: str) -> Unchecked:
-    frames = _own_frames(error)
-    return Unchecked("", reason, shown(frames[-1].filename), frames[-1].lineno) if frames else Unchecked("", reason)
-
-
 def _show(error: BaseException) -> None:
     """The script's own traceback, as Python would have shown it, without our frames."""
-    frames = [(shown(frame.filename), frame.lineno, frame.name, frame.line) for frame in _own_frames(error)]
+    frames = [(shown(frame.filename), frame.lineno, frame.name, frame.line) for frame in own_frames(error)]
     lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]  # type: ignore[arg-type]
     sys.stdout.flush()
     print("The script raised:\n" + "".join(lines), end="", file=sys.stderr)

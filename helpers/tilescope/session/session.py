@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
-import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..capture.autocast import pretend_autocast
 from ..capture.autotuning import intercept_tuning
 from ..capture.cuda_api import pretend_gpu
 from ..capture.kernels import intercept
 from ..capture.patching import Patches
 from ..capture.placement import Placement
+from ..capture.threads import Threads
+from ..capture.torch_compile import run_uncompiled
+from ..capture.turns import TURN
 from ..checks.uninitialised.in_torch import TorchFlow
 from ..core.errors import KernelFailed, TilescopeError
 from ..core.findings import Report, Unchecked
@@ -26,11 +30,13 @@ from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled, compile
 from .device import Device
 from .examine import examine
+from .loose_ends import LooseEnds, cut_short, here
 from .tuning import Trials
 from .verdict import Verdict
 
 # Wraps the check of each launch: called with the launch, and a function that checks it.
 Observer = Callable[[Launch, Callable[[], Any]], Any]
+_COMPILED = "torch.compile ran its function as it is, so the kernels that it would generate are not checked"
 
 
 class Session:
@@ -46,7 +52,8 @@ class Session:
         self.placement = Placement(TorchFlow(self.shadows), device.storages)
         self.progress = Progress("", patience=math.inf)  # until `count_launches`
         self.observer: Observer = lambda launch, check: check()
-        self.lock = threading.RLock()  # threads take turns, as on one stream
+        self.threads = Threads(self._skip, lambda error: self.verdict.skip(cut_short("a thread", error)))
+        self._failure: Exception | None = None  # the last that a launch raised
         self.warned_of_timing = False
         self._trials = Trials(self)
         self._patches = Patches()
@@ -66,16 +73,31 @@ class Session:
             self.shadows.tell = lambda fact: self.verdict.admit([fact])
             self.shadows.start_afresh()
             patches.set(Session, "active", self)
-            pretend_gpu(patches, self.target)
+            self._loose_ends = LooseEnds(patches)
+            pretend_gpu(patches, self.target, self._loose_ends.refused)
+            pretend_autocast(patches, self.placement.holds)
+            run_uncompiled(patches, self.placement.holds, lambda: self._skip(_COMPILED))
             intercept(patches, self)
             intercept_tuning(patches, self._trials)
             self.placement.install(patches)
+            self.threads.install(patches, self.placement)
             self._patches = patches.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:
         with self._patches:
             self._settle()
+            self._loose_ends.tie(self.verdict, error)
+            if not self.resident:
+                self.threads.report_the_busy()
+
+    def _skip(self, reason: str) -> None:
+        self.verdict.skip(here(reason))
+
+    def ended_by(self, who: str, error: BaseException) -> None:
+        """What `who` had yet to launch is unchecked. That goes without saying if a finding is what stopped it."""
+        if error is not self._failure or self.report.exit_status() != 1:
+            self.verdict.skip(cut_short(who, error))
 
     def _settle(self) -> None:
         if self.resident:
@@ -92,27 +114,43 @@ class Session:
         if not self.report.launches and not self.report.unchecked:
             self.verdict.skip(Unchecked("", f"{who} launched no Triton kernel"))
 
-    def take_report(self, settle: bool) -> Report:
+    def take_report(self, settle: bool, ending: BaseException | None = None) -> Report:
         """What has been found since the last call. With `settle`, suspicions start afresh too."""
         if settle:
             self._settle()
             self.shadows.start_afresh()
+        self._loose_ends.tie(self.verdict, ending)
         report = self.report
         self.verdict = Verdict(Report(report.triton, report.arch))
         return report
 
     def compile(self, launch: Launch, until: str) -> Compiled:
-        with unobserved():
+        with self._serving():
             return compile(launch, self.report.triton, self.report.arch, until=until, limits=self.settings.limits)
 
     def launch(self, launch: Launch) -> Compiled | None:
         launch = dataclasses.replace(launch, options={**launch.options, **self.settings.options})
-        with self.lock, unobserved():
+        self.threads.note_launch()
+        with self._serving():
             launch = launch.replace(**{k: map_leaves(v, self.placement.resolved) for k, v in launch.args.items()})
             if self._trials.divert is not None:
                 self._trials.divert(launch)
                 return None
             return self.check(launch, self.memory())
+
+    @contextlib.contextmanager
+    def _serving(self) -> Iterator[None]:
+        """Around our work for the script, in whichever thread or process it asks."""
+        ends = self._loose_ends
+        in_a_fork = ends.told_to_the_parent(self, self.verdict) if ends.children.in_a_fork else contextlib.nullcontext()
+        with TURN, unobserved(), in_a_fork:
+            try:
+                yield
+            except Exception as error:
+                self._failure = error
+                if isinstance(error, TilescopeError):
+                    ends.refused(error)
+                raise
 
     def memory(self) -> Memory:
         return Memory(self.placement.storage_at)

@@ -12,13 +12,14 @@ from ..analysis.effects import Effects
 from ..analysis.shadows import Shadows
 from ..capture.autotuning import Candidate
 from ..capture.patching import Patches
+from ..capture.turns import TURN
 from ..checks import autotune
 from ..core.errors import Unsupported
 from ..core.findings import Unchecked
 from ..core.launch import Launch
 from ..core.settings import Settings
 from ..machine.memory import Memory
-from ..toolchain.compiler import Compiled
+from ..toolchain.compiler import Compiled, compile
 from .verdict import Verdict
 
 
@@ -26,9 +27,6 @@ class Host(Protocol):
     settings: Settings
     shadows: Shadows
     verdict: Verdict
-    lock: Any
-
-    def compile(self, launch: Launch, until: str) -> Compiled: ...
 
     def check(self, launch: Launch, memory: Memory) -> Compiled | None: ...
 
@@ -49,7 +47,7 @@ class Trials:
         self.host.verdict.report.unchecked_configs += 1
 
     def fits(self, candidate: Candidate, winner: Candidate | None) -> bool:
-        with self.host.lock:
+        with TURN:
             try:
                 contexts = self._prepared(candidate.timed or candidate.final)
             except _DoesNotFit:
@@ -78,7 +76,8 @@ class Trials:
             verdict.skip(Unchecked(launch.name, f"when it is run again, as the autotuner does: {error}"))
 
     def _context(self, launch: Launch, memory: Memory) -> Context | None:
-        compiled = self.host.compile(launch, "llir")
+        report = self.host.verdict.report
+        compiled = compile(launch, report.triton, report.arch, until="llir", limits=self.host.settings.limits)
         if compiled.failure is None:
             return Context(launch, compiled, memory, self.host.shadows, self.host.settings)
         if compiled.failure.message.startswith(("out of shared memory", "static assertion")):
@@ -98,16 +97,23 @@ class Trials:
         return [context for context in contexts if context is not None]
 
     def _effects(self, *steps: Callable[[], Any]) -> Effects:
-        effects = Effects()
+        effects, errors = Effects(), []
 
         def execute(launch: Launch, memory: Memory) -> None:
-            if context := self._context(launch, memory):
-                effects.run(context)
+            try:
+                if context := self._context(launch, memory):
+                    effects.run(context)
+            except Exception as error:  # it is no business of the script's hooks
+                errors.append(error)
+                if not isinstance(error, Unsupported):
+                    self.host.verdict.skip(Unchecked(launch.name, f"the autotune check itself failed: {error!r}"))
 
         with self._undone(execute):
             for step in steps:
                 step()
             effects.keep()
+        if errors:
+            raise Unsupported(str(errors[0]))
         return effects
 
     def _has_errors(self, candidate: Candidate) -> bool:

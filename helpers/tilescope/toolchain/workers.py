@@ -136,6 +136,16 @@ def ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
     return answer
 
 
+def _disown() -> None:
+    """A forked child must neither talk to its parent's workers nor, by dropping them, clean up after them."""
+    _inherited.extend(_idle.values())
+    _idle.clear()
+
+
+_inherited: list[_Worker] = []
+os.register_at_fork(after_in_child=_disown)
+
+
 @atexit.register
 def stop_all() -> None:
     with _lock:

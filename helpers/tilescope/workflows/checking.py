@@ -70,6 +70,9 @@ def checking(
     try:
         with SHARED.watched(), session, session.count_launches():
             yield session.report
+    except BaseException as error:
+        session.ended_by("the block", error)
+        raise
     finally:
         session.require_a_launch("the block")
         show(session.report)

@@ -1,0 +1,48 @@
+"""Child processes tell the check what they did with the GPU, by lines of JSON in a file that they all append to."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ..core.process import CHILD_NOTES
+from .patching import Patches
+
+_SITE = Path(__file__).with_name("child_site")
+
+
+class Children:
+    def __init__(self, patches: Patches) -> None:
+        self._pid, self._read = os.getpid(), 0
+        self.folder = tempfile.mkdtemp(prefix="tilescope-")
+        patches.callback(self._remove)
+        self._notes = Path(self.folder, "notes")
+        self._notes.touch()
+        patches.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(_SITE), os.environ.get("PYTHONPATH")])))
+        patches.setenv(CHILD_NOTES, f"{self._pid}:{self._notes}")
+
+    def _remove(self) -> None:
+        if not self.in_a_fork:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    @property
+    def in_a_fork(self) -> bool:
+        return os.getpid() != self._pid
+
+    def tell(self, note: dict[str, Any]) -> None:
+        with self._notes.open("ab", buffering=0) as file:
+            file.write(json.dumps(note).encode() + b"\n")
+
+    def news(self) -> list[dict[str, Any]]:
+        """The notes that have come since the last call."""
+        if self.in_a_fork or not self._notes.exists():
+            return []
+        with self._notes.open("rb") as file:
+            file.seek(self._read)
+            *lines, _ = file.read().split(b"\n")
+        self._read += sum(len(line) + 1 for line in lines)
+        return [json.loads(line) for line in lines]

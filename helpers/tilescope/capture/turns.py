@@ -1,0 +1,7 @@
+"""Threads take turns at the pretended GPU, as on one stream."""
+
+import os
+import threading
+
+TURN = threading.RLock()
+os.register_at_fork(after_in_child=TURN._at_fork_reinit)  # type: ignore[attr-defined]  # its holder is not forked
