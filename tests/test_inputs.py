@@ -55,8 +55,9 @@ def notebook(*cells):
         (f"```python\n!pip install triton\n{ADD}```\n```\nTraceback (most recent call last):\nx = 1\n```", 2),
         (f'"""\n```python\nraise SystemExit(1)\n```\n"""\n{ADD}', 5),
         ("```python\n" + ADD.replace("double[(2,)]", "def test_it():\n    double[(2,)]") + "```", 1),
+        ("```python\n" + ADD.replace("    ", "\xa0 \xa0 ") + "```", 1),
     ],
-    ids=["one block", "unclosed", "unopened", "several", "in a list", "traceback", "docstring", "tests"],
+    ids=["one block", "unclosed", "unopened", "several", "in a list", "traceback", "docstring", "tests", "nbsp"],
 )
 def test_fences_keep_the_lines_numbers(tmp_path, text, above):
     (tmp_path / "a.md").write_bytes(text.encode())

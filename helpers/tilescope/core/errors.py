@@ -1,6 +1,7 @@
 """The exceptions that users are meant to read."""
 
 import contextlib
+import importlib.util
 import traceback
 from collections.abc import Iterator
 
@@ -33,7 +34,7 @@ def needing_triton() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name != "triton":
+        if str(error.name).partition(".")[0] != "triton" or importlib.util.find_spec("triton"):
             raise
         raise TilescopeError(
             "Triton is not installed. GPU builds of torch bring their own; beside a CPU build, run: pip install triton"

@@ -95,6 +95,9 @@ def as_python(piece: Piece) -> Piece:
             raise TilescopeError(f"{shown(piece.file)} is not Python source: {fault.msg}")
         at = min(fault.lineno, len(lines)) - 1
         line = lines[at]
+        if "U+00A0" in fault.msg and "\xa0" in line:  # web pages indent with no-break spaces
+            lines[at] = line.replace("\xa0", " ")
+            continue
         if asking := _HELP.match(line):
             lines[at] = f"{asking[1]}pass"
             continue

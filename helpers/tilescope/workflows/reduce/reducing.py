@@ -49,6 +49,8 @@ class Reduction:
         )
 
     def __repr__(self) -> str:
+        if self.path is not None and is_stream(self.path):
+            return self._summary()
         return self._summary() + (f"\nWritten to {shown(self.path)}" if self.path else f"\n\n{self.script}")
 
     def _repr_html_(self) -> str:
