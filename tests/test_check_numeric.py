@@ -83,3 +83,49 @@ def outer(x, out):
 
 def test_a_finding_names_the_line_in_the_users_helper(checked):
     assert_finds(checked(lambda: outer[(1,)](zeros(1) - 1, zeros(1))), "numeric", "error", "return tl.sqrt(x)")
+
+
+@triton.jit
+def narrowed(x_ptr, out, given, FILL: tl.constexpr, HOW: tl.constexpr):
+    i = tl.arange(0, 32)
+    x = tl.load(x_ptr + i)
+    if HOW == "selected":
+        x = tl.where(i < 20, x, FILL)
+    elif HOW == "added":
+        x = (x + (i >= 20) * given) * 0.7
+    tl.store(out + i, x.to(tl.float16))
+
+
+@pytest.mark.parametrize("fill", [-1e5, -1e6, -1e9, -1e30])
+@pytest.mark.parametrize("how", ["selected", "added", "data", "data, exponentiated"])
+def test_a_mask_may_become_minus_infinity_but_data_may_not(checked, how, fill):
+    def script():
+        out = zeros(32, dtype=torch.float16)
+        narrowed[(1,)](gpu(32) + fill * how.startswith("data"), out, fill, fill, how)
+        print(out.exp() if "," in how else out)
+
+    expect(checked(script), ("numeric", "error", "x.to(") if how == "data" else None)
+
+
+@triton.jit
+def quotients(x, out, n, HOW: tl.constexpr):
+    i = tl.arange(0, 16)
+    divisor = tl.load(x + i, mask=i < n, other=0)
+    quotient = 15 // divisor
+    if HOW == "masked":
+        tl.store(out + i, quotient, mask=i < n)
+    elif HOW == "selected":
+        tl.store(out + i, tl.where(divisor != 0, quotient, 0))
+    elif HOW == "an address":
+        tl.store(out + i, tl.load(x + quotient))
+    elif HOW == "a branch":
+        if tl.sum(quotient) > 0:
+            tl.store(out, 1)
+    else:
+        tl.store(out + i, quotient + 1)
+
+
+@pytest.mark.parametrize("how", ["masked", "selected", "an address", "a branch", "stored"])
+def test_integer_division_by_zero(checked, how):
+    report = checked(lambda: quotients[(1,)](zeros(16, dtype=torch.int32) + 2, zeros(16), 10, how))
+    expect(report, None if how in ("masked", "selected") else ("numeric", "error", "15 //"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,7 +30,9 @@ from ..toolchain.releases import fences_atomics
 from .conflicts import Conflicts
 from .examples import Examples
 from .fact_log import FactLog
+from .reach import Offsets
 from .shadows import Shadows
+from .spoilage import Spoilage
 from .taint import Taints
 from .usage import Usage
 
@@ -45,11 +48,15 @@ class Context:
         self.arguments = Arguments(compiled.description.runtime_args, memory)
         self.usage = Usage(self.module, self.arguments.values(self.module), memory)
         self.taints, self.examples = Taints(), Examples(launch.grid)
+        self.spoilage = Spoilage(launch.name, compiled.place, shadows, self.taints)
+        taken = shadows.addresses
+        memory.meant = Offsets(launch, self.graph, memory, lambda: itertools.chain(*taken.values())).meant
         programs = min(math.prod(launch.grid), settings.limits.max_programs)  # a larger grid is refused anyway
         self.conflicts = Conflicts(self.graph, self.usage, programs, fences_atomics(compiled.triton))
         # What the checks have to say:
         self.facts = FactLog(compiled)
         self.unchecked: list[Unchecked] = []
+        self.kinds: list[str] = []  # of its findings, some of which come only once its outputs are used
         self.remarks: dict[str, Any] = {}  # for the launch's entry in the report
 
     def place(self, op: Op) -> Place:

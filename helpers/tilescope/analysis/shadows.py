@@ -1,27 +1,31 @@
-"""Which bytes nobody has written, and what has been computed from them, across launches and torch ops.
+"""Which bytes are spoilt, and what has been computed from them, across launches and torch ops.
 
-Reading unwritten memory is no fault in itself: it may be padding. So a computation that consumes it only opens a
-Suspicion, whose code then travels with the result. The suspicion becomes a finding when the script looks at such a
-value, or when it is left in a result that nothing ever reads.
+Garbage is no fault in itself: unwritten memory, a NaN or the winner of a race may be padding. So it only opens a
+Suspicion, whose code then travels with the data. The suspicion becomes a finding when the script looks at such a
+value, or when it is left in a result that nothing ever reads. What an unchecked launch wrote travels in the same way,
+and is never held against anybody.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import math
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..core.facts import Fact
+from ..core.findings import Finding
 from ..core.source import Place
+from ..machine.access import Access
 from ..machine.dtypes import WORDS, Array
 from ..machine.paging import zeros
 
-UNWRITTEN, WRITTEN = 0, 1  # higher codes are suspicions
-_LAST_CODE = 255
+UNWRITTEN, WRITTEN, UNKNOWN = range(3)  # higher codes are suspicions
+_MARK_BELOW = 1 << 31  # bytes; the codes of a larger storage would take too much memory if they were all set
 _PIECE = 1 << 20
 
 
@@ -35,47 +39,88 @@ class Shadow:
     writer: tuple[str, Place] | None = None  # the last kernel that stored into it
     watched: bool = True  # False for host memory that no kernel has seen: other code may fill that unobserved
     writes: int = 0  # since the last look at whether anything unwritten is left
+    siblings: Iterable[Shadow] = ()  # the other outputs of the op that made it; reading one is reading the result
 
     def copy(self) -> Shadow:
-        """A copy that is as sparse as the original."""
-        codes = zeros(len(self.codes), np.uint8)
-        for start in range(0, len(codes), _PIECE):
-            if (piece := self.codes[start : start + _PIECE]).any():
-                codes[start : start + _PIECE] = piece
-        return dataclasses.replace(self, codes=codes)
+        return dataclasses.replace(self, codes=_sparse_copy(self.codes, self.codes.dtype))
 
     def suspicions(self) -> set[int]:
         pieces = (self.codes[start : start + _PIECE] for start in range(0, len(self.codes), _PIECE))
         return {
-            code for piece in pieces if piece.max() > WRITTEN for code in np.unique(piece).tolist() if code > WRITTEN
+            code for piece in pieces if piece.max() > UNKNOWN for code in np.unique(piece[piece > UNKNOWN]).tolist()
         }
 
-    def at(self, itemsize: int) -> Array:
-        """The codes, as one word for each element of `itemsize` bytes."""
+    def refine(self, itemsize: int) -> None:
+        """Makes room for a code for each element of `itemsize` bytes."""
         if itemsize < self.granule:
             self.codes, self.granule = np.repeat(self.codes, self.granule // itemsize), itemsize
-        per_element = itemsize // self.granule
-        return self.codes[: len(self.codes) // per_element * per_element].view(WORDS[per_element])
+
+    def gather(self, access: Access) -> Array | None:
+        """Each lane's code, or None if all are WRITTEN."""
+        planes = self._planes(access.itemsize)
+        written = self._word(WRITTEN, planes[0])
+        found = [access.gather(plane, written) for plane in planes]
+        if all((words == written).all() for words in found):
+            return None
+        codes = np.stack(found, -1).view(self.codes.dtype)
+        return np.where((codes == WRITTEN).all(-1), WRITTEN, np.where(codes == WRITTEN, UNWRITTEN, codes).max(-1))
+
+    def scatter(self, access: Access, code: int, lanes: Array | None = None) -> None:
+        active = access.mask
+        access.mask = active if lanes is None else active & lanes
+        for plane in self._planes(access.itemsize):
+            access.scatter(plane, np.full((1, 1, 1), self._word(code, plane)))
+        access.mask = active
+
+    def _planes(self, itemsize: int) -> list[Array]:
+        """The codes as arrays with a word for each element: just one, unless an element's codes outgrow a word."""
+        self.refine(itemsize)
+        count = itemsize // self.granule
+        size = count * self.codes.itemsize
+        words, planes = self.codes[: len(self.codes) // count * count].view(WORDS[min(size, 8)]), max(size // 8, 1)
+        return [words[start::planes] for start in range(planes)]
+
+    def _word(self, code: int, plane: Array) -> Any:
+        return np.full(plane.itemsize // self.codes.itemsize, code, self.codes.dtype).view(plane.dtype)[0]
+
+
+def _sparse_copy(codes: Array, dtype: Any) -> Array:
+    copy = zeros(len(codes), dtype)
+    for start in range(0, len(codes), _PIECE):
+        if (piece := codes[start : start + _PIECE]).any():
+            copy[start : start + _PIECE] = piece
+    return copy
 
 
 @dataclass(eq=False)
 class Suspicion:
-    fact: Fact
-    computed: bool  # a plain copy of unwritten bytes is no result of anything
+    fact: Fact  # it must keep no tensor alive
+    computed: bool = True  # a plain copy of unwritten bytes is no result of anything
+    fades: bool = False  # a NaN or an infinity, which does no harm once it has become finite
+    overflowed: bool = False  # a sum or a product that overflowed, which does harm as a divisor
+    kinds: list[str] | None = None  # those of the one launch that is guilty, in the report
+    covers: set[Suspicion] = field(default_factory=set)  # others on the same elements, which have one code each
     confirmed: bool = False
 
 
 @dataclass
 class Shadows:
-    tell: Callable[[Fact], Any] = lambda fact: None  # hears of each suspicion that is confirmed
+    tell: Callable[[list[Fact]], list[Finding]] = lambda facts: []  # hears of the suspicions that are confirmed
     by_storage: weakref.WeakKeyDictionary[Any, Shadow] = field(default_factory=weakref.WeakKeyDictionary)
     suspicions: dict[int, Suspicion] = field(default_factory=dict)
     unread: set[Shadow] = field(default_factory=set)
+    addresses: weakref.WeakKeyDictionary[Any, set[int]] = field(default_factory=weakref.WeakKeyDictionary)  # asked for
     _codes: dict[Hashable, int] = field(default_factory=dict)
+    _last_code: int = UNKNOWN
+
+    @property
+    def dtype(self) -> Any:
+        """Codes take a byte for as long as they fit in one."""
+        return np.uint8 if self._last_code < 256 else np.int32
 
     def allocate(self, storage: Any, itemsize: int, place: Place | None) -> Shadow:
         granule = min(itemsize, 8)
-        self.by_storage[storage] = Shadow(zeros(storage.nbytes() // granule, np.uint8), granule, place)
+        self.by_storage[storage] = Shadow(zeros(storage.nbytes() // granule, self.dtype), granule, place)
         return self.by_storage[storage]
 
     def shadow(self, storage: Any) -> Shadow | None:
@@ -83,6 +128,8 @@ class Shadows:
         if shadow is not None and len(shadow.codes) != storage.nbytes() // shadow.granule:  # resized behind our back
             self.forget(storage)
             return None
+        if shadow is not None and shadow.codes.dtype != self.dtype:
+            shadow.codes = _sparse_copy(shadow.codes, self.dtype)
         return shadow
 
     def open(self, storage: Any, itemsize: int, like: Shadow | None) -> Shadow:
@@ -105,44 +152,90 @@ class Shadows:
     def forget(self, storage: Any) -> None:
         self.unread.discard(self.by_storage.pop(storage, None))
 
-    def suspect(self, key: Hashable, computed: bool, make: Callable[[], Fact]) -> int:
+    def disown(self, storage: Any) -> None:
+        """A launch that was not followed to its end may have written anything here."""
+        self.forget(storage)
+        if 0 < storage.nbytes() < _MARK_BELOW:
+            self.allocate(storage, math.gcd(storage.nbytes(), 4), None).codes[:] = UNKNOWN
+
+    def was_read(self, shadow: Shadow | None) -> None:
+        if shadow is not None:
+            self.unread.difference_update((shadow, *shadow.siblings))
+
+    def suspect(self, key: Hashable, make: Callable[[], Suspicion]) -> int:
         if key not in self._codes:
-            free = next((code for code in range(WRITTEN + 1, _LAST_CODE + 1) if code not in self.suspicions), None)
-            if free is None:
-                return _LAST_CODE
-            self._codes[key] = free
-            self.suspicions[self._codes[key]] = Suspicion(make(), computed)
+            self._codes[key] = self.add(make())
         return self._codes[key]
+
+    def add(self, suspicion: Suspicion) -> int:
+        self._last_code += 1
+        self.suspicions[self._last_code] = suspicion
+        return self._last_code
+
+    def cover(self, codes: Iterable[int], hidden: int) -> None:
+        for suspicion in self._known(codes):
+            suspicion.covers.update(self._known([hidden]))
 
     def count(self, code: int, lanes: int) -> None:
         if suspicion := self.suspicions.get(code):
             suspicion.fact.count += lanes
             if suspicion.confirmed:
-                self.tell(dataclasses.replace(suspicion.fact, count=lanes))
+                self.tell([dataclasses.replace(suspicion.fact, count=lanes)])
 
-    def confirm(self, code: int, use: tuple[Place, str] | None = None) -> None:
-        suspicion = self.suspicions.get(code)
-        if suspicion is not None and not suspicion.confirmed:
-            suspicion.confirmed = True
-            self.tell(dataclasses.replace(suspicion.fact, places=[*suspicion.fact.places, *filter(None, [use])]))
+    def confirm(self, codes: Iterable[int], use: tuple[Place, str] | None = None) -> None:
+        """Tells of them together, so that those with one cause make one finding."""
+        pending, fresh = self._known(codes), []
+        while pending:
+            if not (suspicion := pending.pop(0)).confirmed:
+                suspicion.confirmed = True
+                fresh.append(suspicion)
+                pending += (
+                    [other for other in self.suspicions.values() if other in suspicion.covers]
+                    if suspicion.covers
+                    else []
+                )
+        self._report(fresh, "error", use)
 
     def settle(self, copies_count: bool = False) -> None:
-        """Reports what was computed from unwritten bytes and then left, unread, as a result."""
-        for code in sorted({code for shadow in self.unread for code in shadow.suspicions()}):
-            if code in self.suspicions and (copies_count or self.suspicions[code].computed):
-                self.confirm(code)
+        """Reports the spoilt values that were left, unread, as a result."""
+        codes = [code for code in _codes_in(self.unread) if code in self.suspicions]
         self.unread.clear()
+        self.confirm(code for code in codes if copies_count or self.suspicions[code].computed)
 
     def spare_the_living(self) -> None:
-        """What still exists is no final result, where a later cell may slice its padding away. Using it will tell."""
-        self.unread -= set(self.by_storage.values())
+        """What still exists is no final result, where a later cell may slice its padding away. Using it will tell.
+
+        Until then, a NaN that a launch has made is worth a warning.
+        """
+        living = self.unread & set(self.by_storage.values())
+        self.unread -= living
+        spared = set(_codes_in(living)) - set(_codes_in(self.unread))
+        self._report([s for s in self._known(sorted(spared)) if s.kinds is not None and not s.confirmed], "warning")
 
     def start_afresh(self) -> None:
         """Frees the codes that no live tensor holds, and lets the others be reported again, in later work."""
-        live = (
-            {code for shadow in self.by_storage.values() for code in shadow.suspicions()} if self.suspicions else set()
-        )
-        self.suspicions = {code: suspicion for code, suspicion in self.suspicions.items() if code in live}
+        live = _codes_in(self.by_storage.values()) if self.suspicions else []
+        self.suspicions = {code: self.suspicions[code] for code in live if code in self.suspicions}
         for suspicion in self.suspicions.values():
             suspicion.confirmed = False
         self._codes.clear()
+        self._last_code = max(live, default=UNKNOWN)
+
+    def _known(self, codes: Iterable[int]) -> list[Suspicion]:
+        return [self.suspicions[code] for code in codes if code in self.suspicions]
+
+    def _report(self, suspicions: list[Suspicion], severity: str, use: tuple[Place, str] | None = None) -> None:
+        if not suspicions:
+            return
+        facts = [
+            dataclasses.replace(s.fact, severity=severity, places=[*s.fact.places, *filter(None, [use])])
+            for s in suspicions
+        ]
+        heard = {finding.kind for finding in self.tell(facts)}
+        for suspicion in suspicions:
+            if suspicion.kinds is not None:
+                suspicion.kinds[:] = sorted({*suspicion.kinds, *heard & {suspicion.fact.kind}})
+
+
+def _codes_in(shadows: Iterable[Shadow]) -> list[int]:
+    return sorted({code for shadow in shadows for code in shadow.suspicions()})

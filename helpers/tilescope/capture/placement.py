@@ -43,6 +43,9 @@ class TorchObserver(Protocol):
     def allocated(self, tensor: torch.Tensor, on_gpu: bool) -> None:
         """After `torch.empty` and its like."""
 
+    def address_taken(self, tensor: torch.Tensor) -> None:
+        """At `data_ptr()`."""
+
     def looked_at(self, tensor: torch.Tensor, shares_memory: bool) -> None:
         """Before its values leave torch."""
 
@@ -116,6 +119,8 @@ class Placement(TorchFunctionMode):
             return self._move(name, *args, **kwargs)
         if name in ("pin_memory", "record_stream"):
             return args[0] if name == "pin_memory" else None
+        if name == "data_ptr":
+            self.observer.address_taken(args[0])
         if name in _LOOKS:
             self.observer.looked_at(args[0], shares_memory=name in ("numpy", "__array__", "__dlpack__"))
         kwargs.pop("pin_memory", None)

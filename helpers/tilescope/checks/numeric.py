@@ -1,27 +1,32 @@
-"""numeric: the op where a NaN or an infinity was born, if it spoils a stored value.
+"""numeric: the op where a NaN or an infinity was born, or an integer was divided by zero, if that reaches a result.
 
 A lane is tainted `born` for as long as it stays NaN or infinite. Most ways back to a finite value are meant: `where`, a
-clamp, exp(-inf), the 1 / (1 + inf) of a sigmoid. Two are not, and turn the taint into `hidden`, which stays: dividing
+clamp, exp(-inf), the 1 / (1 + inf) of a sigmoid. Two are not, and turn the taint into `spoilt`, which stays: dividing
 by a sum or product that overflowed, and converting to an integer.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..analysis.taint import Origin, taint_in
+from ..analysis.context import Context
+from ..analysis.shadows import Suspicion
+from ..analysis.spoilage import SPOILT, Source, Use
+from ..core.facts import Fact
 from ..ir import Op
 from ..ir.traits import DOTS
 from ..machine import dtypes
-from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.programs import Programs
 from ..machine.tiles.ops.dot import spread
+from ..machine.tiles.plan import plan
 from ..machine.values import Value
 from .base import Check
 
@@ -32,13 +37,16 @@ _LOGARITHM = re.compile(r"log|lg2")
 _NAMES = {
     "addf": "addition", "subf": "subtraction", "mulf": "multiplication", "divf": "division", "remf": "remainder",
     "precise_divf": "division", "truncf": "conversion", "fp_to_fp": "conversion", "sitofp": "conversion",
-    "uitofp": "conversion",
+    "uitofp": "conversion", "divsi": "integer division", "divui": "integer division", "remsi": "remainder",
+    "remui": "remainder", "ceildivsi": "integer division", "floordivsi": "integer division",
 }  # fmt: skip
 _ADVICE = {
     "NaN": "guard the operands with tl.where, tl.maximum or a small epsilon, or select the NaN away before the store",
     "overflow": "compute in tl.float32, or scale first (subtract the maximum before an exponential)",
     "pole": "keep the divisor from zero with tl.maximum or a small epsilon",
+    "zero": "keep the divisor from zero with tl.maximum or `other=1`, or select the result away with tl.where",
 }
+_SCALING = 32  # how far a stand-in for -inf may have been scaled on its way, as by 1 / sqrt(d) or log2(e)
 
 
 def _function(op: Op) -> str:
@@ -54,7 +62,23 @@ def _saturates(op: Op) -> bool:
     )
 
 
+@dataclass(frozen=True)
+class _Birth:
+    op: Op
+    how: str
+    sample: str
+
+    @property
+    def overflowed(self) -> bool:
+        return self.how == "overflow" and not _saturates(self.op)
+
+
 class Numeric(Check):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._codes: dict[Hashable, int] = {}
+        self._chosen: dict[Op, list[float]] = {}
+
     def computed(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
         if result.taint is not None and self.taints.bits("born"):
             self._fade(op, operands, result)
@@ -68,11 +92,9 @@ class Numeric(Check):
         hiding = op.name in ("arith.fptosi", "arith.fptoui")
         if hiding or _DIVISION.search(_function(op)):
             for origin, lanes in self.taints.origins(operands[-1].taint, "born"):
-                if (hiding or (origin.facts["how"] == "overflow" and not _saturates(origin.op))) and (
-                    lanes & finite
-                ).any():
-                    bit = self.taints.bit("hidden", origin.op, functools.partial(dict, origin.facts))
-                    result.add_taint(lanes & finite, bit)
+                if (hiding or origin.facts.overflowed) and (lanes & finite).any():
+                    source = functools.partial(dataclasses.replace, origin.facts)
+                    result.add_taint(lanes & finite, self.taints.bit("spoilt", origin.op, source, origin.facts))
         result.clear_taint(self.taints.bits("born"), finite)
 
     def _births(self, op: Op, operands: Sequence[Value], result: Value) -> None:
@@ -82,54 +104,80 @@ class Numeric(Check):
         def reached(flags: list[Array]) -> Any:
             return spread(flags) if op.name in DOTS else functools.reduce(np.logical_or, flags)
 
-        fresh: Any = True if result.taint is None else self.taints.free_of(result.taint, "born", "unwritten", "masked")
+        fresh: Any = True if result.taint is None else self.taints.free_of(result.taint, *SPOILT, "masked")
+        if not op.type.is_float:
+            if len(operands) == 2:
+                self._taint(
+                    "spoilt", op, "zero", inputs, result, (inputs[1] == 0) & np.ones(data.shape, np.bool_) & fresh
+                )
+            return
         nan = np.isnan(data) & ~reached([np.isnan(array) for array in inputs])
         infinite = np.isinf(data) & ~reached([~np.isfinite(array) for array in inputs]) & fresh
         births = {"NaN": nan & fresh}
         if _DIVISION.search(_function(op)):
             births["pole"] = infinite & (inputs[-1] == 0)
             infinite = infinite & (inputs[-1] != 0)
-        if op.name not in DOTS:  # a stand-in for -inf, such as -1e9 or the type's minimum, may become the real thing
-            narrowing = op.name in ("arith.truncf", "tt.fp_to_fp")
-            floor = -1e9 if narrowing else -dtypes.largest(op.type.element) / 4
-            if narrowing or op.type.element != "f16" or any(array.min() == -dtypes.largest("f16") for array in inputs):
-                infinite = infinite & ~((data < 0) & reached([array <= floor for array in inputs]))
+        if op.name not in DOTS and (infinite & (data < 0)).any():
+            infinite = infinite & ~((data < 0) & reached([self._stands_in(op, array) for array in inputs]))
         if not _LOGARITHM.search(_function(op)):  # log(0) is how an empty sum is written
             births["overflow"] = infinite
         for how, lanes in births.items():
-            if lanes.any():
-                facts = functools.partial(_facts, op, how, inputs, data, lanes)
-                result.add_taint(lanes, self.taints.bit("born", op, facts, how))
+            self._taint("born", op, how, inputs, result, lanes)
 
-    def accessing(self, access: Access) -> None:
-        for origin, lanes in self.taints.origins(taint_in(access, access.value), "born", "hidden"):
-            self._report(access, origin, lanes)
+    def _stands_in(self, op: Op, operand: Array) -> Array:
+        """The lanes that hold a mask: a number that was chosen to be out of range, and so is meant to end as -inf.
 
-    def _report(self, access: Access, origin: Origin, lanes: Array) -> None:
-        context, facts, op = self.context, origin.facts, origin.op
+        It was chosen if it is a constant or an argument that the op depends on, or the lowest number of a type.
+        """
+        if op not in self._chosen:
+            context = self.context
+            given = dict(zip(context.module.kernel.regions[0][0].args, context.arguments.values(context.module)))
+            given |= {made.results[0]: value for made, value in plan(context.module).constants.items()}
+            behind = [var for var in context.graph.behind(op.operands) if var in given and var.type.is_float]
+            self._chosen[op] = [abs(float(given[var].data.flat[0])) for var in behind]
+        size, limit = -operand.astype(np.float64), dtypes.largest(op.type.element)
+        lanes = np.isin(size, [dtypes.largest(name) for name in ("f16", "bf16", "f32", "f64")])
+        for number in self._chosen[op]:
+            if number >= limit / 4:
+                lanes |= (size >= number / _SCALING) & (size <= number * _SCALING)
+        return lanes
 
-        def describe() -> dict[str, Any]:
-            assert access.value is not None
-            fields = self.examples.first(KIND, access, lanes)
-            stored = access.full(access.flat(access.value.data))[access.full(lanes)][0]
-            event = {"NaN": "makes a NaN", "overflow": f"overflows {op.type.element}", "pole": "divides by zero"}
-            name = _NAMES.get(_function(op), _function(op))
-            return {
-                **fields,
-                "message": f"this {name} {event[facts['how']]}, and that spoils what is stored in {access.view.name}",
-                "example": f"{facts['sample']}; {fields['example']} = {stored:g}",
-                "advice": _ADVICE[facts["how"]],
-            }
+    def _taint(self, kind: str, op: Op, how: str, inputs: Sequence[Array], result: Value, lanes: Array) -> None:
+        def first(array: Array) -> str:
+            return f"{np.broadcast_to(array, lanes.shape).flat[np.argmax(lanes)]:g}"
 
-        ops = [(op, "the same happens here"), (access.op, "the spoilt value is stored here")]
+        def source() -> Source:
+            given = "finite operands" if op.name in DOTS else " and ".join(map(first, inputs))
+            birth = _Birth(op, how, f"from {given} comes {first(result.data)}")
+            return Source(functools.partial(self._accuse, birth), birth.overflowed)
+
+        if lanes.any():
+            result.add_taint(lanes, self.taints.bit(kind, op, source, how))
+
+    def _accuse(self, birth: _Birth, use: Use) -> int:
+        if use.access is not None:
+            self.examples.tally(KIND, use.access, use.lanes)
+        key = birth, use.op, use.steers
+        if key not in self._codes:
+            fact, kinds = self._fact(birth, use), self.context.kinds
+            suspicion = Suspicion(fact, fades=birth.how != "zero", overflowed=birth.overflowed, kinds=kinds)
+            self._codes[key] = self.context.shadows.add(suspicion)
+        return self._codes[key]
+
+    def _fact(self, birth: _Birth, use: Use) -> Fact:
+        context, op, access = self.context, birth.op, use.access
+        event = {"NaN": "makes a NaN", "overflow": f"overflows {op.type.element}"}.get(birth.how, "divides by zero")
+        fields = self.examples.first(KIND, access, use.lanes) if access else {}
+        example = "; ".join(filter(None, [birth.sample, fields.pop("example", "")]))
+        harm, remark = "decides an address or a branch", use.remark
+        if access is not None and access.value is not None and not use.steers:
+            harm, remark = f"spoils what is stored in {access.view.name}", "the spoilt value is stored here"
+            example += f" = {access.full(access.flat(access.value.data))[access.full(use.lanes)][0]:g}"
+        message = f"this {_NAMES.get(_function(op), _function(op))} {event}, and that {harm}"
+        places = [(context.place(op), "the same happens here"), (context.place(use.op), remark)]
+        fact = Fact(KIND, "error", context.launch.name, places, message, example, _ADVICE[birth.how], **fields)
         # Births that spoil the same store in the same way, like the two halves of a merge, have one cause.
-        causes = [context.place(op), (access.op, facts["how"], _function(op))]
-        self.facts.note(KIND, "error", causes, ops, self.examples.tally(KIND, access, lanes), describe)
-
-
-def _facts(op: Op, how: str, inputs: Sequence[Array], data: Array, lanes: Array) -> dict[str, str]:
-    def first(array: Array) -> str:
-        return f"{np.broadcast_to(array, lanes.shape).flat[np.argmax(lanes)]:g}"
-
-    given = "finite operands" if op.name in DOTS else " and ".join(map(first, inputs))
-    return {"how": how, "sample": f"from {given} comes {first(data)}"}
+        fact.origin = context.launch.name, context.place(op)
+        fact.causes = [fact.origin, (use.op, birth.how, _function(op))]
+        fact.rank = op.number, use.op.number
+        return fact

@@ -1,7 +1,12 @@
-"""race: two programs touch one address, one of them writing, with no order between them."""
+"""race: two programs touch one address, one of them writing, with no order between them.
+
+Where two stores meet, the harm is a value that nobody can foresee. That is a warning until it reaches a result, since
+it may lie in a slot that is there to take what is not wanted.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +14,14 @@ import numpy as np
 
 from ..analysis.conflicts import Conflict
 from ..analysis.context import Context
+from ..analysis.shadows import Suspicion
+from ..core.facts import Fact
 from ..ir import Op
 from ..ir.traits import LOADS, STORES
-from ..machine.dtypes import Array
-from ..machine.memory import View
+from ..machine.access import Access
+from ..machine.dtypes import WORDS, Array
+from ..machine.memory import Allocation, View
+from ..machine.paging import zeros
 from .base import Check
 
 KIND = "race"
@@ -23,6 +32,11 @@ class _Meeting:
     view: View
     fields: dict[str, Any]
     count: int = 0
+    contested: Array | None = None  # the bytes on which two stores disagree, until this launch reads any of them
+
+    def words(self, itemsize: int) -> Array:
+        assert self.contested is not None
+        return self.contested[: len(self.contested) // itemsize * itemsize].view(WORDS[itemsize])
 
 
 def _verb(op: Op) -> str:
@@ -35,6 +49,12 @@ class Race(Check):
         self.ordering = context.conflicts.ordering
         context.conflicts.between_programs.append(self.judge)
         self._meetings: dict[tuple[Op, Op, View, bool], _Meeting] = {}  # by earlier op, later op, tensor, equal values
+
+    def accessing(self, access: Access) -> None:
+        for meeting in self._meetings.values() if access.kind != "store" else ():
+            at_stake = meeting.contested is not None and meeting.view.allocation is access.view.allocation
+            if at_stake and access.gather(meeting.words(access.itemsize)).any():
+                meeting.contested = None
 
     def judge(self, conflict: Conflict) -> None:
         access = conflict.access
@@ -53,7 +73,13 @@ class Race(Check):
                     fields["example"] += f", which program {other} {_verb(conflict.earlier)} too"
                     fields["details"]["other_program"] = list(other)
                     self._meetings[key] = _Meeting(access.view, fields)
-                self._meetings[key].count += count
+                    if not same and conflict.earlier.name in STORES and access.kind == "store":
+                        self._meetings[key].contested = zeros(access.view.allocation.size, np.uint8)
+                meeting = self._meetings[key]
+                meeting.count += count
+                if meeting.contested is not None:
+                    words = meeting.words(access.itemsize)
+                    words[access.full(access.index)[lanes]] = np.iinfo(words.dtype).max
 
     def _ordered(self, conflict: Conflict) -> Array:
         if not self.ordering.possible:
@@ -78,6 +104,8 @@ class Race(Check):
         return np.asarray(bits[conflict.lanes] == theirs)
 
     def finish(self) -> None:
+        overrun = {site for fact in self.facts if fact.severity == "error" for site in fact.sites}
+        origins: dict[Allocation, object] = {}
         repeated = {
             op
             for earlier, later, _, same in self._meetings
@@ -103,6 +131,16 @@ class Race(Check):
             sites = frozenset({(earlier, view), (later, view)})
             fields = {"message": message, "advice": advice, "sites": sites, **meeting.fields}
             ops = [(writer, "it is written here too"), (other, f"another program {_verb(other)} it here")]
-            self.facts.note(
-                KIND, "warning" if harmless else "error", [view.allocation], ops, meeting.count, fields.copy
-            )
+            fields["origin"] = origins.setdefault(view.allocation, object())
+            pending = meeting.contested is not None and not sites & overrun
+            severity = "warning" if harmless or pending else "error"
+            fact = self.facts.note(KIND, severity, [view.allocation], ops, meeting.count, fields.copy)
+            if pending:
+                self._suspect(fact, meeting)
+
+    def _suspect(self, warning: Fact, meeting: _Meeting) -> None:
+        context, allocation = self.context, meeting.view.allocation
+        error = dataclasses.replace(warning, severity="error", count=0, causes=[warning.origin], sites=frozenset())
+        code = context.shadows.add(Suspicion(error))
+        granule = context.usage.granule(allocation)
+        context.spoilage.spoil(allocation.storage, np.flatnonzero(meeting.words(granule)) * granule, granule, code)

@@ -89,6 +89,8 @@ class Memory:
         self.views: list[View] = []
         self.allocations: dict[int, Allocation] = {}
         self.nowhere = self._add("no tensor", Allocation(None, 0, 0), 0, (0,), (1,), 1)
+        # For a view and an access's pointer operand: addresses in the other tensors that it is meant to reach.
+        self.meant: Callable[[View, Any], list[int]] = lambda view, pointer: []
         self._lookup = lookup
         self._saved: dict[tuple[Allocation, int, int], Array] | None = None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..analysis.context import Context
+from ..analysis.reach import writable
 from ..analysis.shadows import Shadows
 from ..checks.compiling import failure_fact
 from ..checks.promise.rules import note_trap
@@ -12,7 +13,7 @@ from ..checks.registry import CHECKS
 from ..core.errors import KernelFailed, Unsupported
 from ..core.facts import Fact
 from ..core.findings import Unchecked
-from ..core.launch import Launch, flatten, tensor_of
+from ..core.launch import Launch
 from ..core.settings import Settings
 from ..machine.memory import Memory
 from ..machine.traps import Trap
@@ -34,14 +35,15 @@ def examine(launch: Launch, verdict: Verdict, shadows: Shadows, settings: Settin
             facts.append(failure_fact(launch.name, compiled.failure))
             raise KernelFailed(f"{launch.name} does not compile: {compiled.failure}")
         context = Context(launch, compiled, memory, shadows, settings)
+        entry["kinds"] = context.kinds
         _run_checks(context)
     except Unsupported as error:
         if context and isinstance(error, Trap):
             note_trap(context, error)
         else:
             context.skip(error) if context else verdict.skip(Unchecked(launch.name, str(error)))
-        for storage in _within_reach(launch, shadows):  # what it would have written is unknown, so claim nothing
-            shadows.forget(storage)
+        for storage in () if context else writable(launch, memory, None):
+            shadows.disown(storage)
         if isinstance(error, Trap):
             raise KernelFailed(f"{launch.name}: {error}") from None
     finally:
@@ -50,30 +52,22 @@ def examine(launch: Launch, verdict: Verdict, shadows: Shadows, settings: Settin
             entry.update(context.remarks)
             for reason in context.unchecked:
                 verdict.skip(reason)
-        entry["kinds"] = sorted({finding.kind for finding in verdict.admit(facts)})
+        entry["kinds"][:] = sorted({*entry["kinds"], *(finding.kind for finding in verdict.admit(facts))})
     return compiled
 
 
 def _run_checks(context: Context) -> None:
     checks = [make(context) for make in CHECKS]
+    ended = False
     try:
-        context.execute(context.module, [*checks, context.conflicts], print)
+        context.execute(context.module, [context.spoilage, *checks, context.conflicts], print)
+        ended = True
         for check in checks:
             check.follow_up()
     finally:
         for check in checks:
             check.finish()
         context.examples.finish()
-
-
-def _within_reach(launch: Launch, shadows: Shadows) -> list[Any]:
-    """The storages that a launch might write: its tensors', or all if some argument may hold an address."""
-    if any(_may_hold_an_address(value) for _, value in flatten(launch.args)):
-        return list(shadows.by_storage)
-    return [tensor.untyped_storage() for tensor in launch.tensors().values()]
-
-
-def _may_hold_an_address(value: Any) -> bool:
-    if (tensor := tensor_of(value)) is not None:
-        return str(tensor.dtype).endswith("int64")
-    return hasattr(value, "data_ptr") or (isinstance(value, int) and value >= 2**32)
+        context.spoilage.finish()
+        for storage in () if ended else writable(context.launch, context.memory, (context.graph, context.usage)):
+            context.shadows.disown(storage)

@@ -70,7 +70,7 @@ class Session:
             if outer is not None:
                 outer.__exit__()
                 patches.callback(outer.__enter__)
-            self.shadows.tell = lambda fact: self.verdict.admit([fact])
+            self.shadows.tell = lambda facts: self.verdict.admit(facts)
             self.shadows.start_afresh()
             patches.set(Session, "active", self)
             self._loose_ends = LooseEnds(patches)

@@ -43,7 +43,7 @@ def check(
         return job.report
     launch = subject.copy()
     verdict = Verdict(Report(releases.resolve(triton), targets.target(arch).name))
-    shadows = Shadows(lambda fact: verdict.admit([fact]))
+    shadows = Shadows(verdict.admit)
     for name in launch.unwritten:
         tensor = launch.tensors()[name]
         shadows.allocate(tensor.untyped_storage(), tensor.element_size(), None)

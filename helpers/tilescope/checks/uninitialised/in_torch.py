@@ -1,4 +1,4 @@
-"""uninitialised, between launches: follows unwritten elements through the script's torch ops.
+"""Between launches: follows unwritten and otherwise spoilt elements through the script's torch ops.
 
 An op that only moves elements is repeated on their codes. A pointwise op spreads a code to the lanes that it
 broadcasts to. Any other op is repeated on ones, with NaN in the doubtful places, to see which results they reach.
@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from ...analysis.footprint import holes
-from ...analysis.shadows import UNWRITTEN, WRITTEN, Shadow, Shadows
+from ...analysis.shadows import UNKNOWN, UNWRITTEN, WRITTEN, Shadow, Shadows, Suspicion
 from ...core.callers import caller
 from ...core.facts import Fact
 from ...core.tensors import storage_of, tensors_in, unobserved
@@ -84,6 +84,11 @@ class TorchFlow:
                 torch.empty(0, dtype=torch.uint8).set_(storage).fill_(255 if tensor.is_floating_point() else 0)
             self.shadows.allocate(storage, tensor.element_size(), caller()).watched = on_gpu
 
+    def address_taken(self, tensor: torch.Tensor) -> None:
+        with unobserved():
+            if (storage := storage_of(tensor)) is not None:
+                self.shadows.addresses.setdefault(storage, set()).add(tensor.data_ptr())
+
     def looked_at(self, tensor: torch.Tensor, shares_memory: bool) -> None:
         with unobserved():
             self._escape([tensor], "reading")
@@ -105,18 +110,29 @@ class TorchFlow:
         replaced = [p for p in written if p != "self" or name in _OVERWRITES or random] if "foreach" not in name else []
         if name in ("_foreach_zero_", "_foreach_copy_"):
             replaced = ["self"]
-        self._escape(list(tensors_in([given[p] for p in given if p in _STEERING])), f"indexing in {name}")
+        steering = list(tensors_in([given[p] for p in given if p in _STEERING]))
+        unknown = self._escape(steering, f"indexing in {name}", selects=True)
         sources = list(tensors_in([value for p, value in given.items() if p not in _STEERING and p not in replaced]))
         moves = name in _MOVES and not given.get("accumulate") and "reduce" not in given and "out" not in given
+        fading = set() if moves else self._fading(name, sources)
         result = call()
         outputs = list(tensors_in([given[p] for p in written] if written else result))
-        if moves:
+        if unknown and outputs:
+            for source in sources:
+                self.shadows.was_read(self._shadow(source))
+            for output in outputs:
+                self._set(output, torch.tensor(UNKNOWN).expand(output.shape), None)
+        elif moves:
             self._move(func, name, given, sources, outputs[0], in_place=bool(written))
         elif not outputs:
             self._escape(sources, "reading" if name == "_local_scalar_dense" else name)
         else:
-            self._compute(func, name, given, sources, outputs)
+            self._compute(func, name, given, sources, outputs, fading)
         return result
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return torch.uint8 if self.shadows.dtype == np.uint8 else torch.int32
 
     def _shadow(self, tensor: torch.Tensor) -> Shadow | None:
         storage = storage_of(tensor)
@@ -124,7 +140,7 @@ class TorchFlow:
 
     def _planes(self, tensor: torch.Tensor, shadow: Shadow) -> list[torch.Tensor]:
         """Views of the codes, shaped like the tensor: one for each granule of an element."""
-        shadow.at(min(tensor.element_size(), 8))
+        shadow.refine(min(tensor.element_size(), 8))
         count, codes = tensor.element_size() // shadow.granule, torch.from_numpy(shadow.codes)
         strides = [stride * count for stride in tensor.stride()]
         return [codes.as_strided(tensor.shape, strides, tensor.storage_offset() * count + i) for i in range(count)]
@@ -132,8 +148,8 @@ class TorchFlow:
     def _codes(self, tensor: torch.Tensor) -> torch.Tensor:
         shadow = self._shadow(tensor)
         if shadow is None or not tensor.numel():
-            return torch.tensor(WRITTEN, dtype=torch.uint8).expand(tensor.shape)
-        self.shadows.unread.discard(shadow)
+            return torch.tensor(WRITTEN, dtype=self._dtype).expand(tensor.shape)
+        self.shadows.was_read(shadow)
         codes, *others = self._planes(tensor, shadow)
         for plane in others:
             codes = torch.where(codes == WRITTEN, plane, codes)
@@ -174,10 +190,20 @@ class TorchFlow:
         shadow = self.shadows.open(storage, output.element_size(), like)
         for plane in self._planes(output, shadow):
             _call(func, {"self": plane, **{p: _map(v, torch.clone) for p, v in stand_ins.items()}})
+        if any(
+            bool((codes > UNKNOWN).any()) for p, v in stand_ins.items() if p not in _STEERING for codes in tensors_in(v)
+        ):
+            self.shadows.unread.add(shadow)
         self.shadows.wrote(storage, shadow, max((t.numel() for t in sources[1:]), default=1) * output.element_size())
 
     def _compute(
-        self, func: Any, name: str, given: Any, sources: list[torch.Tensor], outputs: list[torch.Tensor]
+        self,
+        func: Any,
+        name: str,
+        given: Any,
+        sources: list[torch.Tensor],
+        outputs: list[torch.Tensor],
+        fading: set[int],
     ) -> None:
         codes = {id(tensor): self._suspected(tensor, name) for tensor in sources}
         present = sorted(
@@ -185,11 +211,29 @@ class TorchFlow:
         )
         results: list[torch.Tensor | None] = [None] * len(outputs)
         for code in reversed(present):
-            doubtful = {key: array == code for key, array in codes.items() if array is not None}
+            doubtful = {key: array.to(self._dtype) == code for key, array in codes.items() if array is not None}
+            fades = code in fading
             for i, lanes in enumerate(_reached(func, given, doubtful, outputs)):
-                results[i] = torch.where(lanes, code, WRITTEN if results[i] is None else results[i]).to(torch.uint8)
+                if fades and outputs[i].is_floating_point():
+                    lanes = lanes & ~outputs[i].double().isfinite()
+                results[i] = torch.where(lanes, code, WRITTEN if results[i] is None else results[i]).to(self._dtype)
         for output, result in zip(outputs, results):
             self._set(output, result, None)
+        if len(outputs) > 1 and "foreach" not in name:
+            siblings = list(filter(None, map(self._shadow, outputs)))
+            for shadow in siblings:
+                shadow.siblings = siblings
+
+    def _fading(self, name: str, sources: list[torch.Tensor]) -> set[int]:
+        """The suspicions that are still NaN or infinite in this op's operands, and end where its result is finite."""
+        suspicions, lasting, fading = self.shadows.suspicions, set(), set()
+        for tensor in sources if suspicions else ():
+            if self._shadow(tensor) is not None and bool((spoilt := (codes := self._codes(tensor)) > UNKNOWN).any()):
+                fading.update(codes[spoilt].unique().tolist())
+                finite = tensor.double().isfinite() if tensor.is_floating_point() else spoilt
+                lasting.update(codes[spoilt & finite].unique().tolist())
+        divides = name.startswith(("div", "reciprocal", "rsqrt"))
+        return {c for c in fading - lasting if (s := suspicions.get(c)) and s.fades and not (divides and s.overflowed)}
 
     def _suspected(self, tensor: torch.Tensor, use: str) -> torch.Tensor | None:
         """The tensor's codes, with a suspicion opened here for what is unwritten. None if all is well."""
@@ -204,7 +248,7 @@ class TorchFlow:
             return codes
         place = caller() or shadow.allocated or ("", 0)
 
-        def make() -> Fact:
+        def make() -> Suspicion:
             index = [int(i) for i in np.unravel_index(np.argmax(unwritten.numpy()), tensor.shape)]
             kernel, store = shadow.writer or ("", None)
             left = f"that {kernel} left unwritten" if kernel else "that nobody wrote"
@@ -215,19 +259,26 @@ class TorchFlow:
             fact.advice, fact.details = ADVICE, {"index": index, "in_torch": True}
             fact.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
             fact.picture = holes(unwritten.numpy())
-            return fact
+            return Suspicion(fact)
 
-        code = self.shadows.suspect((place, shadow.allocated), True, make)
+        code = self.shadows.suspect((place, shadow.allocated), make)
         self.shadows.count(code, int(unwritten.sum()))
-        return torch.where(unwritten, code, codes)
+        return torch.where(unwritten, code, codes.to(self._dtype))
 
-    def _escape(self, tensors: list[torch.Tensor], use: str) -> None:
-        """These values leave torch or steer it, so whatever they depend on is a result now."""
+    def _escape(self, tensors: list[torch.Tensor], use: str, selects: bool = False) -> bool:
+        """These values leave torch or steer it, so whatever they depend on is a result now. Says if any is unknown.
+
+        A mask that `selects` by a test of a NaN is how one is got rid of.
+        """
+        unknown, suspicions = False, self.shadows.suspicions
         for tensor in tensors:
-            codes = self._suspected(tensor, use)
-            for code in [] if codes is None else codes.unique().tolist():
-                place = caller()
-                self.shadows.confirm(code, place and (place, "the script uses the result here"))
+            if (codes := self._suspected(tensor, use)) is not None:
+                present, place = codes.unique().tolist(), caller()
+                unknown |= UNKNOWN in present
+                if selects and tensor.dtype == torch.bool:
+                    present = [code for code in present if code in suspicions and not suspicions[code].fades]
+                self.shadows.confirm(present, place and (place, "the script uses the result here"))
+        return unknown
 
 
 def _call(func: Any, named: dict[str, Any]) -> Any:

@@ -34,7 +34,9 @@ def attach(session: Session, patches: Patches) -> list[dict[str, Any]]:
         try:
             return check()
         finally:
-            entry["kinds"] = session.report.launches[-1]["kinds"]
+            kinds = session.report.launches[-1]["kinds"]
+            suspected = [s.fact.kind for s in session.shadows.suspicions.values() if s.kinds is kinds]
+            entry["kinds"] = sorted({*kinds, *suspected})
             siblings = [other for other in found if other["kernel"] == launch.name]
             if entry not in found and (
                 len(siblings) < _MOST or all(other["kinds"] != entry["kinds"] for other in siblings)

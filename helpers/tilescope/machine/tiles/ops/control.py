@@ -148,6 +148,7 @@ def _mislead(frame: Frame, op: Op, operands: tuple[Value, ...], programs: dtypes
 @executes("tt.assert")
 def device_assert(frame: Frame, op: Op, condition: Value) -> None:
     if not condition.data.all():
+        decide(frame, op, condition)
         program = frame.programs[np.argwhere(condition.data == 0)[0][0]]
         raise Trap(f"device-side assert triggered: {op.attrs['message']}", op, int(program))
 

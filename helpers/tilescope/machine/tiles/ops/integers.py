@@ -66,6 +66,7 @@ BINARY: dict[str, Binary] = {
 }
 # An operand with this value decides the result alone, whatever the other one holds.
 _ABSORBING = {"arith.andi": 0, "arith.muli": 0, "arith.ori": -1}
+_DIVISIONS = frozenset(name for name in BINARY if "div" in name or "rem" in name)
 _GROWING = ("arith.addi", "arith.subi", "arith.muli", "arith.shli")
 
 
@@ -93,7 +94,7 @@ def binary(frame: Frame, op: Op, a: Value, b: Value) -> Value:
                 decides = decides if operand.taint is None else decides & (operand.taint == 0)
                 result.taint = np.where(decides, TAINT(0), result.taint)  # type: ignore[arg-type]
             result.taint = tidy(result.taint)
-        frame.announce(op, (a, b), result)
+    frame.announce(op, (a, b), result, op.name in _DIVISIONS and not b.data.all())
     if exact is not None:
         _tell_wrapped(frame, op, (a, b), exact, result)
     return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ....ir import Op, Type
 from ... import dtypes
 from ...access import Access
 from ...dtypes import Array
+from ...memory import Memory
 from ...values import Value, combined, either, tidy
 from ..frame import Frame
 from ..table import executes
@@ -30,14 +31,29 @@ def accesses(
         if (lost := (owners == memory.nowhere) & mask).any():
             owners = np.where(lost, memory.owners(np.where(lost, pointer.data, 0), size), owners)
         groups = [(owner, mask & (owners == owner)) for owner in np.unique(owners).tolist()]
-    for owner, lanes in groups:
-        access = Access(frame, op, kind, memory.views[owner], tile.element, tile.shape, pointer, lanes)
+
+    def access_to(owner: int, lanes: Array) -> Access:
+        return Access(frame, op, kind, memory.views[owner], tile.element, tile.shape, pointer, lanes)
+
+    for access in (part for group in groups for part in _followed(access_to(*group), memory, access_to)):
         access.guard, access.value = guard, value
         for listener in frame.run.listeners:
             listener.accessing(access)
         if kind != "load":
             memory.about_to_write(access.view.allocation, access.byte_offsets)
         yield access
+
+
+def _followed(access: Access, memory: Memory, access_to: Callable[[int, Array], Access]) -> list[Access]:
+    """Splits off the lanes that leave their tensor for another on purpose."""
+    if access.outside is None or not (meant := memory.meant(access.view, access.op.operands[0])):
+        return [access]
+    others = np.unique(memory.owners(np.array(meant), access.itemsize)).tolist()
+    owners, addresses = [memory.views.index(access.view), *others], access.pointer.data
+    spans = [memory.views[owner].allocation for owner in owners]
+    gaps = [np.maximum(span.address - addresses, addresses - (span.address + span.size - 1)) for span in spans]
+    nearest, tried = np.argmin(gaps, 0), access.tile(access.tried)  # so an overrun is laid at the right tensor's door
+    return [access_to(owner, lanes) for i, owner in enumerate(owners) if (lanes := tried & (nearest == i)).any()]
 
 
 def received(frame: Frame, parts: Sequence[tuple[Access, Array]], other: Value | None) -> Value:
