@@ -117,6 +117,29 @@ def test_the_wrap_of_a_matmul_is_a_fault_only_inside_a_vector(m, n, stride, expe
 
 
 @triton.jit
+def dropped(x, first, low, high, STEP: tl.constexpr):
+    first = tl.multiple_of(first, 16)
+    for at in range(low, high, STEP):
+        at = tl.multiple_of(at, 8)
+        tl.store(x + first + at, 1.0)
+
+
+@pytest.mark.parametrize(
+    "numbers, code",
+    [
+        ((16, 8, 40, 8), None),
+        ((16, 8, 12, 4), None),
+        ((16, 40, 3, -8), None),
+        ((3, 8, 40, 8), "first = "),
+        ((16, 3, 40, 8), "at = "),
+        ((16, 8, 40, 4), "at = "),
+    ],
+)
+def test_a_false_hint_that_the_compiler_drops_is_a_warning(numbers, code):
+    expect(check(dropped, torch.zeros(64), *numbers), code and ("promise", "warning", code))
+
+
+@triton.jit
 def assuming(out, n):
     me = tl.program_id(0)
     if me < 6:

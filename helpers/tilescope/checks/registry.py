@@ -11,6 +11,7 @@ from .numeric import Numeric
 from .overflow.large import Large
 from .overflow.wrapping import Overflow
 from .pipeline.check import Pipeline
+from .promise.dropped import DroppedHints
 from .promise.hints import Hints
 from .promise.rules import Rules
 from .race import Race
@@ -23,6 +24,7 @@ CHECKS: tuple[type[Check], ...] = (
     Bounds,
     Gather,
     Hints,
+    DroppedHints,
     Rules,
     Uninitialised,
     Numeric,

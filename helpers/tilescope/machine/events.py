@@ -48,6 +48,9 @@ class Listener:
     def hinted(self, frame: Programs, op: Op, result: Value) -> None:
         """After an op that carries hints for the compiler. `result` is new, and may be tainted."""
 
+    def counting(self, frame: Programs, op: Op, start: Value, stop: Value, step: Value) -> None:
+        """Before a `for` loop."""
+
     def misled(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
         """At a `tl.assume` that is false, or a `for` loop whose step is negative, in the `programs` that are true."""
 

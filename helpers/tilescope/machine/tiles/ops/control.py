@@ -54,6 +54,8 @@ class _Loop:
 @executes("scf.for")
 def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *initial: Value) -> Running[list[Value]]:
     decide(frame, op, start, stop, step)
+    for listener in frame.run.listeners:
+        listener.counting(frame, op, start, stop, step)
     read = dtypes.unsigned if op.attrs.get("unsignedCmp") else np.asarray
     counter, end, stride = (read(value.data).astype(np.int64) for value in (start, stop, step))
     if (stride <= 0).any():
