@@ -1,6 +1,7 @@
 import collections
 import enum
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -18,8 +19,9 @@ import tilescope
 from cases.rank4_broadcast import kernels as rank4
 from tilescope.core import files
 from tilescope.core.process import child
-from tilescope.toolchain import compiler, releases, workers
+from tilescope.toolchain import compiler, environment, releases, targets, workers
 from tilescope.toolchain.clock import WorkClock
+from tilescope.toolchain.description import describe
 
 SCALE = tl.constexpr(3)
 Pair = collections.namedtuple("Pair", "low high")
@@ -230,3 +232,112 @@ def test_unknown_names_list_the_known_ones():
         tilescope.compile(simple_launch(), "9.9")
     with pytest.raises(tilescope.TilescopeError, match=r"unknown architecture 'sm11'.*sm90"):
         tilescope.compile(simple_launch(), arch="sm11")
+
+
+@triton.jit(do_not_specialize=["b"], do_not_specialize_on_alignment=["c"])
+def variously(a, b, c, d: tl.int64, e: tl.const, f: tl.float32, g: tl.constexpr):
+    pass
+
+
+@pytest.mark.parametrize("arch", ["sm90", "gfx942"])
+def test_specialisation_agrees_with_tritons_own_binder(arch):
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler.compiler import make_backend
+    from triton.runtime.jit import create_function_from_signature
+
+    backend = make_backend(GPUTarget(*targets.target(arch).describe()))
+    binder = create_function_from_signature(variously.signature, variously.params, backend)
+    rng = random.Random(0)
+
+    def integer():
+        return rng.choice([0, 1, 16, 2**31, -(2**31), 2**32, 2**63, 48]) + rng.choice([0, 0, 0, 1, -1, 8, 16])
+
+    def tensor():
+        dtype = rng.choice([torch.float16, torch.bfloat16, torch.float64, torch.int8, torch.uint8, torch.float8_e5m2])
+        return torch.empty(2**31, dtype=dtype, device="meta") if rng.random() < 0.3 else torch.empty(64, dtype=dtype)
+
+    def anything():
+        makers = [integer, integer, view, view, rng.random, lambda: None, lambda: rng.random() < 0.5]
+        return (anything(), anything()) if rng.random() < 0.15 else rng.choice(makers)()
+
+    def view():
+        return tensor()[rng.choice([0, 1, 8, 16]) :]
+
+    def ours(name, param, spans):
+        if "items" in param:
+            return [ours(f"{name}[{i}]", item, spans) for i, item in enumerate(param["items"])]
+        if "constant" in param:
+            return "constexpr", param["constant"]
+        small = arch != "sm90" and spans.get(name, 2**31) < 2**31
+        return param["type"].replace("i1", "u1"), "D" * bool(param.get("by16")) + "S" * small
+
+    def theirs(kind, key):
+        if isinstance(kind, tuple):
+            return [theirs(*pair) for pair in zip(kind, key)]
+        return kind, key if kind == "constexpr" or isinstance(key, str) else ""
+
+    for _ in range(300):
+        args = anything(), anything(), anything(), integer(), view(), rng.random(), integer()
+        described = describe(tilescope.Launch.of(variously, (1,), *args))
+        got = [ours(name, param, described.spans) for name, param in described.params.items()]
+        assert got == [theirs(*pair) for pair in binder(*args)[1]]
+
+
+@pytest.mark.parametrize("release", ["3.2.0", "3.4.0", "3.6.0", "3.9.0"])
+def test_amd_pointers_into_small_tensors_say_so(release, monkeypatch):
+    monkeypatch.setenv("AMDGCN_USE_BUFFER_OPS", "1")  # not the default of 3.3 to 3.5
+
+    def ttir(arch):
+        return tilescope.compile(simple_launch(), release, arch, until="ttir").stages["ttir"]
+
+    assert "tt.pointer_range = 32" in ttir("gfx942") and "pointer_range" not in ttir("sm90")
+
+
+@triton.jit
+def by_target(x, TOP: tl.constexpr = torch.finfo(torch.float16).max):  # noqa: B008
+    tl.store(x, tl.target_info.cuda_capability_geq(9, 0) + 2 * tl.target_info.is_hip() + TOP)
+
+
+@pytest.mark.parametrize(("arch", "value"), [("sm80", 0), ("sm90", 1), ("gfx942", 2)])
+def test_a_kernel_knows_its_target_and_its_defaults(arch, value):
+    launch = tilescope.Launch.of(by_target, (1,), torch.zeros(1))
+    assert tilescope.run(launch, arch=arch).output("x").values[0] == 65504 + value
+
+
+def test_variables_that_may_change_the_code_are_part_of_the_key(monkeypatch):
+    before = environment.knobs()
+    telling = ["TRITON_HIP_USE_ASYNC_COPY", "AMDGCN_USE_BUFFER_OPS", "PTXAS_OPTIONS", "TRITON_NOT_YET_INVENTED"]
+    idle = ["TRITON_CACHE_DIR", "MLIR_ENABLE_DUMP", "TRITON_DISABLE_LINE_INFO", "USE_IR_LOC"]
+    for name in (*telling, *idle):
+        monkeypatch.setenv(name, "0")
+    assert environment.knobs().keys() - before.keys() == set(telling)
+    assert not environment.inherited().keys() & {*telling, *idle}
+    assert "pointer_range" not in tilescope.compile(simple_launch(), arch="gfx942", until="ttir").stages["ttir"]
+
+
+@pytest.mark.parametrize(
+    ("package", "version", "name"),
+    [
+        ("triton", "3.6.0", "3.6.0"),
+        ("triton-rocm", "3.6.0", "3.6.0+triton-rocm"),
+        ("pytorch-triton", "3.6.0+a", "3.6.0+a"),
+    ],
+)
+def test_another_build_is_not_taken_for_the_release(monkeypatch, tmp_path, package, version, name):
+    files.write_atomically(tmp_path / f"{package}.dist-info/METADATA", f"Name: {package}\nVersion: {version}\n")
+    files.write_atomically(tmp_path / f"{package}.dist-info/RECORD", "triton/__init__.py,,\n")
+    monkeypatch.setattr(releases, "_installed_home", lambda: tmp_path)
+    assert releases.installed.__wrapped__() == name
+    builds = set()
+    for contents in ("built", "built again"):
+        files.write_atomically(tmp_path / "triton/_C/libtriton.so", contents)
+        builds.add(releases.build.__wrapped__(triton.__version__))
+    assert len(builds) == 2
+
+
+def test_an_unwritable_cache_does_not_lose_the_run(monkeypatch, tmp_path, capsys):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TILESCOPE_CACHE", str(tmp_path / "file" / "cache"))
+    monkeypatch.setattr(compiler, "_recent", {})
+    assert all(tilescope.check(simple_launch(n)).exit_status() == 0 for n in (16, 5))
+    assert capsys.readouterr().err.count("nothing is cached") == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
 from collections.abc import Callable
@@ -25,6 +26,11 @@ class Launcher(Protocol):
     def compile(self, launch: Launch, until: str) -> Compiled: ...
 
     def launch(self, launch: Launch) -> Compiled | None: ...
+
+    def refuse(self, kernel: str, error: TypeError) -> Exception:
+        """Reports a call from which no launch can be made, and gives the exception to raise."""
+
+    def welcome_cpu_tensors(self) -> None: ...
 
 
 class Handle:
@@ -51,18 +57,31 @@ class Handle:
 
         def launch(*args: Any, stream: Any = None) -> None:
             names = [p.name for p in known.kernel.params if len(args) == len(known.args) or not p.is_constexpr]
-            self._launcher.launch(
-                Launch.of(known.kernel, grid, **{**known.args, **dict(zip(names, args))}, **known.options)
-            )
+            if len(args) != len(names):
+                error = TypeError(f"{self.name}: it takes {len(known.args)} arguments, and {len(args)} were given")
+                raise self._launcher.refuse(self.name, error)
+            given = {name: _as_before(value, known.args[name]) for name, value in zip(names, args)}
+            again = Launch.of(known.kernel, (grid[0], grid[1], grid[2]), **{**known.args, **given})
+            self._launcher.launch(dataclasses.replace(again, options=known.options, compiled_for=known.args))
 
         return launch
+
+
+def _as_before(value: Any, before: Any) -> Any:
+    """A compiled kernel takes a bare address for a pointer."""
+    if type(value) is int and hasattr(before, "data_ptr"):
+        return SimpleNamespace(data_ptr=lambda: value, dtype=before.dtype)
+    return value
 
 
 def intercept(patches: Patches, launcher: Launcher) -> None:
     def run(kernel: Any, *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> Handle:
         for hook in getattr(kernel, "pre_run_hooks", ()):
             hook(*args, **kwargs)
-        launch = Launch.of(kernel, (1,) if warmup else grid, *args, **kwargs)
+        try:
+            launch = Launch.of(kernel, (1,) if warmup else grid, *args, **kwargs)
+        except TypeError as error:
+            raise launcher.refuse(kernel.fn.__name__, error) from None
         return Handle(launcher, launch, launcher.compile(launch, "llir") if warmup else launcher.launch(launch))
 
     def bench(function: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
@@ -78,7 +97,8 @@ def intercept(patches: Patches, launcher: Launcher) -> None:
 
     def compiled_anyway(decorate: Any) -> Any:
         def jit(*args: Any, **kwargs: Any) -> Any:
-            os.environ.pop("TRITON_INTERPRET", None)  # the interpreter would run the source and bypass every check
+            if os.environ.pop("TRITON_INTERPRET", None) == "1":  # it would run the source and bypass every check
+                launcher.welcome_cpu_tensors()
             return decorate(*args, **kwargs)
 
         return jit

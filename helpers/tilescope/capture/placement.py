@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -17,11 +18,14 @@ from ..core.launch import RawPointer, tensor_of
 from ..core.tensors import storage_of, tensors_in
 from .accumulation import as_on_cuda
 from .cuda_only import call, python_kernel
+from .mixing import refuse_mixing
 from .patching import Patches
 from .turns import TURN
 
 __tracebackhide__ = True  # for pytest
 CUDA = torch.device("cuda", 0)
+# The device of a tensor that is welcome anywhere. It is told by identity, so that `device=x.device` passes that on.
+_ANYWHERE = torch.device("cpu")
 _Tensor = torch._C.TensorBase
 _QUERIES: dict[Any, Any] = {
     _Tensor.device.__get__: CUDA,
@@ -64,6 +68,11 @@ class Placement(TorchFunctionMode):
         super().__init__()
         self.observer = observer
         self.on_gpu = on_gpu
+        # Only what the script itself put on the host. Tensors from before the block, and what comes of them, are in
+        # neither set, and are welcome anywhere.
+        self.on_host: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.pinned: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.interpreting = False  # the script asked for Triton's interpreter, so it means its CPU tensors
         self.default: Any = None
         self.call = _Call()
 
@@ -74,6 +83,8 @@ class Placement(TorchFunctionMode):
             """`backward` is itself a torch function, so this mode is off inside it. Custom functions need it on."""
 
             def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+                for storage in _storages(args):  # a gradient from the host would be moved where it is needed
+                    placement.on_host.discard(storage)
                 with placement:
                     return engine.run_backward(*args, **kwargs)
 
@@ -85,6 +96,8 @@ class Placement(TorchFunctionMode):
                 return self.__torch_function__(func, types, args, {**(kwargs or {}), "device": context.device})
             return func(*args, **(kwargs or {}))
 
+        from_numpy = torch.from_numpy  # no mode sees it
+        patches.set(torch, "from_numpy", lambda array: self._leave_on_host(from_numpy(array)))
         patches.set(torch.autograd.Variable, "_execution_engine", Engine())
         patches.set(DeviceContext, "__torch_function__", in_device_context)
         patches.set(torch, "set_default_device", lambda device: setattr(self, "default", device))
@@ -99,8 +112,18 @@ class Placement(TorchFunctionMode):
     def holds(self, tensor: torch.Tensor) -> bool:
         return storage_of(tensor) in self.on_gpu
 
+    def left_on_host(self, tensor: torch.Tensor) -> bool:
+        storage = storage_of(tensor)
+        if storage not in self.on_host or storage in self.on_gpu:
+            return False
+        return not self.interpreting and os.environ.get("TRITON_INTERPRET") != "1"
+
+    def out_of_reach(self, tensor: torch.Tensor) -> bool:
+        """Whether a kernel cannot be given it. A null pointer is let through."""
+        return self.left_on_host(tensor) and storage_of(tensor) not in self.pinned and tensor.data_ptr() != 0
+
     def storage_at(self, address: int) -> Any:
-        return next((s for s in list(self.on_gpu) if 0 <= address - s.data_ptr() < s.nbytes()), None)
+        return next((s for s in [*self.on_gpu, *self.pinned] if 0 <= address - s.data_ptr() < s.nbytes()), None)
 
     def resolved(self, value: Any) -> Any:
         """A foreign pointer object is tied to the allocation that it points into. Anything else stays as it is."""
@@ -115,15 +138,21 @@ class Placement(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if func in _QUERIES and self.holds(args[0]):
             return _QUERIES[func]
+        if func == _Tensor.device.__get__ and func(*args) == _ANYWHERE and not self.left_on_host(args[0]):
+            return _ANYWHERE
         if name in ("cuda", "cpu", "to", "type_as") and isinstance(args[0], torch.Tensor):
             return self._move(name, *args, **kwargs)
-        if name in ("pin_memory", "record_stream"):
-            return args[0] if name == "pin_memory" else None
+        if name == "record_stream":
+            return None
+        if name == "is_pinned":
+            return storage_of(args[0]) in self.pinned
+        if name == "pin_memory":
+            return args[0] if storage_of(args[0]) in self.pinned else self._pin(self._leave_on_host(args[0].clone()))
         if name == "data_ptr":
             self.observer.address_taken(args[0])
         if name in _LOOKS:
             self.observer.looked_at(args[0], shares_memory=name in ("numpy", "__array__", "__dlpack__"))
-        kwargs.pop("pin_memory", None)
+        pin = kwargs.pop("pin_memory", None)
         if self.default is not None and kwargs.get("device") is None and func in _device_constructors():
             kwargs["device"] = self.default
         if kwargs.get("device") is not None and name not in ("_parse_to", "device"):
@@ -132,6 +161,10 @@ class Placement(TorchFunctionMode):
             result = func(*args, **kwargs)
             if name in ("__deepcopy__", "new_tensor") and self.holds(args[0]):
                 self._place(result, True)
+            elif all(map(self.left_on_host, tensors_in((args, tuple(kwargs.values()))))):
+                self._leave_on_host(result)
+        if pin:
+            self._pin(result)
         if func in _EMPTY and "out" not in kwargs:
             self.observer.allocated(result, self.holds(result))
         return result
@@ -140,7 +173,8 @@ class Placement(TorchFunctionMode):
         gpu = _is_cuda(kwargs["device"])
         if func in (torch.as_tensor, torch.asarray):  # these would share the source's memory
             return self._move("to", func(*args, **{**kwargs, "device": None}), kwargs["device"])
-        return self._placing(gpu, lambda: func(*args, **{**kwargs, "device": "cpu" if gpu else kwargs["device"]}))
+        result = self._placing(gpu, lambda: func(*args, **{**kwargs, "device": "cpu" if gpu else kwargs["device"]}))
+        return result if gpu or kwargs["device"] is _ANYWHERE else self._leave_on_host(result)
 
     def _move(self, name: str, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor:
         here, copy = self.holds(tensor), kwargs.pop("copy", False)
@@ -156,9 +190,23 @@ class Placement(TorchFunctionMode):
             )
         gpu = here if device is None else device.type == "cuda"
         where = "cpu" if gpu else device or tensor.device
-        return self._placing(
+        result: torch.Tensor = self._placing(
             gpu, lambda: tensor.to(where, dtype or tensor.dtype, copy=copy or gpu != here, memory_format=layout)
         )
+        follows = isinstance(other, torch.Tensor) and not self.left_on_host(other)
+        if not gpu and (follows or other is _ANYWHERE or kwargs.get("device") is _ANYWHERE):
+            self.on_host.difference_update(_storages(result))
+        elif not gpu and (here or self.left_on_host(tensor)):
+            self._leave_on_host(result)
+        return result
+
+    def _leave_on_host(self, result: Any) -> Any:
+        self.on_host.update(_storages(result))
+        return result
+
+    def _pin(self, result: Any) -> Any:
+        self.pinned.update(_storages(result))
+        return result
 
     def _placing(self, gpu: bool, make: Callable[[], Any]) -> Any:
         outer, self.call.target = self.call.target, gpu
@@ -213,6 +261,7 @@ class _Results(TorchDispatchMode):
             with self, placement:  # a custom op is the user's Python, which expects its GPU like any other
                 return func.redispatch(keys, *args, **kwargs)
         with TURN, torch._C.DisableTorchFunction():
+            refuse_mixing(func, args, kwargs, placement.holds, placement.left_on_host)
             inputs = list(_storages((args, tuple(kwargs.values()))))
             run = as_on_cuda if any(storage in placement.on_gpu for storage in inputs) else call
             result = placement.observer.run(func, args, kwargs, inputs, lambda: run(func, args, kwargs))

@@ -39,3 +39,13 @@ def needing_triton() -> Iterator[None]:
         raise TilescopeError(
             "Triton is not installed. GPU builds of torch bring their own; beside a CPU build, run: pip install triton"
         ) from None
+
+
+def mark_refusal(error: Exception) -> Exception:
+    """A refused launch raises Triton's own exception, so its type cannot say that the report already has it."""
+    vars(error)["tilescope_refusal"] = True
+    return error
+
+
+def is_refusal(error: BaseException) -> bool:
+    return "tilescope_refusal" in vars(error)

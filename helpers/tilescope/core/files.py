@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -105,5 +106,14 @@ def cache_load(section: str, key: str) -> Any:
 
 
 def cache_store(section: str, key: str, value: Any) -> None:
+    """A cache that cannot be written costs time, not the run."""
     body = json.dumps(value).encode()
-    write_atomically(cache_dir() / section / key, digest(body).encode() + b"\n" + body)
+    try:
+        write_atomically(cache_dir() / section / key, digest(body).encode() + b"\n" + body)
+    except TilescopeError:
+        _say_unwritable(cache_dir())
+
+
+@functools.cache
+def _say_unwritable(folder: Path) -> None:
+    print(f"tilescope: cannot write to {shown(folder)}, so nothing is cached. Set TILESCOPE_CACHE.", file=sys.stderr)

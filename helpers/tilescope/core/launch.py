@@ -15,6 +15,12 @@ import torch
 from .errors import TilescopeError
 from .tensors import unobserved
 
+# Given by keyword, these reach the compiler even if the kernel has a parameter of the same name.
+_OPTIONS = (
+    "num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "launch_pdl", "launch_cooperative_grid",
+    "waves_per_eu", "matrix_instr_nonkdim", "kpack",
+)  # fmt: skip
+
 
 @dataclass(frozen=True, eq=False)
 class Launch:
@@ -26,6 +32,7 @@ class Launch:
     options: Mapping[str, Any] = field(default_factory=dict)
     unwritten: frozenset[str] = frozenset()
     expected: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    compiled_for: Mapping[str, Any] | None = None  # through a compiled handle: the arguments that it was made for
 
     @classmethod
     def of(cls, kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Launch:
@@ -37,6 +44,7 @@ class Launch:
             )
         signature = inspect.signature(kernel.fn)
         options = {name: kwargs.pop(name) for name in list(kwargs) if name not in signature.parameters}
+        options |= {name: kwargs[name] for name in _OPTIONS if name in kwargs}
         try:
             bound = signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -54,8 +62,9 @@ class Launch:
 
     def replace(self, **changes: Any) -> Launch:
         """The same launch with some arguments or compiler options changed."""
-        args = {name: changes.pop(name, value) for name, value in self.args.items()}
-        return dataclasses.replace(self, args=args, options={**self.options, **changes})
+        args = {name: changes.get(name, value) for name, value in self.args.items()}
+        options = {name: value for name, value in changes.items() if name in self.options or name not in args}
+        return dataclasses.replace(self, args=args, options={**self.options, **options})
 
     def with_unwritten(self, *names: str) -> Launch:
         """Declare that these tensors come from `torch.empty`: nobody has written them."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..analysis.context import Context
 from ..analysis.reach import writable
 from ..analysis.shadows import Shadows
+from ..checks import launch as refusals
 from ..checks.compiling import failure_fact
 from ..checks.promise.rules import note_trap
 from ..checks.registry import CHECKS
@@ -21,19 +23,44 @@ from ..toolchain.compiler import Compiled, compile
 from .verdict import Verdict
 
 
-def examine(launch: Launch, verdict: Verdict, shadows: Shadows, settings: Settings, memory: Memory) -> Compiled | None:
-    """Raises KernelFailed where a GPU run would raise, after the verdict has been told."""
+def examine(
+    launch: Launch,
+    verdict: Verdict,
+    shadows: Shadows,
+    settings: Settings,
+    memory: Memory,
+    out_of_reach: Callable[[Any], bool] | None = None,
+) -> Compiled | None:
+    """Raises where a GPU run would, after the verdict has been told: KernelFailed, or a refusal in Triton's words.
+
+    `out_of_reach` says which tensors a script left on the host.
+    """
     report = verdict.report
     options = {name: value for name, value in launch.options.items() if isinstance(value, int | str)}
     entry: dict[str, Any] = {"kernel": launch.name, "grid": list(launch.grid), "options": options, "kinds": []}
     report.launches.append(entry)
     facts: list[Fact] = []
     compiled = context = None
+
+    def build(launch: Launch) -> Compiled:
+        return compile(launch, report.triton, report.arch, until="llir", limits=settings.limits)
+
+    def refuse(found: Iterator[refusals.Refusal]) -> None:
+        for refusal in found:
+            raise refusal.told(launch.name, facts)
+
     try:
-        compiled = compile(launch, report.triton, report.arch, until="llir", limits=settings.limits)
+        refuse(refusals.of_arguments(launch, report.triton))
+        compiled = build(launch)
+        refuse(refusals.of_options(compiled))
         if compiled.failure is not None:
             facts.append(failure_fact(launch.name, compiled.failure))
             raise KernelFailed(f"{launch.name} does not compile: {compiled.failure}")
+        refuse(refusals.of_resources(compiled))
+        if out_of_reach is not None:
+            refuse(refusals.of_host(launch, compiled, out_of_reach))
+        refuse(refusals.of_grid(launch, compiled))
+        facts += refusals.stale_handle(launch, compiled, build)
         context = Context(launch, compiled, memory, shadows, settings)
         entry["kinds"] = context.kinds
         _run_checks(context)

@@ -18,7 +18,7 @@ from typing import Any
 
 from ..capture.patching import Patches
 from ..core.callers import is_machinery
-from ..core.errors import KernelFailed, TilescopeError
+from ..core.errors import KernelFailed, TilescopeError, is_refusal
 from ..core.files import shown
 from ..core.findings import COMPILER_KINDS, Unchecked
 from ..core.reading import Script, ScriptLike, read_script
@@ -60,7 +60,8 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
             session.verdict.skip(stopped(error, f"the script was stopped: {error}"))
         except Exception as error:
             _show(error)
-            session.verdict.skip(cut_short("the script", error))
+            if not (is_refusal(error) and "launch" in report.kinds):  # unless a comment silenced it
+                session.verdict.skip(cut_short("the script", error))
     session.require_a_launch("the script")
 
 

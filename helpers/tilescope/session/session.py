@@ -18,8 +18,10 @@ from ..capture.placement import Placement
 from ..capture.threads import Threads
 from ..capture.torch_compile import run_uncompiled
 from ..capture.turns import TURN
+from ..checks.launch import of_call
 from ..checks.uninitialised.in_torch import TorchFlow
-from ..core.errors import KernelFailed, TilescopeError
+from ..core.errors import KernelFailed, TilescopeError, is_refusal
+from ..core.facts import Fact
 from ..core.findings import Report, Unchecked
 from ..core.launch import Launch, map_leaves
 from ..core.progress import Progress
@@ -111,7 +113,7 @@ class Session:
         return self.progress
 
     def require_a_launch(self, who: str) -> None:
-        if not self.report.launches and not self.report.unchecked:
+        if not (self.report.launches or self.report.unchecked or "launch" in self.report.kinds):
             self.verdict.skip(Unchecked("", f"{who} launched no Triton kernel"))
 
     def take_report(self, settle: bool, ending: BaseException | None = None) -> Report:
@@ -160,12 +162,24 @@ class Session:
         self.progress.advance()
         return compiled
 
+    def refuse(self, kernel: str, error: TypeError) -> Exception:
+        facts: list[Fact] = []
+        raised = of_call(error).told(kernel, facts)
+        with self.lock:
+            self.verdict.admit(facts)
+        return raised
+
+    def welcome_cpu_tensors(self) -> None:
+        self.placement.interpreting = True
+
     def _examine(self, launch: Launch, memory: Memory) -> Compiled | None:
         try:
-            return examine(launch, self.verdict, self.shadows, self.settings, memory)
+            return examine(launch, self.verdict, self.shadows, self.settings, memory, self.placement.out_of_reach)
         except (KernelFailed, TilescopeError, TypeError):
             raise
         except Exception as error:  # ours, so the script goes on and the launch counts as unchecked
+            if is_refusal(error):
+                raise
             where = traceback.extract_tb(error.__traceback__)[-1]
             reason = f"tilescope itself failed, in {where.name}: {error!r}. Please report this"
             self.verdict.skip(Unchecked(launch.name, reason))

@@ -17,10 +17,10 @@ from ..core.errors import TilescopeError, Unsupported
 from ..core.files import cache_load, cache_store, digest
 from ..core.launch import Launch
 from ..core.limits import Limits
-from . import releases, targets, workers
+from . import environment, releases, targets, workers
 from .description import Description, Sources, describe
 
-_CACHE_LAYOUT = 2  # part of every key: raise it when a worker's answer changes
+_CACHE_LAYOUT = 3  # part of every key: raise it when a worker's answer changes
 _STOPS = ("ttir", "ttgir", "llir", "binary", "sass")
 # Naming the pass that failed takes a second compile. A reduction, which fails hundreds of times, turns it off.
 naming_passes = contextvars.ContextVar("naming_passes", default=True)
@@ -55,6 +55,7 @@ class Compiled:
     binary: bytes | None = field(repr=False)
     _generic: dict[str, str | None] = field(repr=False)
     description: Description = field(repr=False)
+    unknown_options: tuple[str, ...] = field(default=(), repr=False)  # the compiler ignores them; a launch does not
 
     def module(self, stage: str) -> ir.Module:
         text = self._generic.get(stage)
@@ -90,17 +91,18 @@ def compile(
         raise TilescopeError(f"until={until!r} is not one of {', '.join(_STOPS)}")
     release, target, limits = releases.resolve(triton), targets.target(arch), limits or Limits()
     described = describe(launch)
-    knobs = {name: value for name, value in os.environ.items() if workers.KNOBS.fullmatch(name)}
+    knobs = environment.knobs()
     request = {
         "functions": described.functions,
         "params": described.params,
         "options": {**described.options, **({"debug": True} if knobs.get("TRITON_DEBUG") == "1" else {})},
         "target": target.describe(),
+        "within_2gb": [name for name, span in described.spans.items() if span < 2**31 and target.backend == "hip"],
         "until": until,
         "ttgir": ttgir,
         "environment": knobs,
     }
-    key = digest([_CACHE_LAYOUT, release, request, list(described.params), naming_passes.get()])
+    key = digest([_CACHE_LAYOUT, releases.build(release), request, list(described.params), naming_passes.get()])
     answer = _recent.get(key) or cache_load("compiled", key)
     if answer is None or not _still_holds(answer, limits):
         answer = _ask(release, {**request, "path": [os.path.abspath(folder) for folder in sys.path]}, limits)
@@ -119,7 +121,8 @@ def compile(
         failure = Failure("compile-error", "llir", message, None, next(iter(described.sources.files.values())))
     binary = base64.b64decode(answer["binary"]) if "binary" in answer else None
     stages, generic = dict(answer["stages"]), answer["generic"]
-    return Compiled(launch.name, release, target.name, failure, stages, metadata, binary, generic, described)
+    unknown = tuple(answer.get("unknown_options", ()))
+    return Compiled(launch.name, release, target.name, failure, stages, metadata, binary, generic, described, unknown)
 
 
 def compile_edited(

@@ -16,13 +16,13 @@ import numbers
 import sys
 import textwrap
 from dataclasses import dataclass, field
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 import triton.language as tl
 
 from ..core.errors import Unsupported
-from ..core.launch import Launch, tensor_of
+from ..core.launch import Launch, flatten, tensor_of
 
 Json = Any
 
@@ -33,6 +33,7 @@ _ELEMENTS = {
     **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
 }  # fmt: skip
+_IN_A_TUPLE = SimpleNamespace(is_constexpr=False, do_not_specialize=False)  # whatever its parameter says
 
 
 @dataclass
@@ -56,19 +57,23 @@ class Description:
     options: dict[str, Json]
     sources: Sources
     runtime_args: list[tuple[str, Any]]  # what is left to pass at launch, in order
+    spans: dict[str, int]  # bytes behind each pointer that Triton may specialise on that; AMD's back end does
 
 
 def describe(launch: Launch) -> Description:
     encoder = _Encoder()
     encoder.value(launch.kernel)
     runtime_args: list[tuple[str, Any]] = []
+    args = launch.compiled_for or launch.args
     params = {
-        param.name: encoder.argument(param, param.name, launch.args[param.name], runtime_args)
+        param.name: encoder.argument(param, param.name, args[param.name], runtime_args)
         for param in launch.kernel.params
     }
+    given = dict(flatten(launch.args))
+    runtime_args = [(name, given[name]) for name, _ in runtime_args]
     options = {"debug": True} if getattr(launch.kernel, "debug", None) else {}
     encoded = {name: encoder.value(value) for name, value in {**options, **launch.options}.items()}
-    return Description(encoder.functions, params, encoded, encoder.sources, runtime_args)
+    return Description(encoder.functions, params, encoded, encoder.sources, runtime_args, encoder.spans)
 
 
 def element_type(dtype: Any) -> str:
@@ -83,6 +88,7 @@ class _Encoder:
     def __init__(self) -> None:
         self.functions: list[Json] = []
         self.sources = Sources()
+        self.spans: dict[str, int] = {}
         self._numbers: dict[int, int] = {}
 
     def argument(self, param: Any, name: str, value: Any, runtime_args: list[tuple[str, Any]]) -> Json:
@@ -90,7 +96,7 @@ class _Encoder:
         if param.is_constexpr:
             return {"constant": self.value(value.value if isinstance(value, tl.constexpr) else value)}
         if isinstance(value, tuple):
-            items = [self.argument(param, f"{name}[{i}]", item, runtime_args) for i, item in enumerate(value)]
+            items = [self.argument(_IN_A_TUPLE, f"{name}[{i}]", item, runtime_args) for i, item in enumerate(value)]
             return {"items": items, "fields": getattr(value, "_fields", None)}
         special = not param.do_not_specialize
         align = special and not getattr(param, "do_not_specialize_on_alignment", False)
@@ -101,6 +107,10 @@ class _Encoder:
         elif hasattr(value, "data_ptr"):
             pointer = ("*k" if getattr(param, "is_const", False) else "*") + element_type(value.dtype)
             entry = {"type": annotated or pointer, "by16": align and value.data_ptr() % 16 == 0}
+            if special and hasattr(value, "ptr_range"):
+                self.spans[name] = value.ptr_range()
+            elif special and hasattr(value, "untyped_storage"):
+                self.spans[name] = value.untyped_storage().nbytes()
         elif isinstance(value, bool):
             entry = {"type": annotated or "i1"}
         elif isinstance(value, numbers.Integral) and not annotated.startswith(("fp", "bf")):

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from ..core.errors import TilescopeError, needing_triton
-from ..core.files import cache_dir, shown
+from ..core.files import cache_dir, digest, shown
 from ..core.process import child
 from ..core.progress import Progress
 
@@ -22,20 +22,39 @@ RELEASES = (
     "2.0.0", "2.1.0", "2.2.0", "2.3.0", "2.3.1", "3.0.0", "3.1.0", "3.2.0", "3.3.0",
     "3.3.1", "3.4.0", "3.5.0", "3.5.1", "3.6.0", "3.7.0", "3.7.1", "3.8.0", "3.9.0",
 )  # fmt: skip
+_OWNS = re.compile(r"^triton/__init__\.py,", re.MULTILINE)  # in a distribution's list of files
 
 
 @functools.cache
 def installed() -> str:
-    """The release in this environment, which is the default."""
-    if importlib.util.find_spec("triton") is None:
-        with needing_triton():
-            raise ModuleNotFoundError(name="triton")
-    try:
-        return importlib.metadata.version("triton")
-    except importlib.metadata.PackageNotFoundError:  # nightly torch ships it under another name
+    """The release in this environment, which is the default. Any build but PyPI's gets a suffix, as in `3.6.0+git1`."""
+    home = _installed_home()
+    found = [importlib.metadata.PathDistribution(folder) for folder in sorted(home.glob("*triton*-info"))]
+    owners = [each for each in found if _OWNS.search(each.read_text("RECORD") or "triton/__init__.py,")]
+    if not owners:  # a checkout
         import triton
 
-        return str(triton.__version__)
+        return f"{triton.__version__}+local"
+    owner = min(owners, key=lambda each: each.name == "triton")  # nightly torch ships it under another name
+    return owner.version if owner.name == "triton" or "+" in owner.version else f"{owner.version}+{owner.name}"
+
+
+def _installed_home() -> Path:
+    spec = importlib.util.find_spec("triton")
+    if spec is None or spec.origin is None:
+        with needing_triton():
+            raise ModuleNotFoundError(name="triton")
+    return Path(spec.origin).parent.parent
+
+
+@functools.cache
+def build(release: str) -> str:
+    """Names a compiler for the cache. The installed one may be rebuilt or edited under the same number."""
+    if release != installed():
+        return release
+    package = _installed_home() / "triton"
+    files = sorted(path for pattern in ("**/*.py", "_C/*.so", "backends/*/bin/*") for path in package.glob(pattern))
+    return digest([release, *((str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files)])
 
 
 @functools.cache
@@ -71,9 +90,7 @@ def fences_atomics(release: str) -> bool:
 def location(release: str) -> Path:
     """The folder that holds this release's `triton` package. Installs it on first use."""
     if release == installed():
-        spec = importlib.util.find_spec("triton")
-        assert spec is not None and spec.origin is not None
-        return Path(spec.origin).parent.parent
+        return _installed_home()
     folder = _folder(release)
     if not _whole(folder):
         from filelock import FileLock

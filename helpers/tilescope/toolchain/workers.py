@@ -20,16 +20,11 @@ from ..core.errors import TilescopeError
 from ..core.limits import Limits
 from ..core.process import child, how_it_ended, python_running, resident_megabytes
 from ..core.progress import Progress
-from . import releases
+from . import environment, releases
 from .clock import WorkClock
 
 _STARTUP_SECONDS = 300  # importing Triton is not the compiler hanging; 2.0.0 imports torch
 _KEPT = 4
-_IGNORED = ("TRITON_INTERPRET", "MLIR_ENABLE_DUMP", "TRITON_DISABLE_LINE_INFO", "TRITON_OVERRIDE_ARCH", "USE_IR_LOC")
-# Variables that change what the compiler emits. They travel with each request, and are part of its cache key.
-KNOBS = re.compile(
-    r"TRITON_(F32_DEFAULT|DEFAULT_FP_FUSION|ALLOW_NON_CONSTEXPR_GLOBALS|DEBUG|PTXAS_PATH)|DISABLE_(MMA_V\d|LLVM_OPT|PTXAS_OPT)"
-)
 
 
 class _Worker:
@@ -42,9 +37,6 @@ class _Worker:
         except OSError as error:
             raise TilescopeError(f"cannot make a temporary folder for the compiler: {error.strerror}") from None
         self.folder = Path(folder)
-        inherited = {
-            name: value for name, value in os.environ.items() if name not in _IGNORED and not KNOBS.fullmatch(name)
-        }
         self.log = self.resources.enter_context((self.folder / "log").open("ab+"))
         self.process = self.resources.enter_context(
             child(
@@ -53,7 +45,7 @@ class _Worker:
                 stdout=subprocess.PIPE,
                 stderr=self.log,
                 cwd=folder,
-                env={**inherited, "TRITON_CACHE_DIR": folder, "TMPDIR": folder},
+                env={**environment.inherited(), "TRITON_CACHE_DIR": folder, "TMPDIR": folder},
             )
         )
 

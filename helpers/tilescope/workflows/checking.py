@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from ..analysis.shadows import Shadows
-from ..core.errors import KernelFailed
+from ..core.errors import KernelFailed, is_refusal
 from ..core.findings import Report
 from ..core.launch import Launch
 from ..core.limits import Limits
@@ -47,8 +47,12 @@ def check(
     for name in launch.unwritten:
         tensor = launch.tensors()[name]
         shadows.allocate(tensor.untyped_storage(), tensor.element_size(), None)
-    with unobserved(), contextlib.suppress(KernelFailed):  # the report has it
-        examine(launch, verdict, shadows, settings, Memory())
+    try:
+        with unobserved():
+            examine(launch, verdict, shadows, settings, Memory())
+    except Exception as error:
+        if not isinstance(error, KernelFailed) and not is_refusal(error):  # the report has those
+            raise
     shadows.settle(copies_count=True)
     return verdict.report
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import triton
@@ -32,6 +33,7 @@ class Pipeline:
     steps: dict[str, Callable[[Any], Any]]
     metadata: dict[str, Any]
     dialects: Callable[[Any], Any] = field(default=lambda context: None)
+    unknown_options: list[str] = field(default_factory=list)
 
     def parse(self, path: Path) -> Any:
         context = ir.context()
@@ -76,7 +78,15 @@ def _flat(request: Any, rebuilder: Rebuilder) -> tuple[dict[int, str], dict[int,
     return dict(sorted(signature.items())), constants, lambda key: tuple(i for i, p in enumerate(params) if p.get(key))
 
 
-def _source(request: Any, rebuilder: Rebuilder) -> Any:
+def _range_hint(backend: Any) -> list[Any]:
+    """What this back end says of a pointer into less than 2 GiB, apart from its alignment."""
+    pointer = SimpleNamespace(data_ptr=lambda: 1, ptr_range=lambda: 0)
+    if hasattr(backend, "get_tensor_specialization"):
+        return list(backend.parse_attr(backend.get_tensor_specialization(pointer, align=False)))
+    return list(backend.parse_attr(backend.get_arg_specialization(pointer, "tensor", align=False)))
+
+
+def _source(request: Any, rebuilder: Rebuilder, backend: Any = None) -> Any:
     from triton.compiler import compiler
 
     kernel, names = rebuilder.functions[0], list(request["params"])
@@ -84,21 +94,27 @@ def _source(request: Any, rebuilder: Rebuilder) -> Any:
         constexprs: dict[tuple[int, ...], Any] = {}
         attrs: dict[tuple[int, ...], Any] = {}
 
-        def walk(param: Any, path: tuple[int, ...]) -> Any:
+        def walk(param: Any, name: str, path: tuple[int, ...]) -> Any:
             if "items" in param:
-                return make_tuple([walk(item, (*path, i)) for i, item in enumerate(param["items"])], param["fields"])
+                items = [walk(item, f"{name}[{i}]", (*path, i)) for i, item in enumerate(param["items"])]
+                return make_tuple(items, param["fields"])
             if "constant" in param:
                 constexprs[path] = rebuilder.value(param["constant"])
             elif param.get("by16"):
                 attrs[path] = [["tt.divisibility", 16]]
+            if name in request["within_2gb"]:
+                attrs[path] = [*attrs.get(path, ()), *_range_hint(backend)]
             return param.get("type", "constexpr")
 
-        types = {name: walk(param, (i,)) for i, (name, param) in enumerate(request["params"].items())}
+        types = {name: walk(param, name, (i,)) for i, (name, param) in enumerate(request["params"].items())}
         return compiler.ASTSource(kernel, types, constexprs, attrs)
     signature, constants, having = _flat(request, rebuilder)
     if VERSION == (3, 2):
         properties = {"tt.divisibility": list(having("by16")), "tt.equal_to": list(having("one"))}
-        hints = compiler.AttrsDescriptor.from_dict({"cls": "AttrsDescriptor", "arg_properties": properties})
+        if small := [names.index(name) for name in request["within_2gb"]]:
+            properties["tt.pointer_range"] = small
+        kind = "HIPAttrsDescriptor" if small else "AttrsDescriptor"
+        hints = compiler.AttrsDescriptor.from_dict({"cls": kind, "arg_properties": properties})
         by_name = [{names[i]: value for i, value in table.items()} for table in (signature, constants)]
         return compiler.ASTSource(kernel, *by_name, hints)
     extra = (tuple(constants), having("by8")) if VERSION < (3, 0) else ()
@@ -124,9 +140,10 @@ def _triton3(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipel
     from triton.compiler.compiler import make_backend
 
     target = GPUTarget(*request["target"])
+    triton.runtime.driver.set_active(SimpleNamespace(get_current_target=lambda: target))  # `tl.target_info` asks it
     backend = make_backend(target)
     options = backend.parse_options(given)
-    source = _source(request, rebuilder)
+    source = _source(request, rebuilder, backend)
     stages: dict[str, Any] = {}
     _supply(backend.add_stages, stages=lambda: stages, options=lambda: options, language=lambda: source.language)
 
@@ -146,7 +163,8 @@ def _triton3(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipel
         )
 
     metadata = {"target": target, "hash": "", **options.__dict__}
-    return Pipeline({"source": front_end, **_steps(stages, metadata)}, metadata, dialects)
+    unknown = [name for name in given if name not in options.__dict__]
+    return Pipeline({"source": front_end, **_steps(stages, metadata)}, metadata, dialects, unknown)
 
 
 def _triton23(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipeline:

@@ -131,4 +131,14 @@ def _decorate(entry: Any, function: Any) -> Any:
         case "ConstexprFunction":
             decorator = getattr(triton, "constexpr_function", None) or getattr(tl, "constexpr_function", None)
             return decorator(function) if decorator else function
-    return triton.jit(function, noinline=True) if entry["noinline"] else triton.jit(function)
+    kernel = triton.jit(function, noinline=True) if entry["noinline"] else triton.jit(function)
+    kernel.parse = functools.partial(_without_defaults, kernel.parse)
+    return kernel
+
+
+def _without_defaults(parse: Any) -> Any:
+    """The front end evaluates each default again, then overwrites it. What it names may not exist in this process."""
+    tree = parse()
+    arguments = tree.body[0].args
+    arguments.defaults = [ast.copy_location(ast.Constant(None), default) for default in arguments.defaults]
+    return tree

@@ -57,6 +57,7 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
     try:
         rebuilder = Rebuilder(request["functions"], request["path"])
         plan = pipeline(request, rebuilder)
+        yield {"unknown_options": [name for name in plan.unknown_options if name not in request["params"]]}
         module, ptx = None, ""
         for name, step in plan.steps.items():
             yield {"begin": name}

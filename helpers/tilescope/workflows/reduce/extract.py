@@ -68,7 +68,7 @@ class _Writer:
         options = {
             name: self._code(value)
             for name, value in self.described.options.items()
-            if (name, value) != ("num_ctas", 1)
+            if (name, value) != ("num_ctas", 1) and name not in args
         }
         fields = {"kernel": self.names[0], "source": "\n\n".join(sources) + "\n", "globals": self.globals}
         return {**fields, "buffers": self.buffers, "args": args, "grid": grid, "options": options}

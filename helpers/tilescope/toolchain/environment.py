@@ -1,0 +1,40 @@
+"""Which environment variables reach the compiler.
+
+Each release reads new ones, and its own list of those that invalidate its cache leaves out many. So every variable of
+Triton's families counts, unless it is known to change nothing that we read, or to spoil it.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Callable
+
+_FAMILIES = re.compile(
+    r"(TRITON|AMDGCN|PTXAS|NVPTX|LLVM|MLIR)_.*|(DIS|EN)ABLE_(MMA|LLVM|PTXAS|FAST|TMA).*|USE_\w+_LOC|ALLOW_LHS_TMEM.*"
+)
+_WITHHELD = re.compile(r".*(INTERPRET|DUMP|CACHE|REDIS|AUTOTUNING|OVERRIDE|LINE_INFO|EXTRACT_DI).*|.*_LOC|TRITON_HOME")
+
+
+def knobs() -> dict[str, str]:
+    """Those that may change what the compiler emits. They travel with each request, and are part of its cache key."""
+    return {name: os.environ[name] for name in _tritons() if not _WITHHELD.fullmatch(name)}
+
+
+def inherited() -> dict[str, str]:
+    """What a compiler process starts with. It outlives any one request, so it must hold no knob."""
+    tritons = _tritons()
+    return {name: value for name, value in os.environ.items() if name not in tritons}
+
+
+def _tritons() -> set[str]:
+    named = _invalidating()()
+    return {name for name in os.environ if name in named or _FAMILIES.fullmatch(name)}
+
+
+@functools.cache
+def _invalidating() -> Callable[[], dict[str, str]]:
+    from triton._C import libtriton
+
+    return getattr(libtriton, "get_cache_invalidating_env_vars", dict)  # Triton 2 has none
