@@ -341,3 +341,24 @@ def test_an_unwritable_cache_does_not_lose_the_run(monkeypatch, tmp_path, capsys
     monkeypatch.setattr(compiler, "_recent", {})
     assert all(tilescope.check(simple_launch(n)).exit_status() == 0 for n in (16, 5))
     assert capsys.readouterr().err.count("nothing is cached") == 1
+
+
+@triton.jit
+def product(a, b, c, K):
+    i = tl.arange(0, 32)
+    total = tl.zeros((32, 32), tl.float32)
+    for k in range(0, K, 32):
+        left = tl.load(a + i[:, None] * K + k + i[None, :], mask=k + i[None, :] < K, other=0.0)
+        total += tl.dot(left, tl.load(b + (k + i[:, None]) * 32 + i[None, :], mask=k + i[:, None] < K, other=0.0))
+    tl.store(c + i[:, None] * 32 + i[None, :], total, mask=i[:, None] < 30)
+
+
+@pytest.mark.parametrize("release", ["3.6.0", "3.9.0"])
+def test_a_pipeline_of_amd_buffer_loads_is_still_checked(release):
+    a, b = (torch.arange(32 * 112).reshape(shape) % 7 for shape in [(32, 112), (112, 32)])
+    launch = tilescope.Launch.of(product, (1,), a.half(), b.half(), torch.zeros(32, 32), 112, num_stages=2)
+    assert "buffer_load" in tilescope.compile(launch, release, "gfx942", until="llir").stages["ttgir"]
+    report = tilescope.check(launch, triton=release, arch="gfx942")
+    assert report.exit_status() == 0 and report.launches[0]["pipelined"], str(report)
+    values = tilescope.run(launch, release, arch="gfx942", stage="ttgir").output("c").values
+    assert values[:30].tolist() == (a @ b)[:30].tolist() and not values[30:].any()

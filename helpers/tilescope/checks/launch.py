@@ -140,8 +140,8 @@ def of_host(launch: Launch, compiled: Compiled, out_of_reach: Callable[[torch.Te
 
 def _allocation_error() -> Exception | None:
     """What Triton's placeholder for an allocator raises, if that is still in place."""
-    allocator = getattr(getattr(triton.runtime, "_allocation", None), "_allocator", None)
-    allocator = allocator.get() if hasattr(allocator, "get") else allocator  # type: ignore[union-attr]
+    allocator: Any = getattr(getattr(triton.runtime, "_allocation", None), "_allocator", None)
+    allocator = allocator.get() if hasattr(allocator, "get") else allocator
     try:
         if type(allocator).__name__ == "NullAllocator":
             allocator(0, 0, None)

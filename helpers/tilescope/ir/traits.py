@@ -16,10 +16,11 @@ class Trait(Flag):
 
 
 _TABLE = {
-    Trait.LOAD: "tt.load tt.descriptor_load tt.descriptor_gather",
-    Trait.STORE: "tt.store tt.descriptor_store tt.descriptor_scatter",
+    Trait.LOAD: "tt.load tt.descriptor_load tt.descriptor_gather amdg.buffer_load amdgpu.buffer_load",
+    Trait.STORE: "tt.store tt.descriptor_store tt.descriptor_scatter amdg.buffer_store amdgpu.buffer_store",
     Trait.ATOMIC: "tt.atomic_rmw tt.atomic_cas tt.descriptor_reduce",
-    Trait.COPY_IN: "ttg.async_copy_global_to_local ttng.async_tma_copy_global_to_local",
+    Trait.COPY_IN: "ttg.async_copy_global_to_local ttng.async_tma_copy_global_to_local "
+    "amdg.buffer_load_to_local amdgpu.buffer_load_to_local",
     Trait.DOT | Trait.MIXES: "tt.dot tt.dot_scaled ttng.warp_group_dot",
     Trait.MIXES: "tt.reduce tt.scan tt.gather tt.histogram",
     Trait.ELEMENTWISE: "tt.fp_to_fp tt.bitcast tt.clampf tt.precise_divf tt.precise_sqrt tt.extern_elementwise "

@@ -165,7 +165,7 @@ class Session:
     def refuse(self, kernel: str, error: TypeError) -> Exception:
         facts: list[Fact] = []
         raised = of_call(error).told(kernel, facts)
-        with self.lock:
+        with TURN:
             self.verdict.admit(facts)
         return raised
 

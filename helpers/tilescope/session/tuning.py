@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+from triton import OutOfResources
+
 from ..analysis.context import Context
 from ..analysis.effects import Effects
 from ..analysis.shadows import Shadows
@@ -14,6 +16,7 @@ from ..capture.autotuning import Candidate
 from ..capture.patching import Patches
 from ..capture.turns import TURN
 from ..checks import autotune
+from ..checks.launch import of_resources
 from ..core.errors import Unsupported
 from ..core.findings import Unchecked
 from ..core.launch import Launch
@@ -78,6 +81,8 @@ class Trials:
     def _context(self, launch: Launch, memory: Memory) -> Context | None:
         report = self.host.verdict.report
         compiled = compile(launch, report.triton, report.arch, until="llir", limits=self.host.settings.limits)
+        if any(isinstance(refusal.error, OutOfResources) for refusal in of_resources(compiled)):
+            raise _DoesNotFit
         if compiled.failure is None:
             return Context(launch, compiled, memory, self.host.shadows, self.host.settings)
         if compiled.failure.message.startswith(("out of shared memory", "static assertion")):

@@ -1,8 +1,22 @@
 """One file for each family of ops. Importing them fills the machine's op table."""
 
-from . import atomics, control, descriptors, dot, floats, integers, libdevice, loads, reductions, shapes, shared, tma
+from . import (
+    amd,
+    atomics,
+    control,
+    descriptors,
+    dot,
+    floats,
+    integers,
+    libdevice,
+    loads,
+    reductions,
+    shapes,
+    shared,
+    tma,
+)
 
 __all__ = [
-    "atomics", "control", "descriptors", "dot", "floats", "integers",
+    "amd", "atomics", "control", "descriptors", "dot", "floats", "integers",
     "libdevice", "loads", "reductions", "shapes", "shared", "tma",
 ]  # fmt: skip
