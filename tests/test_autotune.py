@@ -125,3 +125,22 @@ def test_only_a_later_config_accumulates(checked):
     report = checked(lambda: tune(split)[blocks](gpu(64), zeros(1), 64), all_configs=True)
     assert "reset_to_zero" in assert_finds(report, "autotune", "error", "atomic_add").advice
     assert_clean(checked(lambda: tune(split, reset_to_zero=["out"])[blocks](gpu(64), empty(1), 64), all_configs=True))
+
+
+@triton.jit
+def product(a, b, c, n, BLOCK: tl.constexpr):
+    rows, columns, k = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.arange(0, 128), tl.arange(0, BLOCK)
+    sums = tl.zeros((BLOCK, 128), tl.float32)
+    for start in range(0, n, BLOCK):
+        left = tl.load(a + rows[:, None] * n + start + k[None, :])
+        sums += tl.dot(left, tl.load(b + (start + k[:, None]) * n + columns[None, :]))
+    tl.store(c + rows[:, None] * n + columns[None, :], sums)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int8], ids=str)
+def test_a_product_that_is_rounded_to_its_output_type(checked, dtype):
+    def script():
+        a, b = gpu(128, 128, dtype=torch.float16), gpu(128, 128, dtype=torch.float16)
+        tune(product, sizes=(32, 16))[blocks](a, b, empty(128, 128, dtype=dtype), 128)
+
+    assert_clean(checked(script, all_configs=True))

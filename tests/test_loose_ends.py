@@ -1,6 +1,8 @@
 """Wherever a launch hides, it is checked or the report says that it was not."""
 
 import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -106,3 +108,26 @@ def test_a_thread_from_before_the_block():
         with tilescope.checking() as report:
             pool.submit(gpu, 3).exception()
     assert "started before the check" in str(report)
+
+
+def test_under_pytest(tmp_path):
+    tests = """    pass
+
+
+def test_thread():
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(run, 128).result()
+
+
+def test_compiled():
+    torch.compile(run)()
+
+
+def test_interrupted():
+    raise KeyboardInterrupt
+"""
+    (tmp_path / "test_it.py").write_text(HEAD + tests)
+    command = [sys.executable, "-m", "pytest", "--tilescope", "--tilescope-arch=sm90"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    for words in "1 failed, 1 passed", "out-of-bounds", "unchecked: torch.compile", "the run was interrupted":
+        assert words in output, output
