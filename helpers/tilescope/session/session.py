@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import gc
 import math
 import traceback
 from collections.abc import Callable, Iterator
@@ -103,6 +104,8 @@ class Session:
 
     def _settle(self) -> None:
         if self.resident:
+            if self.shadows.unread:
+                gc.collect()  # a launch's own cycles keep its dropped tensors alive
             self.shadows.spare_the_living()
         self.shadows.settle()
 
