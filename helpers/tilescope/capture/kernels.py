@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 import triton
 import triton.testing
@@ -27,8 +27,8 @@ class Launcher(Protocol):
 
     def launch(self, launch: Launch) -> Compiled | None: ...
 
-    def refuse(self, kernel: str, error: TypeError) -> Exception:
-        """Reports a call from which no launch can be made, and gives the exception to raise."""
+    def refuse(self, kernel: str, error: TypeError) -> NoReturn:
+        """Reports a call from which no launch can be made, and raises the error."""
 
     def welcome_cpu_tensors(self) -> None: ...
 
@@ -59,7 +59,7 @@ class Handle:
             names = [p.name for p in known.kernel.params if len(args) == len(known.args) or not p.is_constexpr]
             if len(args) != len(names):
                 error = TypeError(f"{self.name}: it takes {len(known.args)} arguments, and {len(args)} were given")
-                raise self._launcher.refuse(self.name, error)
+                self._launcher.refuse(self.name, error)
             given = {name: _as_before(value, known.args[name]) for name, value in zip(names, args)}
             again = Launch.of(known.kernel, (grid[0], grid[1], grid[2]), **{**known.args, **given})
             self._launcher.launch(dataclasses.replace(again, options=known.options, compiled_for=known.args))
@@ -81,7 +81,7 @@ def intercept(patches: Patches, launcher: Launcher) -> None:
         try:
             launch = Launch.of(kernel, (1,) if warmup else grid, *args, **kwargs)
         except TypeError as error:
-            raise launcher.refuse(kernel.fn.__name__, error) from None
+            launcher.refuse(kernel.fn.__name__, error)
         return Handle(launcher, launch, launcher.compile(launch, "llir") if warmup else launcher.launch(launch))
 
     def bench(function: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ import gc
 import math
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from ..capture.autocast import pretend_autocast
 from ..capture.autotuning import intercept_tuning
@@ -165,12 +165,12 @@ class Session:
         self.progress.advance()
         return compiled
 
-    def refuse(self, kernel: str, error: TypeError) -> Exception:
+    def refuse(self, kernel: str, error: TypeError) -> NoReturn:
         facts: list[Fact] = []
         raised = of_call(error).told(kernel, facts)
-        with TURN:
+        with self._serving():
             self.verdict.admit(facts)
-        return raised
+            raise raised
 
     def welcome_cpu_tensors(self) -> None:
         self.placement.interpreting = True
