@@ -41,3 +41,11 @@ def cli(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def no_allocator_is_left_set():
+    """Whether one is set decides a verdict, and Triton keeps it for the whole process."""
+    yield
+    if allocation := sys.modules.get("triton.runtime._allocation"):
+        allocation.set_allocator(allocation.NullAllocator())
