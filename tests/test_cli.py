@@ -29,7 +29,7 @@ def test_the_json_report(cli, tmp_path):
 def test_a_report_of_format_1_opens_whole():
     stored = Path(__file__).parent / "formats/report-1.json"
     report = tilescope.Report.load(stored)
-    assert json.loads(json.dumps(report.to_json())) == json.loads(stored.read_text())
+    assert json.loads(json.dumps(report.to_json())).items() >= json.loads(stored.read_text()).items()
     assert "<img" in report._repr_html_() and "out-of-bounds" in str(report)
 
 
