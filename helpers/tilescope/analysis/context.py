@@ -33,6 +33,7 @@ from .fact_log import FactLog
 from .reach import Offsets
 from .shadows import Shadows
 from .spoilage import Spoilage
+from .stores import Stores
 from .taint import Taints
 from .usage import Usage
 
@@ -53,6 +54,7 @@ class Context:
         memory.meant = Offsets(launch, self.graph, memory, lambda: itertools.chain(*taken.values())).meant
         programs = min(math.prod(launch.grid), settings.limits.max_programs)  # a larger grid is refused anyway
         self.conflicts = Conflicts(self.graph, self.usage, programs, fences_atomics(compiled.triton))
+        self.stores = Stores(compiled.place)
         # What the checks have to say:
         self.facts = FactLog(compiled)
         self.unchecked: list[Unchecked] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 import weakref
@@ -17,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ..core.launch import RawPointer, tensor_of
 from ..core.tensors import storage_of, tensors_in
 from .accumulation import as_on_cuda
+from .comparisons import CALLS, Comparisons
 from .cuda_only import call, python_kernel
 from .mixing import refuse_mixing
 from .patching import Patches
@@ -64,9 +66,9 @@ class _Call(threading.local):
 class Placement(TorchFunctionMode):
     """Sees torch's Python API. `_Results` sees the ops underneath it, those of the backward pass too."""
 
-    def __init__(self, observer: TorchObserver, on_gpu: weakref.WeakSet[Any]) -> None:
+    def __init__(self, observer: TorchObserver, on_gpu: weakref.WeakSet[Any], comparisons: Comparisons) -> None:
         super().__init__()
-        self.observer = observer
+        self.observer, self.comparisons = observer, comparisons
         self.on_gpu = on_gpu
         # Only what the script itself put on the host. Tensors from before the block, and what comes of them, are in
         # neither set, and are welcome anywhere.
@@ -152,13 +154,15 @@ class Placement(TorchFunctionMode):
             self.observer.address_taken(args[0])
         if name in _LOOKS:
             self.observer.looked_at(args[0], shares_memory=name in ("numpy", "__array__", "__dlpack__"))
+        if name in _LOOKS or name == "__format__":
+            self.comparisons.looked_at(args[0])
         pin = kwargs.pop("pin_memory", None)
         if self.default is not None and kwargs.get("device") is None and func in _device_constructors():
             kwargs["device"] = self.default
         if kwargs.get("device") is not None and name not in ("_parse_to", "device"):
             result = self._create(func, args, kwargs)
         else:
-            result = func(*args, **kwargs)
+            result = self.comparisons.call(func, args, kwargs) if name in CALLS else func(*args, **kwargs)
             if name in ("__deepcopy__", "new_tensor") and self.holds(args[0]):
                 self._place(result, True)
             elif all(map(self.left_on_host, tensors_in((args, tuple(kwargs.values()))))):
@@ -264,7 +268,8 @@ class _Results(TorchDispatchMode):
             refuse_mixing(func, args, kwargs, placement.holds, placement.left_on_host)
             inputs = list(_storages((args, tuple(kwargs.values()))))
             run = as_on_cuda if any(storage in placement.on_gpu for storage in inputs) else call
-            result = placement.observer.run(func, args, kwargs, inputs, lambda: run(func, args, kwargs))
+            observed = functools.partial(placement.observer.run, func, args, kwargs, inputs)
+            result = placement.comparisons.run(func, args, kwargs, lambda: observed(lambda: run(func, args, kwargs)))
             if placement.call.target is None and any(storage in placement.on_gpu for storage in inputs):
                 for storage in _storages(result):
                     if all(storage is not given for given in inputs):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import sysconfig
+import traceback
 from pathlib import Path
 from types import FrameType
 
@@ -13,6 +14,7 @@ from .shell import cell_name
 
 _MACHINERY = (str(Path(__file__).parents[1]) + "/", str(Path(torch.__file__).parent) + "/", "<frozen")
 _STANDARD = sysconfig.get_path("stdlib")
+_HARNESSES = ("/triton/testing.py", "/numpy/", "/_pytest/", "/pluggy/", "/IPython/", "/ipykernel/")
 
 
 def is_machinery(file: str) -> bool:
@@ -32,3 +34,14 @@ def caller() -> tuple[str, int] | None:
         while frame is not None and not cell_name(frame.f_code.co_filename):
             frame = frame.f_back
     return frame and (frame.f_code.co_filename, frame.f_lineno)
+
+
+def is_users(file: str) -> bool:
+    """Neither machinery, nor a library that compares values or runs tests and cells."""
+    return not is_machinery(file) and not any(part in file for part in _HARNESSES)
+
+
+def user_stack() -> list[tuple[str, int]]:
+    """The user's frames, innermost first."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return [(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame.f_code.co_filename)]

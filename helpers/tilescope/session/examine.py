@@ -30,10 +30,11 @@ def examine(
     settings: Settings,
     memory: Memory,
     out_of_reach: Callable[[Any], bool] | None = None,
+    executed: Callable[[Context, bool], None] = lambda context, ended: None,
 ) -> Compiled | None:
     """Raises where a GPU run would, after the verdict has been told: KernelFailed, or a refusal in Triton's words.
 
-    `out_of_reach` says which tensors a script left on the host.
+    `out_of_reach` says which tensors a script left on the host. `executed` hears of the run, and whether it ended.
     """
     report = verdict.report
     options = {name: value for name, value in launch.options.items() if isinstance(value, int | str)}
@@ -63,7 +64,7 @@ def examine(
         facts += refusals.stale_handle(launch, compiled, build)
         context = Context(launch, compiled, memory, shadows, settings)
         entry["kinds"] = context.kinds
-        _run_checks(context)
+        _run_checks(context, executed)
     except Unsupported as error:
         if context and isinstance(error, Trap):
             note_trap(context, error)
@@ -83,15 +84,16 @@ def examine(
     return compiled
 
 
-def _run_checks(context: Context) -> None:
+def _run_checks(context: Context, executed: Callable[[Context, bool], None]) -> None:
     checks = [make(context) for make in CHECKS]
     ended = False
     try:
-        context.execute(context.module, [context.spoilage, *checks, context.conflicts], print)
+        context.execute(context.module, [context.spoilage, *checks, context.conflicts, context.stores], print)
         ended = True
         for check in checks:
             check.follow_up()
     finally:
+        executed(context, ended)
         for check in checks:
             check.finish()
         context.examples.finish()

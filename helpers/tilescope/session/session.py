@@ -14,6 +14,8 @@ from ..capture.autocast import pretend_autocast
 from ..capture.autotuning import intercept_tuning
 from ..capture.cuda_api import pretend_gpu
 from ..capture.kernels import intercept
+from ..capture.numpy_comparisons import watch_numpy
+from ..capture.pairs import Pair
 from ..capture.patching import Patches
 from ..capture.placement import Placement
 from ..capture.threads import Threads
@@ -21,6 +23,7 @@ from ..capture.torch_compile import run_uncompiled
 from ..capture.turns import TURN
 from ..checks.launch import of_call
 from ..checks.uninitialised.in_torch import TorchFlow
+from ..core.comparison import Comparison
 from ..core.errors import KernelFailed, TilescopeError, is_refusal
 from ..core.facts import Fact
 from ..core.findings import Report, Unchecked
@@ -34,12 +37,17 @@ from ..toolchain.compiler import Compiled, compile
 from .device import Device
 from .examine import examine
 from .loose_ends import LooseEnds, cut_short, here
+from .results import Results
 from .tuning import Trials
 from .verdict import Verdict
 
 # Wraps the check of each launch: called with the launch, and a function that checks it.
 Observer = Callable[[Launch, Callable[[], Any]], Any]
 _COMPILED = "torch.compile ran its function as it is, so the kernels that it would generate are not checked"
+
+
+def _just_check(launch: Launch, check: Callable[[], Any]) -> Any:
+    return check()
 
 
 class Session:
@@ -52,9 +60,12 @@ class Session:
         self.target = targets.target(settings.arch)
         self.verdict = Verdict(Report(releases.resolve(settings.triton), self.target.name))
         self.shadows = device.shadows
-        self.placement = Placement(TorchFlow(self.shadows), device.storages)
+        self.on_comparison: Callable[[Comparison], None] | None = None  # hears each as the script makes it
+        self.failures: list[Comparison] = []  # those that raised
+        self._results = Results(self._compared)
+        self.placement = Placement(TorchFlow(self.shadows), device.storages, self._results.comparisons)
         self.progress = Progress("", patience=math.inf)  # until `count_launches`
-        self.observer: Observer = lambda launch, check: check()
+        self.observer: Observer = _just_check
         self.threads = Threads(self._skip, lambda error: self.verdict.skip(cut_short("a thread", error)))
         self._failure: Exception | None = None  # the last that a launch raised
         self.warned_of_timing = False
@@ -82,6 +93,7 @@ class Session:
             run_uncompiled(patches, self.placement.holds, lambda: self._skip(_COMPILED))
             intercept(patches, self)
             intercept_tuning(patches, self._trials)
+            watch_numpy(patches, self._results.comparisons)
             self.placement.install(patches)
             self.threads.install(patches, self.placement)
             self._patches = patches.pop_all()
@@ -97,9 +109,27 @@ class Session:
     def _skip(self, reason: str) -> None:
         self.verdict.skip(here(reason))
 
+    def _compared(self, pair: Pair) -> None:
+        if self.on_comparison is not None and not pair.quiet:
+            with unobserved():
+                self.on_comparison(pair.comparison())
+
+    def traced(self, error: BaseException) -> bool:
+        """Takes an exception that escaped. True if a failed comparison raised it, and the report now says so."""
+        with TURN, unobserved():
+            if (pair := self._results.behind(error)) is None:
+                return False
+            comparison = pair.comparison()
+            if not comparison.raised:
+                comparison.raised = True
+                self.failures.append(comparison)
+                if pair.quiet and self.on_comparison is not None:
+                    self.on_comparison(comparison)
+            return False
+
     def ended_by(self, who: str, error: BaseException) -> None:
         """What `who` had yet to launch is unchecked. That goes without saying if a finding is what stopped it."""
-        if error is not self._failure or self.report.exit_status() != 1:
+        if not self.traced(error) and (error is not self._failure or self.report.exit_status() != 1):
             self.verdict.skip(cut_short(who, error))
 
     def _settle(self) -> None:
@@ -122,6 +152,7 @@ class Session:
     def take_report(self, settle: bool, ending: BaseException | None = None) -> Report:
         """What has been found since the last call. With `settle`, suspicions start afresh too."""
         if settle:
+            self._results.comparisons.let_go()
             self._settle()
             self.shadows.start_afresh()
         self._loose_ends.tie(self.verdict, ending)
@@ -161,7 +192,8 @@ class Session:
         return Memory(self.placement.storage_at)
 
     def check(self, launch: Launch, memory: Memory) -> Compiled | None:
-        compiled: Compiled | None = self.observer(launch, lambda: self._examine(launch, memory))
+        with self._results.around(launch, len(self.report.launches), self.observer is not _just_check):
+            compiled: Compiled | None = self.observer(launch, lambda: self._examine(launch, memory))
         self.progress.advance()
         return compiled
 
@@ -177,7 +209,15 @@ class Session:
 
     def _examine(self, launch: Launch, memory: Memory) -> Compiled | None:
         try:
-            return examine(launch, self.verdict, self.shadows, self.settings, memory, self.placement.out_of_reach)
+            return examine(
+                launch,
+                self.verdict,
+                self.shadows,
+                self.settings,
+                memory,
+                self.placement.out_of_reach,
+                self._results.executed,
+            )
         except (KernelFailed, TilescopeError, TypeError):
             raise
         except Exception as error:  # ours, so the script goes on and the launch counts as unchecked

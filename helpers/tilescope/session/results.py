@@ -1,0 +1,104 @@
+"""Results: follows what launches wrote to where the script compares it, and traces an exception to a comparison."""
+
+from __future__ import annotations
+
+import contextlib
+import traceback
+import zlib
+from collections.abc import Callable, Iterator
+from ctypes import c_char
+from typing import Any
+
+from ..analysis import rounding
+from ..analysis.conditions import condition_at
+from ..analysis.context import Context
+from ..analysis.stores import Writes
+from ..analysis.tape import Tape, Writer, bytes_of, is_plain
+from ..capture.comparisons import Comparisons
+from ..capture.pairs import Pair
+from ..core.callers import is_users, user_stack
+from ..core.launch import Launch
+from ..core.source import Place
+
+_HASH_BELOW = 1 << 24  # bytes
+_rounding: dict[Any, float] = {}  # by kernel and types, for a launch that an observer executes itself
+
+
+class Results:
+    def __init__(self, made: Callable[[Pair], None]) -> None:
+        self.tape = Tape()
+        self.comparisons = Comparisons(self.tape, made)
+        self.launch_sites: set[Place] = set()  # every line that has led to a launch
+        self._written: dict[Any, Writes | None] | None = None
+
+    @contextlib.contextmanager
+    def around(self, launch: Launch, number: int, observed: bool) -> Iterator[None]:
+        """An observer may execute the launch itself. What it wrote is then told from the tensors' contents."""
+        tensors = [tensor for tensor in launch.tensors().values() if is_plain(tensor)]
+        storages = [tensor.untyped_storage() for tensor in tensors]
+        self.comparisons.overwriting(storages)
+        before = {storage: _checksum(storage) for storage in storages if observed}
+        self._written = None
+        try:
+            yield
+        finally:
+            written, self._written = self._written, None
+            if written is None:
+                written = {storage: None for storage, was in before.items() if _seems_written(storage, was)}
+            self.launch_sites.update(stack := user_stack())
+            writers = {s: Writer(launch.name, launch.grid, stack, number, writes) for s, writes in written.items()}
+            error = _rounding.get(_key(launch), rounding.of_types(tensor.dtype for tensor in tensors))
+            self.tape.launched(tensors, writers, error)
+
+    def executed(self, context: Context, ended: bool) -> None:
+        """What a launch that did not end left behind is nobody's result."""
+        _rounding[_key(context.launch)] = rounding.of_kernel(context.graph.ops)
+        self._written = {}
+        if ended:
+            passed = [a for a in context.memory.allocations.values() if context.usage.is_written(a)]
+            self._written = {**{a.storage: Writes("") for a in passed}, **context.stores.by_storage}
+
+    def behind(self, error: BaseException) -> Pair | None:
+        """The comparison that an exception was raised in, or that its condition comes from."""
+        cause = error.__cause__ or error.__context__  # `except AssertionError: raise ...`
+        if isinstance(cause, AssertionError) and (pair := self.behind(cause)):
+            return pair
+        frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+        pairs = [pair for pair in reversed(self.comparisons.pairs) if pair.looked_at]
+        places = [place for place in reversed(frames) if is_users(place[0])]
+        if not pairs or not places:
+            return None
+        inside = any("/testing" in file for file, _ in frames[frames.index(places[0]) + 1 :])
+        if inside and isinstance(error, AssertionError) and pairs[0].stack[0] == places[0]:
+            return None if pairs[0].held else pairs[0]
+        deliberate = isinstance(error, AssertionError | SystemExit) or type(error).__name__ == "Failed"  # pytest.fail
+        for file, line in places:
+            condition = condition_at((file, line))
+            if condition is None or not (deliberate or (condition.is_raise and frames[-1] == (file, line))):
+                break
+            deliberate = True
+            near = [p for p in pairs if not p.held and any(f == file and n in condition.lines for f, n in p.stack)]
+            failing = next((pair for pair in near if not pair.comparison().passes), None)
+            if failing is None and not condition.compound:  # the script asks for more than rounding gives
+                failing = next((pair for pair in near if pair.comparison().error.any()), None)
+            if failing is not None or not condition.from_caller:
+                return failing
+            pairs = [p for p in pairs if not any(f == file and n in condition.scope for f, n in p.stack)]
+        return None
+
+
+def _key(launch: Launch) -> Any:
+    return launch.name, *(tensor.dtype for tensor in launch.tensors().values())
+
+
+def _checksum(storage: Any) -> int | None:
+    size = storage.nbytes()
+    return zlib.crc32((c_char * size).from_address(storage.data_ptr())) if 0 < size < _HASH_BELOW else None
+
+
+def _seems_written(storage: Any, before: int | None) -> bool:
+    """It changed, or is too large to tell, or is still blank: an output that the kernel missed."""
+    if before is None or _checksum(storage) != before:
+        return True
+    contents = bytes_of(storage)
+    return bool((contents == contents[0]).all())
