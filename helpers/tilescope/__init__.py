@@ -25,11 +25,12 @@ if TYPE_CHECKING:
     from .workflows.reduce.reducing import reduce
     from .workflows.running import run
     from .workflows.sweep.sweeping import sweep
+    from .workflows.tracing import trace
     from .workflows.verifying import verify
 
 __all__ = [
     "RELEASES", "Finding", "Launch", "Limits", "Recordings", "Report", "TilescopeError",
-    "check", "checking", "compile", "new", "record", "reduce", "run", "sweep", "verify",
+    "check", "checking", "compile", "new", "record", "reduce", "run", "sweep", "trace", "verify",
 ]  # fmt: skip
 
 # Imported on first use, so that `tilescope --help` and the compiler's workers need neither torch nor Numba.
@@ -47,6 +48,7 @@ _HOMES = {
     "workflows.reduce.reducing": ("reduce",),
     "workflows.running": ("run",),
     "workflows.sweep.sweeping": ("sweep",),
+    "workflows.tracing": ("trace",),
     "workflows.verifying": ("verify",),
 }
 

@@ -102,6 +102,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--strict", action="store_true", help="warnings count as errors")
     check.add_argument("--all-configs", action="store_true", help="check every autotune config, not only the first")
     check.add_argument("--large", action="store_true", help="also find addresses that would wrap at larger sizes")
+    check.add_argument("--break", dest="place", metavar="FILE:LINE", help="open pdb before this line of a kernel")
+    about = "the program to stop in (default: the first that gets there)"
+    check.add_argument("--program", type=_listed(int), metavar="X,Y,Z", help=about)
     check.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
 
     sweep = on_script(_sweep, "check a script across releases, options and architectures", several=True)
@@ -176,9 +179,18 @@ def _check(args: Any) -> int:
     from .session.session import Session
 
     session = Session(settings)
+    stop = None
+    if args.place is not None:
+        from .workflows.breaking import Breakpoint
+
+        stop = Breakpoint(session, args.place, args.program, script)
+    elif args.program:
+        raise TilescopeError("--program chooses where --break stops, so it needs --break FILE:LINE")
 
     def publish() -> int:
         try:
+            if stop and (missed := stop.missed()):
+                print(f"tilescope: {missed}", file=sys.__stderr__, flush=True)
             print(f"\n{session.report}", file=sys.__stdout__, flush=True)
         finally:
             if destination is not None:

@@ -78,6 +78,9 @@ class Report(Shown):
     silenced: int = 0  # findings that a comment turned off
     unchecked_configs: int = 0  # autotune configs that were not run, though a GPU may choose them
 
+    def __post_init__(self) -> None:
+        self.traces: list[Any] = []  # of `checking(trace=True)`. No field, since the fields are the JSON
+
     @property
     def kinds(self) -> set[str]:
         return {finding.kind for finding in self.findings}

@@ -27,6 +27,7 @@ _TABLE = {
     "tt.addptr",
 }
 _ELEMENTWISE_DIALECTS = ("arith", "math")
+PROBE = "tilescope-probe:"  # starts the prefix of a `tt.print` that was put in for tracing, and prints nothing
 
 
 def having(traits: Trait) -> frozenset[str]:

@@ -60,6 +60,9 @@ class Listener:
     def strayed(self, frame: Programs, op: Op, index: Array, result: Value) -> None:
         """After a `tl.gather` with an index outside its tile. `result` is new, and may be tainted."""
 
+    def probed(self, frame: Programs, op: Op, operands: Sequence[Value]) -> None:
+        """At a probe, in a kernel that was compiled for tracing."""
+
     def barrier(self, frame: Programs) -> None:
         """At `tl.debug_barrier()`."""
 

@@ -21,6 +21,7 @@ from . import environment, releases, targets, workers
 from .description import Description, Sources, describe
 
 _CACHE_LAYOUT = 3  # part of every key: raise it when a worker's answer changes
+_PROBES = 1  # likewise, for worker/probes.py
 _STOPS = ("ttir", "ttgir", "llir", "binary", "sass")
 # Naming the pass that failed takes a second compile. A reduction, which fails hundreds of times, turns it off.
 naming_passes = contextvars.ContextVar("naming_passes", default=True)
@@ -81,11 +82,12 @@ def compile(
     until: str = "binary",
     ttgir: str | None = None,
     limits: Limits | None = None,
+    probed: bool = False,
 ) -> Compiled:
     """Compiles in a worker process, installing the release on first use. Results are cached.
 
     `until` stops early, after `ttir`, `ttgir` or `llir`, or goes on to `sass`. `ttgir` is edited IR to use in place
-    of the compiler's own.
+    of the compiler's own. `probed` makes the kernel announce its variables, for tracing.
     """
     if until not in _STOPS:
         raise TilescopeError(f"until={until!r} is not one of {', '.join(_STOPS)}")
@@ -93,7 +95,7 @@ def compile(
     described = describe(launch)
     knobs = environment.knobs()
     request = {
-        "functions": described.functions,
+        "functions": [{**entry, "probed": _PROBES} if probed else entry for entry in described.functions],
         "params": described.params,
         "options": {**described.options, **({"debug": True} if knobs.get("TRITON_DEBUG") == "1" else {})},
         "target": target.describe(),

@@ -21,6 +21,7 @@ from ..session.jobs import run_job
 from ..session.session import Session
 from ..session.verdict import Verdict
 from ..toolchain import releases, targets
+from .tracing import keep_traces
 
 
 def check(
@@ -65,12 +66,16 @@ def checking(
     all_configs: bool = False,
     large: bool = False,
     limits: Limits | None = None,
+    trace: bool = False,
 ) -> Iterator[Report]:
     """Inside, `device="cuda"` works with no GPU and every launch is checked. Shows the report on leaving.
 
     A later block finds this one's tensors on the GPU, and knows which of their elements are unwritten.
+    With `trace`, `report.traces` has a trace of each launch.
     """
     session = Session(Settings(triton, arch, all_configs, limits or Limits(), large=large), SHARED)
+    if trace:
+        keep_traces(session)
     try:
         with SHARED.watched(), session, session.count_launches():
             yield session.report

@@ -37,6 +37,7 @@ class Run:
     schedule: Schedule = SCHEDULES["earliest"]
     lowering: Lowering = field(default_factory=Lowering)
     batch_size: int | None = None  # by default, what fits the cache
+    only: range | None = None  # the programs to run; by default, all
     output: Callable[[str], Any] = print  # receives device prints
     tick: Callable[[int], None] = lambda done: None  # hears of finished programs, and of 0 during long loops
     arguments: dict[Var, Value] = field(default_factory=dict)  # the kernel's

@@ -45,8 +45,9 @@ def execute(run: Run, arguments: Sequence[Value]) -> None:
     run.arguments = dict(zip(plan.module.kernel.regions[0][0].args, arguments))
     waiting: deque[tuple[Running[list[Value]], int]] = deque()
     with np.errstate(all="call", under="ignore", call=raised):
-        for first in range(0, programs, size):
-            batch = Batch(first, min(size, programs - first))
+        chosen = run.only or range(programs)
+        for first in chosen[::size]:
+            batch = Batch(first, min(size, chosen.stop - first))
             frame = Frame(run, batch, np.arange(batch.size), {})
             task = run_function(frame, plan.module.kernel, arguments)
             if next(task, None) is None:

@@ -15,6 +15,8 @@ from typing import Any
 import triton
 import triton.language as tl
 
+from . import probes
+
 # Where a name that moved between releases may be found.
 _HOMES = ("triton.language", "triton", "triton.language.extra.cuda.libdevice", "triton.language.math")
 _LIBDEVICE = ("triton.language.extra.cuda.libdevice", "triton.language.libdevice", "triton.language.math")
@@ -133,6 +135,8 @@ def _decorate(entry: Any, function: Any) -> Any:
             return decorator(function) if decorator else function
     kernel = triton.jit(function, noinline=True) if entry["noinline"] else triton.jit(function)
     kernel.parse = functools.partial(_without_defaults, kernel.parse)
+    if entry.get("probed"):
+        probes.install(kernel, entry["file"])
     return kernel
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ....ir import Op, Var
+from ....ir.traits import PROBE
 from ... import dtypes
 from ...traps import Trap
 from ...values import Value, reunited
@@ -158,6 +159,10 @@ def device_assert(frame: Frame, op: Op, condition: Value) -> None:
 @executes("tt.print")
 def device_print(frame: Frame, op: Op, *operands: Value) -> None:
     """One line for each program and lane, in the GPU's format."""
+    if op.attrs["prefix"].startswith(PROBE):
+        for listener in frame.run.listeners:
+            listener.probed(frame, op, operands)
+        return
     lines = []
     signed = op.attrs.get("isSigned") or [1] * len(operands)
     for row, program in enumerate(frame.programs.tolist()):
