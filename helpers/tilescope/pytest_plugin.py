@@ -69,8 +69,10 @@ class _Plugin:
         config.add_cleanup(self.session.__exit__)
 
     @pytest.hookimpl(hookwrapper=True)  # the newer `wrapper` needs pluggy 1.1
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         outcome = (yield).get_result()
+        if call.excinfo is not None and not item.get_closest_marker("xfail"):
+            self.session.traced(item.name, call.excinfo.value)
         report = self.session.take_report(settle=call.when == "call")
         if report.exit_status(self.strict) == 1 and not outcome.failed:
             outcome.outcome, outcome.longrepr = "failed", str(report)

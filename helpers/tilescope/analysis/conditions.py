@@ -64,6 +64,10 @@ def condition_at(place: Place) -> Condition | None:
 def still_to_run(place: Place) -> Iterator[ast.AST]:
     """The code of a line's function that might have run after it."""
     path = path_to(place)
+    blocks = [
+        i for i, node in enumerate(path) if isinstance(node, ast.With) and "checking(" in ast.unparse(node.items[0])
+    ]
+    path = path[max(blocks, default=0) :]  # what follows a `checking()` block is no part of it
     for outer, inner in zip(path, path[1:]):
         for block in (getattr(outer, name, []) for name in ("body", "orelse")):
             if inner in block:

@@ -36,6 +36,7 @@ class Origin:
 
     kernels: frozenset[str]
     rounding: float
+    nearest: Writer
     distance: int = 0  # torch ops that computed since the nearest
 
 
@@ -73,6 +74,13 @@ class Ref:
     layout: tuple[Any, Any, int]  # as `as_strided` takes it
 
 
+@dataclass(frozen=True)
+class Output:
+    number: int  # its version's
+    count: int  # elements in its storage
+    layout: tuple[Any, Any, int]
+
+
 @dataclass(eq=False)
 class Step:
     func: Any
@@ -80,8 +88,7 @@ class Step:
     kwargs: dict[str, Any]
     inputs: list[Ref]
     written: list[Ref]  # of the inputs
-    # For each written tensor, or else each result: its version's number and size, and its layout. None for an alias.
-    outputs: list[tuple[int, int, Any] | None] = field(default_factory=list)
+    outputs: list[Output | None] = field(default_factory=list)  # the written tensors, or else the results
 
 
 def layout(tensor: torch.Tensor) -> tuple[Any, Any, int]:
@@ -102,7 +109,8 @@ def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
 
 def is_plain(tensor: torch.Tensor) -> bool:
     ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not (tensor.is_nested or tensor.is_quantized)
-    return ordinary and tensor.layout == torch.strided and storage_of(tensor) is not None
+    dense = ordinary and tensor.is_cpu and tensor.layout == torch.strided and not tensor._is_zerotensor()
+    return dense and storage_of(tensor) is not None
 
 
 @dataclass(frozen=True)
@@ -186,7 +194,7 @@ class Tape:
             if not random or "attention" in op.name:  # which is random only with dropout
                 version.step = step
                 self._charge(version, _STEP)
-            step.outputs.append((version.number, version.nbytes, layout(tensor)))
+            step.outputs.append(Output(version.number, version.nbytes // tensor.element_size(), layout(tensor)))
             self._versions[storage] = version
         return result
 
@@ -195,14 +203,15 @@ class Tape:
         before = {tensor.untyped_storage(): self.ref(tensor).version for tensor in tensors}
         types = {tensor.untyped_storage(): tensor.dtype for tensor in tensors}
         origins = [version.origin for version in before.values() if version.origin]
-        behind = _joined(origins, computes=False) or Origin(frozenset(), 0.0)
+        kernels = frozenset[str]().union(*(origin.kernels for origin in origins))
+        behind = max((origin.rounding for origin in origins), default=0.0)
         for storage, version in before.items():
             version.given |= storage not in writers
         for storage, writer in writers.items():
             previous = self._version(storage, torch.uint8)
             dtype = types.get(storage, previous.dtype)
-            total = behind.rounding if writer.kernel in behind.kernels else math.hypot(behind.rounding, rounding)
-            origin = Origin(behind.kernels | {writer.kernel}, max(total, rounding))
+            total = max(behind, rounding) if writer.kernel in kernels else math.hypot(behind, rounding)
+            origin = Origin(kernels | {writer.kernel}, total, writer)
             version = Version(storage.nbytes(), dtype, epsilon(dtype), origin, writer=writer, previous=previous)
             self._versions[storage] = version
             self._charge(version, _STEP + (writer.writes.size if writer.writes else 0))
@@ -227,4 +236,5 @@ def _joined(origins: list[Origin], computes: bool) -> Origin | None:
     if not origins:
         return None
     kernels = frozenset().union(*(origin.kernels for origin in origins))
-    return Origin(kernels, max(o.rounding for o in origins), min(o.distance for o in origins) + computes)
+    first = min(origins, key=lambda origin: origin.distance)
+    return Origin(kernels, max(origin.rounding for origin in origins), first.nearest, first.distance + computes)

@@ -25,6 +25,7 @@ from .turns import TURN
 
 __tracebackhide__ = True  # for pytest
 _MOST, _BUDGET = 64, 1 << 26  # the pairs that are kept, and the bytes of all but the newest
+_PENDING = 32
 _CLOSE = ("allclose", "isclose")
 _LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss")
 CALLS = frozenset({*_CLOSE, *_LOSSES, "equal", "dist", "cosine_similarity"})
@@ -54,7 +55,8 @@ class _Inside(threading.local):
 class Comparisons:
     def __init__(self, tape: Tape, made: Callable[[Pair], None]) -> None:
         self.tape, self._made = tape, made
-        self.pairs: list[Pair] = []  # the newest last
+        self.pairs: list[Pair] = []  # those that were looked at, the newest last
+        self._pending: list[weakref.ref[Pair]] = []  # the others, which die with their differences
         self._measures: weakref.WeakKeyDictionary[Any, _Measure] = weakref.WeakKeyDictionary()
         self._inside = _Inside()
 
@@ -86,6 +88,7 @@ class Comparisons:
             elif name == "equal":
                 pair.tolerance = 0.0, 0.0
             if pair.tolerance is not None:
+                pair.stated_outright = True
                 pair.held = result if isinstance(result, bool) else bool(result.all())
             if isinstance(result, torch.Tensor):
                 self._measures[result.untyped_storage()] = _Measure((pair,), name in ("isclose", "cosine_similarity"))
@@ -102,7 +105,7 @@ class Comparisons:
         measure = self._continued(name, args) if self._measures else None
         if measure is None and name in ("sub", "eq", "ne") and kwargs.get("alpha", 1) == 1:
             measure = self._begun(name, *args[:2])
-        if op.written and self.pairs:
+        if op.written:
             self.overwriting([storage_of(tensor) for tensor in written_by(func, args, kwargs)])
         result = self.tape.run(func, args, kwargs, call)
         if name == "_local_scalar_dense":
@@ -114,7 +117,7 @@ class Comparisons:
         return result
 
     def overwriting(self, storages: list[Any]) -> None:
-        for pair in self.pairs:
+        for pair in [*self.pairs, *filter(None, (ref() for ref in self._pending))]:
             pair.keep_from(storages)
         for storage in filter(lambda storage: storage is not None, storages):
             self._measures.pop(storage, None)
@@ -130,7 +133,13 @@ class Comparisons:
     def look(self, pair: Pair) -> None:
         if not pair.looked_at:
             pair.looked_at = True
+            with TURN, unobserved():
+                self._pending = [ref for ref in self._pending if ref() is not pair]
+                self.pairs.append(pair)
+                self._trim(spare_the_newest=True)
             self._made(pair)
+            if pair.held and pair.stated_outright:
+                pair.tensors = []
 
     def pair(self, first: torch.Tensor, second: torch.Tensor) -> Pair | None:
         """If either comes from a kernel. If both do, the one with fewer torch ops since is the actual one."""
@@ -142,10 +151,20 @@ class Comparisons:
         if not (stack := user_stack()):
             return None
         pair = Pair(stack, [first.data, second.data], self.tape.read(first), self.tape.read(second))
-        self.pairs.append(pair)
-        while len(self.pairs) > _MOST or sum(older.nbytes for older in self.pairs[:-1]) > _BUDGET:
-            self._drop(next((old for old in self.pairs[:-8] if old.held or not old.looked_at), self.pairs[0]))
+        self._pending = [ref for ref in self._pending if ref()] + [weakref.ref(pair)]
+        if len(self._pending) > _PENDING and (oldest := self._pending.pop(0)()):
+            oldest.tensors = []
         return pair
+
+    def launching(self, storages: list[Any]) -> None:
+        """Before a launch. Large tensors of earlier comparisons are not kept through it."""
+        self._trim(spare_the_newest=False)
+        self.overwriting(storages)
+
+    def _trim(self, spare_the_newest: bool) -> None:
+        older = self.pairs[: len(self.pairs) - spare_the_newest]
+        while len(older) > _MOST or sum(pair.nbytes for pair in older) > _BUDGET:
+            self._drop(older.pop(next((i for i, pair in enumerate(older) if pair.held), 0)))
 
     @unobserved()
     def let_go(self) -> None:
@@ -169,7 +188,8 @@ class Comparisons:
             return None
         constant = len(sides) == 1
         if constant:
-            first, second = (torch.as_tensor(side, dtype=torch.result_type(first, second)) for side in (first, second))
+            dtype = sides[0].dtype if sides[0].is_floating_point() else None
+            first, second = (v if v is sides[0] else torch.tensor(v).to(dtype) for v in (first, second))
         elif first.numel() != second.numel() or first.squeeze().shape != second.squeeze().shape:
             return None
         if (pair := self.pair(first, second)) is None:

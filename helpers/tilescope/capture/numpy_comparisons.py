@@ -38,6 +38,7 @@ def watch_numpy(patches: Patches, comparisons: Comparisons) -> None:
                 pair = comparisons.pair(a, b)
         if pair is not None:
             pair.tolerance, pair.equal_nan, pair.held = tolerance, equal_nan, held
+            pair.stated_outright = True
             comparisons.look(pair)
 
     def testing(func: Callable[..., Any], rtol: float, atol: float) -> Callable[..., Any]:

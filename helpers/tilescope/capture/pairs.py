@@ -26,6 +26,7 @@ class Pair:
     equal_nan: bool = False
     held: bool | None = None
     quiet: bool = False  # it may be no test at all, so it counts only if it raises
+    stated_outright: bool = False  # by `allclose` or its like, so no later test can change how it came out
     looked_at: bool = False
     _comparison: Comparison | None = None
 

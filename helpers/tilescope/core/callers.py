@@ -42,6 +42,12 @@ def is_users(file: str) -> bool:
 
 
 def user_stack() -> list[tuple[str, int]]:
-    """The user's frames, innermost first."""
-    frames = traceback.walk_stack(sys._getframe(1))
-    return [(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame.f_code.co_filename)]
+    """The user's frames, innermost first, up to the script, cell or test that is being run."""
+    stack = []
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        code = frame.f_code
+        if is_users(code.co_filename):
+            stack.append((code.co_filename, line))
+        if stack and (code.co_name == "<module>" or "/_pytest/" in code.co_filename):
+            break
+    return stack

@@ -1,4 +1,4 @@
-"""Draws the picture that a finding carries: its accesses over the tensor, or the pipeline's timeline."""
+"""Draws the picture that a finding carries: its accesses over the tensor, its errors, or the pipeline's timeline."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from matplotlib.ticker import MaxNLocator
 from ..analysis.footprint import GUILTY
 from ..core.errors import TilescopeError
 from ..core.findings import Finding
-from ..core.outcome import ON_CPU, Array
+from ..core.outcome import ON_CPU, Array, Measured
 from .figure import BLUE, INK, MUTED, RED, Figure
+from .heatmaps import heatmaps
 from .timeline import timeline
 
 _GUILT = {  # the title, and what red means
@@ -39,7 +40,25 @@ def picture(finding: Finding, title: str | None = None, axes: tuple[str, str] | 
         raise TilescopeError(f"this {finding.kind} finding has no picture")
     if finding.picture["type"] == "timeline":
         return timeline(finding, finding.picture, title)
+    if finding.picture["type"] == "errors":
+        return _errors(finding, finding.picture, title, axes)
     return _footprint(finding, finding.picture, title, axes)
+
+
+def _errors(finding: Finding, data: dict[str, Any], title: str | None, axes: tuple[str, str] | None) -> Figure:
+    shape, (down, across) = finding.details["shape"], data["tile"]
+    names = {1: ("", "element"), 2: ("row", "column")}.get(len(shape), ("all axes but the last, as one", "last axis"))
+    ruled = any(step and 1 < size / step <= 32 for step, size in zip(data["tile"], data["shape"]))
+    name = f"Actual against expected, shape {shape}" + ruled * "; lines part the programs"
+    return heatmaps(
+        {name: Measured(np.array(data["cells"], float), ON_CPU)},
+        title or f"Where the comparison in line {finding.line} finds its errors",
+        axes or names,
+        tile=(down, across),
+        floor=data["floor"],
+        height=3.9 if len(shape) > 1 else 2.6,
+        shape=tuple(data["shape"]),
+    )
 
 
 def _axis_names(data: dict[str, Any]) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..core.findings import Finding, Report
 from ..core.outcome import MISSING, ON_CPU
-from .text import facts, summary, unchecked_text, whereabouts
+from .text import facts, samples, summary, unchecked_text, whereabouts
 
 # Inline, so that JupyterLab needs no style sheet. The colours are translucent, to suit dark themes too.
 _BOX = "border-left:4px solid {};background:rgba(128,140,160,.09);padding:.5em .9em;margin:.6em 0"
@@ -97,6 +97,8 @@ def finding_html(finding: Finding, draw: bool = True) -> str:
     ]:
         parts.append(f'<div style="font-size:.85em;opacity:.8">{e(file)}:{line}{e(note and f", {note}")}</div>')
         parts.append(f'<pre style="{PRE}">{e(code)}</pre>')
+    if rows := "\n".join(samples(finding)):
+        parts.append(f'<pre style="{PRE};margin-top:.7em">{e(rows)}</pre>')
     parts += [f"<p><em>{label.capitalize()}:</em> {e(text)}</p>" for label, text in facts(finding)]
     markup = box(finding.severity, "".join(parts))
     if draw and finding.picture is not None:

@@ -12,9 +12,27 @@ def counted(number: int, noun: str) -> str:
 
 
 def facts(finding: Finding) -> list[tuple[str, str]]:
-    seen = "" if finding.kind in (*COMPILER_KINDS, "broadcast") else counted(finding.count, "time")
-    pairs = [("example", finding.example), ("seen", seen), ("try", finding.advice)]
+    seen = "" if finding.kind in (*COMPILER_KINDS, "broadcast", "mismatch") else counted(finding.count, "time")
+    pairs = [
+        ("source" if finding.kind == "mismatch" else "example", finding.example),
+        ("seen", seen),
+        ("try", finding.advice),
+    ]
     return [(label, text) for label, text in pairs if text]
+
+
+def samples(finding: Finding) -> list[str]:
+    """Actual beside expected, as the lines of a table."""
+    rows = [
+        [
+            str(sample["index"]),
+            *(f"{v:.7g}" if isinstance(v, float) else str(v) for v in (sample["actual"], sample["expected"])),
+        ]
+        for sample in finding.details.get("samples", [])
+    ]
+    rows = rows and [["element", "actual", "expected"], *rows]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["  ".join(cell.rjust(width) for cell, width in zip(row, widths)) for row in rows]
 
 
 def whereabouts(finding: Finding) -> str:
@@ -31,6 +49,7 @@ def finding_text(finding: Finding) -> str:
         f"{margin}--> {finding.file}:{finding.line}{inside}",
         f"{finding.line:>{width}} | {finding.code}",
     ]
+    lines += [f"{margin} |   {row}" for row in samples(finding)]
     for other in finding.related:
         lines += [f"{margin}::: {other.file}:{other.line}" + (f": {other.note}" if other.note else "")]
         lines += [f"{other.line:>{width}} | {other.code}"]

@@ -17,6 +17,7 @@ from ..analysis.tape import Tape, Writer, bytes_of, is_plain
 from ..capture.comparisons import Comparisons
 from ..capture.pairs import Pair
 from ..core.callers import is_users, user_stack
+from ..core.comparison import Comparison
 from ..core.launch import Launch
 from ..core.source import Place
 
@@ -36,7 +37,7 @@ class Results:
         """An observer may execute the launch itself. What it wrote is then told from the tensors' contents."""
         tensors = [tensor for tensor in launch.tensors().values() if is_plain(tensor)]
         storages = [tensor.untyped_storage() for tensor in tensors]
-        self.comparisons.overwriting(storages)
+        self.comparisons.launching(storages)
         before = {storage: _checksum(storage) for storage in storages if observed}
         self._written = None
         try:
@@ -64,13 +65,13 @@ class Results:
         if isinstance(cause, AssertionError) and (pair := self.behind(cause)):
             return pair
         frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-        pairs = [pair for pair in reversed(self.comparisons.pairs) if pair.looked_at]
+        pairs = self.comparisons.pairs[::-1]
         places = [place for place in reversed(frames) if is_users(place[0])]
         if not pairs or not places:
             return None
         inside = any("/testing" in file for file, _ in frames[frames.index(places[0]) + 1 :])
         if inside and isinstance(error, AssertionError) and pairs[0].stack[0] == places[0]:
-            return None if pairs[0].held else pairs[0]
+            return None if pairs[0].held or not pairs[0].comparison().wrong.any() else pairs[0]
         deliberate = isinstance(error, AssertionError | SystemExit) or type(error).__name__ == "Failed"  # pytest.fail
         for file, line in places:
             condition = condition_at((file, line))
@@ -78,13 +79,17 @@ class Results:
                 break
             deliberate = True
             near = [p for p in pairs if not p.held and any(f == file and n in condition.lines for f, n in p.stack)]
-            failing = next((pair for pair in near if not pair.comparison().passes), None)
+            failing = next((pair for pair in near if _fails(pair.comparison())), None)
             if failing is None and not condition.compound:  # the script asks for more than rounding gives
                 failing = next((pair for pair in near if pair.comparison().error.any()), None)
             if failing is not None or not condition.from_caller:
                 return failing
             pairs = [p for p in pairs if not any(f == file and n in condition.scope for f, n in p.stack)]
         return None
+
+
+def _fails(comparison: Comparison) -> bool:
+    return not comparison.passes and bool(comparison.wrong.any())
 
 
 def _key(launch: Launch) -> Any:

@@ -51,7 +51,7 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
             with session, _as_a_whole_process(session):
                 _run(session, script, arguments)
         except SystemExit as stop:
-            if stop.code not in (0, None) and not session.traced(stop):
+            if stop.code not in (0, None) and not session.traced("the script", stop):
                 session.verdict.skip(stopped(stop, f"the script exited midway, with {stop.code!r}"))
         except KernelFailed as error:
             if not report.kinds & set(COMPILER_KINDS) and not report.unchecked:
@@ -61,7 +61,7 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
         except Exception as error:
             _show(error)
             refused = is_refusal(error) and "launch" in report.kinds  # unless a comment silenced it
-            if not refused and not session.traced(error):
+            if not refused and not session.traced("the script", error):
                 session.verdict.skip(cut_short("the script", error))
     session.require_a_launch("the script")
 
@@ -180,7 +180,7 @@ def _run_tests(session: Session, path: Path, arguments: Sequence[str]) -> None:
                 isinstance(error, Exception | pytest.fail.Exception)
                 and not isinstance(error, KernelFailed)
                 and not item.get_closest_marker("xfail")
-                and not session.traced(error)
+                and not session.traced(item.name, error)
             ):
                 message = f"{type(error).__name__}: {error}".partition("\n")[0]
                 session.verdict.skip(stopped(error, f"{item.name} stopped early, with {message}"))

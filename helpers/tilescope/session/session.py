@@ -36,7 +36,9 @@ from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled, compile
 from .device import Device
 from .examine import examine
-from .loose_ends import LooseEnds, cut_short, here
+from .loose_ends import LooseEnds, cut_short, here, stopped
+from .mismatch import mismatch_fact
+from .remainder import may_have_launched_more
 from .results import Results
 from .tuning import Trials
 from .verdict import Verdict
@@ -66,7 +68,7 @@ class Session:
         self.placement = Placement(TorchFlow(self.shadows), device.storages, self._results.comparisons)
         self.progress = Progress("", patience=math.inf)  # until `count_launches`
         self.observer: Observer = _just_check
-        self.threads = Threads(self._skip, lambda error: self.verdict.skip(cut_short("a thread", error)))
+        self.threads = Threads(self._skip, lambda error: self.ended_by("a thread", error))
         self._failure: Exception | None = None  # the last that a launch raised
         self.warned_of_timing = False
         self._trials = Trials(self)
@@ -114,8 +116,8 @@ class Session:
             with unobserved():
                 self.on_comparison(pair.comparison())
 
-    def traced(self, error: BaseException) -> bool:
-        """Takes an exception that escaped. True if a failed comparison raised it, and the report now says so."""
+    def traced(self, who: str, error: BaseException) -> bool:
+        """Takes an exception that escaped. True if a failed comparison raised it, which the report now covers."""
         with TURN, unobserved():
             if (pair := self._results.behind(error)) is None:
                 return False
@@ -125,11 +127,19 @@ class Session:
                 self.failures.append(comparison)
                 if pair.quiet and self.on_comparison is not None:
                     self.on_comparison(comparison)
-            return False
+            kernels = pair.actual.version.origin.kernels if pair.actual.version.origin else frozenset()
+            causes = [f for f in self.report.findings if f.severity == "error" and f.kind != "mismatch"]
+            if not any(cause.kernel in kernels for cause in causes) and not self.verdict.admit([mismatch_fact(pair)]):
+                return False  # a comment silenced it
+            if may_have_launched_more(error, self._results.launch_sites):
+                self.verdict.skip(
+                    stopped(error, f"{who} stopped at a failed comparison, and may have had more to launch")
+                )
+            return True
 
     def ended_by(self, who: str, error: BaseException) -> None:
         """What `who` had yet to launch is unchecked. That goes without saying if a finding is what stopped it."""
-        if not self.traced(error) and (error is not self._failure or self.report.exit_status() != 1):
+        if not self.traced(who, error) and (error is not self._failure or self.report.exit_status() != 1):
             self.verdict.skip(cut_short(who, error))
 
     def _settle(self) -> None:

@@ -29,6 +29,7 @@ PLAIN = {
     "launch": Words("launch refused", "A GPU refuses the launch"),
     "promise": Words("broken promise", "The kernel breaks a promise"),
     "autotune": Words("unsafe to autotune", "Autotuning changes the result"),
+    "mismatch": Words("wrong answer", "The script's comparison fails"),
     "compile-error": Words("refused by the compiler", "The compiler refuses the kernel"),
     "compiler-crash": Words("compiler crashes", "The compiler crashes"),
     "compiler-hang": Words("compiler hangs", "The compiler hangs"),
