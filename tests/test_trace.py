@@ -58,8 +58,9 @@ def line_of(kernel, text):
     return start + next(i for i, line in enumerate(lines) if text in line)
 
 
-def test_every_name_has_its_value():
-    trace = tilescope.trace(sums())
+@pytest.mark.parametrize("release", [None, "3.1.0"])
+def test_every_name_has_its_value(release):
+    trace = tilescope.trace(sums(), release)
     assert (trace["folded"], trace.value("twin", 2), trace["n"], trace["BLOCK"]) == (5, 2, 40, 16)
     np.testing.assert_array_equal(trace["dropped"], np.arange(16) - 2)
     np.testing.assert_array_equal(trace.value("x", 1, 1), X[1, 16:32])
