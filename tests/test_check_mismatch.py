@@ -162,6 +162,17 @@ def test_an_earlier_launch_answers_for_its_part_of_a_tensor(check):
     assert session.report.findings[0].details["launch"] == 0
 
 
+def test_a_long_loop_of_torch_ops_still_leads_to_the_launch(check):
+    session, _ = check("out = run(x)\nfor _ in range(2100):\n    out = -out\nassert_close(out, ref)")
+    [finding] = session.report.findings
+    assert STORE in finding.lines and "programs" not in finding.details
+
+
+def test_a_constant_counts_only_if_it_raises(check):
+    session, heard = check("out = run(x * 0).to(torch.int8)\nprint((out == 300).any())\nassert (out == 0).all()")
+    assert len(heard) == 1 and session.report.findings[0].details["wrong"] == 32
+
+
 def test_elements_that_no_store_wrote(check):
     session, _ = check("out = torch.zeros_like(x)\ndouble[(2,)](x, out, 0.0, N=16)\nassert_close(out, ref)")
     assert "no store wrote 64" in session.report.findings[0].example

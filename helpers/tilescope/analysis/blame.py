@@ -140,7 +140,10 @@ def _tile(version: Version, index: Array) -> list[int] | None:
     """Only where the programs' shares form a regular grid."""
     owners = np.full(_count(version), -1, np.int32)
     for _, elements, programs in _lanes(version):
+        earlier = owners[elements]
         owners[elements] = programs
+        if (owners[elements] != programs).any() or ((earlier >= 0) & (earlier != programs)).any():
+            return None  # they share elements, as through atomics
     index = np.atleast_2d(index)
     plane = owners[index[(0,) * (index.ndim - 2)]]
     tile = [int(np.argmax(line != line[0])) or len(line) for line in (plane[:, 0], plane[0])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 
@@ -17,6 +18,7 @@ _SUMS = 128  # epsilons of a wide type, for long sums in another order and appro
 _STEP = 1 / 127  # of an 8-bit integer that stands for a real number, against the largest
 
 
+@functools.cache
 def epsilon(dtype: torch.dtype) -> float:
     try:
         return float(torch.finfo(dtype).eps) if dtype.is_floating_point or dtype.is_complex else 0.0

@@ -23,14 +23,15 @@ from .stores import Writes
 
 _BUDGET = 1 << 26  # bytes
 _LEAF = 1 << 22  # the largest storage that is copied
-_STEP = 1 << 13  # what a step is charged, which bounds their number
+_STEP = 1 << 14  # what a step is charged, which bounds their number
+_STRETCH = 2000  # ops since a launch. A longer stretch is a loop, and taping it would slow it down
 COPIES = frozenset({"clone", "_to_copy"})
 _MOVES = COPIES | {"copy_", "cat", "stack", "index", "index_select", "gather", "flip"}
 _OVERWRITES = frozenset({"copy_", "fill_", "zero_"})
 _numbers = itertools.count()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Origin:
     """The launches behind a value."""
 
@@ -65,7 +66,7 @@ class Version:
     number: int = field(default_factory=lambda: next(_numbers))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Ref:
     """A tensor as it was at one moment."""
 
@@ -74,7 +75,7 @@ class Ref:
     layout: tuple[Any, Any, int]  # as `as_strided` takes it
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Output:
     number: int  # its version's
     count: int  # elements in its storage
@@ -100,7 +101,7 @@ def bytes_of(storage: Any) -> torch.Tensor:
 
 
 def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [mapped(item, kind, change) for item in value]
     if isinstance(value, dict):
         return {key: mapped(item, kind, change) for key, item in value.items()}
@@ -118,6 +119,8 @@ class Traits:
     name: str
     aliases: bool  # it changes no contents, and makes none
     fresh: bool  # its result does not follow from its operands' values
+    makes: bool  # it takes no tensor
+    random: bool
     written: tuple[tuple[int, str], ...]
 
 
@@ -129,6 +132,8 @@ def traits(func: Any) -> Traits:
         name,
         func.is_view or torch.Tag.inplace_view in func.tags or name == "_unsafe_view",
         name.endswith("_like") or name.startswith(("new_", "empty")),
+        not any("Tensor" in str(p.type) for p in func._schema.arguments),
+        torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name,  # that is so only with dropout
         tuple((i, p.name) for i, p in parameters if p.alias_info and p.alias_info.is_write),
     )
 
@@ -146,7 +151,7 @@ class Tape:
     def __init__(self) -> None:
         self._versions: weakref.WeakKeyDictionary[Any, Version] = weakref.WeakKeyDictionary()
         self._charges: collections.deque[tuple[weakref.ref[Version], int]] = collections.deque()
-        self._spent = 0
+        self._spent = self._stretch = 0
 
     def origin(self, tensor: torch.Tensor) -> Origin | None:
         storage = storage_of(tensor)
@@ -171,35 +176,47 @@ class Tape:
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any], call: Callable[[], Any]) -> Any:
         op, tensors = traits(func), list(tensors_in((args, tuple(kwargs.values()))))
-        if op.aliases or op.fresh or not tensors or not all(map(is_plain, tensors)):
+        if op.aliases or op.fresh or not tensors:
             return call()
+        self._stretch += 1
+        if self._stretch > _STRETCH or not all(map(is_plain, tensors)):
+            return self._pass_on(tensors, written_by(func, args, kwargs) if op.written else [], call())
         refs = {id(tensor): self.read(tensor) for tensor in tensors}
         targets = written_by(func, args, kwargs)
-        taped = mapped((args, kwargs), torch.Tensor, lambda tensor: refs[id(tensor)])
-        step = Step(func, taped[0], taped[1], list(refs.values()), [refs[id(tensor)] for tensor in targets])
+        taped = mapped((*args, kwargs), torch.Tensor, lambda tensor: refs[id(tensor)])
+        step = Step(func, taped[:-1], taped[-1], list(refs.values()), [refs[id(tensor)] for tensor in targets])
         result = call()
-        random, sources = torch.Tag.nondeterministic_seeded in func.tags, step.inputs
+        sources = step.inputs
         if targets and (op.name in _OVERWRITES or "out" in kwargs) and _is_whole(targets[0]):
             sources = [refs[id(tensor)] for tensor in tensors[op.name in _OVERWRITES : -1 if "out" in kwargs else None]]
         moves = op.name in _MOVES
         origin = _joined([ref.version.origin for ref in sources if ref.version.origin], computes=not moves)
         inherited = max((ref.version.epsilon for ref in sources), default=0.0) if moves else 0.0
-        given = [tensor.untyped_storage() for tensor in tensors]
         for tensor in targets or tensors_in(result):
-            if not is_plain(tensor) or (not targets and any(tensor.untyped_storage() is s for s in given)):
+            if not is_plain(tensor) or (not targets and tensor.untyped_storage() in self._versions):
                 step.outputs.append(None)
                 continue
             storage = tensor.untyped_storage()
             version = Version(storage.nbytes(), tensor.dtype, max(epsilon(tensor.dtype), inherited), origin)
-            if not random or "attention" in op.name:  # which is random only with dropout
+            if not op.random:
                 version.step = step
                 self._charge(version, _STEP)
             step.outputs.append(Output(version.number, version.nbytes // tensor.element_size(), layout(tensor)))
             self._versions[storage] = version
         return result
 
+    def _pass_on(self, tensors: list[torch.Tensor], targets: list[torch.Tensor], result: Any) -> Any:
+        """An op that is not taped makes leaves, which still know the launches behind them."""
+        origin = _joined(list(filter(None, map(self.origin, tensors))), computes=True)
+        for tensor in targets or (tensors_in(result) if origin else ()):
+            if is_plain(tensor) and (targets or tensor.untyped_storage() not in self._versions):
+                storage = tensor.untyped_storage()
+                self._versions[storage] = Version(storage.nbytes(), tensor.dtype, epsilon(tensor.dtype), origin)
+        return result
+
     def launched(self, tensors: list[torch.Tensor], writers: dict[Any, Writer], rounding: float) -> None:
         """After a launch that was given `tensors`, and wrote the storages in `writers`."""
+        self._stretch = 0
         before = {tensor.untyped_storage(): self.ref(tensor).version for tensor in tensors}
         types = {tensor.untyped_storage(): tensor.dtype for tensor in tensors}
         origins = [version.origin for version in before.values() if version.origin]
@@ -235,6 +252,9 @@ def _is_whole(tensor: torch.Tensor) -> bool:
 def _joined(origins: list[Origin], computes: bool) -> Origin | None:
     if not origins:
         return None
+    if len(origins) == 1:
+        [only] = origins
+        return Origin(only.kernels, only.rounding, only.nearest, only.distance + computes)
     kernels = frozenset().union(*(origin.kernels for origin in origins))
     first = min(origins, key=lambda origin: origin.distance)
     return Origin(kernels, max(origin.rounding for origin in origins), first.nearest, first.distance + computes)

@@ -101,6 +101,8 @@ class Comparisons:
         op = traits(func)
         if op.aliases or self._inside.call:
             return call()
+        if op.makes and self.pairs:  # the script has moved on to other tensors
+            self._trim(spare_the_newest=False)
         name = op.name.removesuffix("_")
         measure = self._continued(name, args) if self._measures else None
         if measure is None and name in ("sub", "eq", "ne") and kwargs.get("alpha", 1) == 1:
@@ -118,7 +120,8 @@ class Comparisons:
 
     def overwriting(self, storages: list[Any]) -> None:
         for pair in [*self.pairs, *filter(None, (ref() for ref in self._pending))]:
-            pair.keep_from(storages)
+            if pair.tensors:
+                pair.keep_from(storages)
         for storage in filter(lambda storage: storage is not None, storages):
             self._measures.pop(storage, None)
 
@@ -163,7 +166,7 @@ class Comparisons:
 
     def _trim(self, spare_the_newest: bool) -> None:
         older = self.pairs[: len(self.pairs) - spare_the_newest]
-        while len(older) > _MOST or sum(pair.nbytes for pair in older) > _BUDGET:
+        while len(older) > _MOST or sum(pair.nbytes for pair in older if pair.tensors) > _BUDGET:
             self._drop(older.pop(next((i for i, pair in enumerate(older) if pair.held), 0)))
 
     @unobserved()
@@ -190,7 +193,7 @@ class Comparisons:
         if constant:
             dtype = sides[0].dtype if sides[0].is_floating_point() else None
             first, second = (v if v is sides[0] else torch.tensor(v).to(dtype) for v in (first, second))
-        elif first.numel() != second.numel() or first.squeeze().shape != second.squeeze().shape:
+        elif first.numel() != second.numel() or _long_axes(first) != _long_axes(second):
             return None
         if (pair := self.pair(first, second)) is None:
             return None
@@ -198,8 +201,7 @@ class Comparisons:
         return _Measure((pair,), high_is_good=name == "eq", signed=name == "sub")
 
     def _continued(self, name: str, args: Any) -> _Measure | None:
-        measures = [measure for tensor in tensors_in(args) if (measure := self._measure(tensor))]
-        if not measures or name not in _MEASURES:
+        if name not in _MEASURES or not (measures := list(filter(None, map(self._measure, tensors_in(args))))):
             return None
         first = measures[0]
         if first.signed and name in ("mul", "where") and len(measures) == 1 and len(list(tensors_in(args))) > 1:
@@ -208,6 +210,10 @@ class Comparisons:
         absolute = name in _KEEPS_SIZE and (first.absolute or (first.signed and name == "abs"))
         signed = first.signed and name in ("_to_copy", "clone")
         return _Measure(pairs, first.high_is_good != (name in _FLIPS), absolute, signed) if pairs else None
+
+
+def _long_axes(tensor: torch.Tensor) -> list[int]:
+    return [size for size in tensor.shape if size != 1]
 
 
 def _tested(measure: _Measure, name: str, limit: Any, outcome: torch.Tensor) -> _Measure:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import sysconfig
 import traceback
@@ -36,6 +37,7 @@ def caller() -> tuple[str, int] | None:
     return frame and (frame.f_code.co_filename, frame.f_lineno)
 
 
+@functools.lru_cache(maxsize=1024)
 def is_users(file: str) -> bool:
     """Neither machinery, nor a library that compares values or runs tests and cells."""
     return not is_machinery(file) and not any(part in file for part in _HARNESSES)

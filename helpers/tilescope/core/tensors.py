@@ -19,9 +19,12 @@ def unobserved() -> Iterator[None]:
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, (list, tuple)):  # every torch op comes through here, so it is spelt for speed
         for item in value:
-            yield from tensors_in(item)
+            if isinstance(item, torch.Tensor):
+                yield item
+            elif isinstance(item, (list, tuple)) and item:
+                yield from tensors_in(item)
 
 
 def storage_of(tensor: torch.Tensor) -> Any:
