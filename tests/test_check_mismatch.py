@@ -173,6 +173,18 @@ def test_a_constant_counts_only_if_it_raises(check):
     assert len(heard) == 1 and session.report.findings[0].details["wrong"] == 32
 
 
+@pytest.mark.parametrize(
+    "test",
+    [
+        "assert np.abs(out.cpu().numpy() - ref.cpu().numpy()).max() < 1e-3",
+        "a, b = out.cpu().numpy(), ref.cpu().numpy()\nerr = np.linalg.norm(a - b)\nassert err < 1e-3",
+    ],
+)
+def test_a_difference_in_numpy(check, test):
+    session, heard = check(f"out = run(x)\n{test}")
+    assert session.report.findings[0].details["programs"] == [[2, 0, 0]] and heard == session.failures
+
+
 def test_elements_that_no_store_wrote(check):
     session, _ = check("out = torch.zeros_like(x)\ndouble[(2,)](x, out, 0.0, N=16)\nassert_close(out, ref)")
     assert "no store wrote 64" in session.report.findings[0].example

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ..core.source import Place
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
+_CONVERSIONS = frozenset({"cpu", "numpy", "detach", "float", "double", "astype"})
 _METADATA = frozenset(
     {"shape", "dtype", "device", "ndim", "dim", "size", "numel", "stride", "is_contiguous", "is_cuda"}
 )
@@ -22,6 +23,7 @@ class Condition:
     from_caller: bool  # it depends on a parameter
     compound: bool  # it joins several tests, any of which may be the one that failed
     is_raise: bool
+    differences: tuple[tuple[str, str], ...]  # the names in each `a - b`, where the sides are at most converted
 
 
 def path_to(place: Place) -> list[ast.AST]:
@@ -47,8 +49,11 @@ def condition_at(place: Place) -> Condition | None:
     if not isinstance(last, ast.Assert) or isinstance(last.test, ast.Constant):
         tests += _guards(path)
     lines, names, pending = set[int](), set[str](), list(tests)
+    differences = []
     while pending:
         node = pending.pop()
+        subtractions = (n for n in ast.walk(node) if isinstance(n, ast.BinOp) and isinstance(n.op, ast.Sub))
+        differences += [(_converted(n.left), _converted(n.right)) for n in subtractions]
         lines.update(_lines(node))
         for name in set(_read(node)) - names:
             names.add(name)
@@ -58,7 +63,9 @@ def condition_at(place: Place) -> Condition | None:
     )
     compound = any(isinstance(node, ast.BoolOp) for test in tests for node in ast.walk(test))
     extent = range(0) if isinstance(scope, ast.Module) else _lines(scope)
-    return Condition(frozenset(lines), extent, bool(names & parameters), compound, isinstance(last, ast.Raise))
+    return Condition(
+        frozenset(lines), extent, bool(names & parameters), compound, isinstance(last, ast.Raise), tuple(differences)
+    )
 
 
 def still_to_run(place: Place) -> Iterator[ast.AST]:
@@ -77,6 +84,13 @@ def still_to_run(place: Place) -> Iterator[ast.AST]:
 
 def _lines(node: ast.AST) -> range:
     return range(getattr(node, "lineno", 0), getattr(node, "end_lineno", 0) + 1)
+
+
+def _converted(node: ast.AST) -> str:
+    """`out` for `out.cpu().numpy()`. Empty for anything that computes."""
+    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _CONVERSIONS:
+        node = node.func.value
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def _guards(path: list[ast.AST]) -> list[ast.AST]:

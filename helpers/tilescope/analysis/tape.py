@@ -159,9 +159,9 @@ class Tape:
         return version.origin if version else None
 
     def ref(self, tensor: torch.Tensor) -> Ref:
-        return Ref(self._version(tensor.untyped_storage(), tensor.dtype), tensor.dtype, layout(tensor))
+        return Ref(self._current(tensor.untyped_storage(), tensor.dtype), tensor.dtype, layout(tensor))
 
-    def _version(self, storage: Any, dtype: torch.dtype) -> Version:
+    def _current(self, storage: Any, dtype: torch.dtype) -> Version:
         if (version := self._versions.get(storage)) is None:
             version = self._versions[storage] = Version(storage.nbytes(), dtype, epsilon(dtype))
         return version
@@ -225,7 +225,7 @@ class Tape:
         for storage, version in before.items():
             version.given |= storage not in writers
         for storage, writer in writers.items():
-            previous = self._version(storage, torch.uint8)
+            previous = self._current(storage, torch.uint8)
             dtype = types.get(storage, previous.dtype)
             total = max(behind, rounding) if writer.kernel in kernels else math.hypot(behind, rounding)
             origin = Origin(kernels | {writer.kernel}, total, writer)

@@ -19,6 +19,7 @@ import torch
 
 from ..analysis.tape import Tape, is_plain, traits, written_by
 from ..core.callers import is_users, user_stack
+from ..core.source import Place
 from ..core.tensors import storage_of, tensors_in, unobserved
 from .pairs import Pair
 from .turns import TURN
@@ -144,14 +145,14 @@ class Comparisons:
             if pair.held and pair.stated_outright:
                 pair.tensors = []
 
-    def pair(self, first: torch.Tensor, second: torch.Tensor) -> Pair | None:
+    def pair(self, first: torch.Tensor, second: torch.Tensor, stack: list[Place] | None = None) -> Pair | None:
         """If either comes from a kernel. If both do, the one with fewer torch ops since is the actual one."""
         origins = self.tape.origin(first), self.tape.origin(second)
         if not any(origins) or not (is_plain(first) and is_plain(second) and first.numel() and second.numel()):
             return None
         if origins[1] and (not origins[0] or origins[1].distance < origins[0].distance):
             first, second = second, first
-        if not (stack := user_stack()):
+        if not (stack := stack or user_stack()):
             return None
         pair = Pair(stack, [first.data, second.data], self.tape.read(first), self.tape.read(second))
         self._pending = [ref for ref in self._pending if ref()] + [weakref.ref(pair)]

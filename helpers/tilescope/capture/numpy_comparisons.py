@@ -17,8 +17,10 @@ import numpy.testing
 import torch
 
 from ..analysis.tape import is_plain
+from ..core.source import Place
 from ..core.tensors import unobserved
 from .comparisons import Comparisons
+from .pairs import Pair
 from .patching import Patches
 from .turns import TURN
 
@@ -27,17 +29,8 @@ __tracebackhide__ = True  # for pytest
 
 def watch_numpy(patches: Patches, comparisons: Comparisons) -> None:
     def note(first: Any, second: Any, rtol: Any, atol: Any, equal_nan: bool, held: bool) -> None:
-        pair = None
-        # What torch cannot hold or broadcast, such as text, is no kernel's result.
-        with TURN, unobserved(), contextlib.suppress(TypeError, ValueError, RuntimeError):
-            sides = [_tensor_behind(side) for side in (first, second)]
-            if any(side is not None and comparisons.tape.origin(side) for side in sides):
-                tolerance = float(rtol), float(atol)
-                a, b = (torch.tensor(np.array(v)) if t is None else t for t, v in zip(sides, (first, second)))
-                np.broadcast_shapes(a.shape, b.shape)
-                pair = comparisons.pair(a, b)
-        if pair is not None:
-            pair.tolerance, pair.equal_nan, pair.held = tolerance, equal_nan, held
+        if np.ndim(rtol) == np.ndim(atol) == 0 and (pair := pair_of(comparisons, first, second)):
+            pair.tolerance, pair.equal_nan, pair.held = (float(rtol), float(atol)), equal_nan, held
             pair.stated_outright = True
             comparisons.look(pair)
 
@@ -76,6 +69,17 @@ def watch_numpy(patches: Patches, comparisons: Comparisons) -> None:
         test = testing(getattr(np, name), rtol, atol)
         patches.set(np, name, test)
         patches.set(numeric, name, test)
+
+
+def pair_of(comparisons: Comparisons, first: Any, second: Any, stack: list[Place] | None = None) -> Pair | None:
+    """What torch cannot hold or broadcast, such as text, is no kernel's result."""
+    with TURN, unobserved(), contextlib.suppress(TypeError, ValueError, RuntimeError):
+        sides = [_tensor_behind(side) for side in (first, second)]
+        if any(side is not None and comparisons.tape.origin(side) for side in sides):
+            a, b = (torch.tensor(np.array(v)) if t is None else t for t, v in zip(sides, (first, second)))
+            np.broadcast_shapes(a.shape, b.shape)
+            return comparisons.pair(a, b, stack)
+    return None
 
 
 def _tensor_behind(value: Any) -> torch.Tensor | None:

@@ -10,11 +10,12 @@ from ctypes import c_char
 from typing import Any
 
 from ..analysis import rounding
-from ..analysis.conditions import condition_at
+from ..analysis.conditions import Condition, condition_at
 from ..analysis.context import Context
 from ..analysis.stores import Writes
 from ..analysis.tape import Tape, Writer, bytes_of, is_plain
 from ..capture.comparisons import Comparisons
+from ..capture.numpy_comparisons import pair_of
 from ..capture.pairs import Pair
 from ..core.callers import is_users, user_stack
 from ..core.comparison import Comparison
@@ -67,10 +68,10 @@ class Results:
         frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         pairs = self.comparisons.pairs[::-1]
         places = [place for place in reversed(frames) if is_users(place[0])]
-        if not pairs or not places:
+        if not places:
             return None
         inside = any("/testing" in file for file, _ in frames[frames.index(places[0]) + 1 :])
-        if inside and isinstance(error, AssertionError) and pairs[0].stack[0] == places[0]:
+        if inside and isinstance(error, AssertionError) and pairs and pairs[0].stack[0] == places[0]:
             return None if pairs[0].held or not pairs[0].comparison().wrong.any() else pairs[0]
         deliberate = isinstance(error, AssertionError | SystemExit) or type(error).__name__ == "Failed"  # pytest.fail
         for file, line in places:
@@ -82,9 +83,24 @@ class Results:
             failing = next((pair for pair in near if _fails(pair.comparison())), None)
             if failing is None and not condition.compound:  # the script asks for more than rounding gives
                 failing = next((pair for pair in near if pair.comparison().error.any()), None)
+            if failing is None and not any(f == file and n in condition.lines for p in pairs for f, n in p.stack):
+                failing = self._in_numpy(error, (file, line), condition)
             if failing is not None or not condition.from_caller:
                 return failing
             pairs = [p for p in pairs if not any(f == file and n in condition.scope for f, n in p.stack)]
+        return None
+
+    def _in_numpy(self, error: BaseException, place: Place, condition: Condition) -> Pair | None:
+        """NumPy's arithmetic goes unseen, so a difference in the condition is taken from the frame's variables."""
+        frames = {(f.f_code.co_filename, line): f for f, line in traceback.walk_tb(error.__traceback__)}
+        values = {**frames[place].f_globals, **frames[place].f_locals}
+        for names in condition.differences:
+            first, second = (values.get(name) for name in names)
+            if getattr(first, "shape", 0) == getattr(second, "shape", 1):
+                pair = pair_of(self.comparisons, first, second, [place])
+                if pair is not None and _fails(pair.comparison()):
+                    pair.quiet = True
+                    return pair
         return None
 
 
