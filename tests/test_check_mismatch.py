@@ -1,6 +1,7 @@
 """A comparison of a kernel's results that raises is a finding."""
 
 import gc
+import os
 import pickle
 import subprocess
 import sys
@@ -244,6 +245,14 @@ def test_under_pytest(tmp_path, command):
     path.write_text(HEAD + "def test_it():\n    err = (run(x) - ref).abs().max().item()\n    assert err < 1e-3\n")
     done = subprocess.run([sys.executable, "-m", *command, str(path)], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1 and "error[mismatch]" in done.stdout and "NOT FULLY" not in done.stdout
+
+
+def test_a_cell_compares_an_earlier_cells_result(tmp_path):
+    cells = ["%load_ext tilescope", HEAD, "out = run(x)", "assert (out - ref).abs().max().item() < 1e-3"]
+    code = f"import IPython\nfor cell in {cells!r}: IPython.InteractiveShell.instance().run_cell(cell, True)"
+    environment = {**os.environ, "IPYTHONDIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
+    assert "error[mismatch]: 32 of 128" in done.stdout and "NOT FULLY" not in done.stdout
 
 
 @pytest.mark.parametrize("case", ["rmsnorm_dw_bf16_sum", "chunk_attention_straddle"])

@@ -49,6 +49,8 @@ class _Cells:
         error = getattr(result, "error_in_exec", None)
         if error is not None and self.session.report.launches:
             self.session.ended_by("the cell", error)
+        elif error is not None:  # it may have compared an earlier cell's results
+            self.session.traced("the cell", error)
         report = self.session.take_report(settle=True, ending=error)
         if report.launches or report.findings or report.unchecked:
             show(report)
