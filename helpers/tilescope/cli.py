@@ -113,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     sweep.add_argument("--json", type=Path, metavar="FILE", help="also write every run's report here")
     sweep.add_argument("--plot", type=Path, metavar="FILE", help="also write the heatmap here, as PNG")
 
-    reduce = on_script(_reduce, "shrink a kernel while its finding persists")
+    reduce = on_script(_reduce, "shrink a kernel while its finding persists; for a wrong answer, only the shapes")
     reduce.add_argument("-o", "--output", type=Path, required=True, metavar="SMALL.py")
     reduce.add_argument("--kind", help="the kind of finding to keep (default: the first error, else the first warning)")
     reduce.add_argument("--timeout", type=float, metavar="SECONDS", help="stop then, with the best so far")

@@ -1,1 +1,1 @@
-"""`reduce`: the smallest kernel that keeps a finding."""
+"""`reduce`: the smallest kernel that keeps a finding, or the smallest sizes that keep a wrong answer."""

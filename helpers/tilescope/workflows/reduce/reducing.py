@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import html
 import os
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,45 +17,17 @@ from ...core.limits import Limits
 from ...core.progress import Progress
 from ...core.reading import ScriptLike, read_script
 from ...core.settings import Settings
-from ...render.text import counted, unchecked_text
-from ...session.jobs import run_job
+from ...render.text import unchecked_text
+from ...session.jobs import Job, run_job
 from ...toolchain.compiler import naming_passes
-from . import extract
+from . import extract, symptoms
 from .blueprint import Blueprint
 from .judge import Judge
 from .passes import POLISHING, SHRINKING, Pass, drop_unused, is_plausible
+from .results import Reduction
+from .shapes import shrink_shapes
 
 _HANG_SECONDS = 10
-
-
-@dataclass
-class Reduction:
-    finding: Finding
-    script: str = field(repr=False)
-    statements: tuple[int, int]  # before and after
-    characters: tuple[int, int]  # of the kernel and its helpers
-    tried: int
-    finished: bool  # False if time ran out first
-    path: Path | None
-
-    def _summary(self) -> str:
-        (before, after), (long, short) = self.statements, self.characters
-        return (
-            f"{self.finding.kind} persists in {counted(after, 'statement')}, down from {before} ({short:,} characters, "
-            f"down from {long:,}), after {counted(self.tried, 'candidate')}."
-            + ("" if self.finished else " The time ran out, so a smaller kernel may exist.")
-        )
-
-    def __repr__(self) -> str:
-        if self.path is not None and is_stream(self.path):
-            return self._summary()
-        return self._summary() + (f"\nWritten to {shown(self.path)}" if self.path else f"\n\n{self.script}")
-
-    def _repr_html_(self) -> str:
-        from ...render.display import PRE, Html
-
-        listing = f'<pre class="listing" style="{PRE}">{html.escape(self.script[:20000])}</pre>'
-        return Html(f"<p>{html.escape(self._summary())}</p>{listing}", "")._repr_html_()
 
 
 class _OutOfTime(Exception):
@@ -88,7 +58,9 @@ def reduce(
         raise TilescopeError(f"unknown kind {kind!r}; choose from {', '.join(KINDS)}")
     deadline = float("inf") if timeout is None else time.monotonic() + timeout
     settings = Settings(triton, arch, limits=limits or Limits())
-    job = run_job(script, arguments, settings, [extract.attach])
+    job = run_job(script, arguments, settings, [extract.attach, symptoms.attach])
+    if _keeps_a_comparison(job, kind):
+        return shrink_shapes(script, arguments, settings, job, path, deadline)
     target = _target(job.report, kind)
     naming = naming_passes.set(False)
     try:
@@ -109,6 +81,17 @@ def reduce(
     return Reduction(judge.finding, search.text, *sizes, judge.tried, finished, path)
 
 
+def _keeps_a_comparison(job: Job, kind: str | None) -> bool:
+    """By default an error in a kernel comes first: it may be the cause, and its kernel can be cut down."""
+    found = job.extras.get(symptoms.attach)
+    if found is None or not found.failing:
+        return False
+    if kind is not None:
+        return kind == "mismatch"
+    others = [f for f in job.report.findings if f.kind != "mismatch" and not f.details.get("in_torch")]
+    return not any(finding.severity == "error" for finding in others) if found.raised else not others
+
+
 def _target(report: Report, kind: str | None) -> Finding:
     findings = sorted(
         (finding for finding in report.findings if kind in (None, finding.kind)), key=lambda f: f.severity
@@ -117,7 +100,7 @@ def _target(report: Report, kind: str | None) -> Finding:
         unchecked = "".join(f"; but {unchecked_text(entry)}" for entry in report.unchecked[:1])
         lacking = " ".join(filter(None, ["no", kind, "finding"]))
         raise TilescopeError(f"nothing to reduce: Triton {report.triton} for {report.arch} gives {lacking}{unchecked}")
-    in_kernels = [finding for finding in findings if not finding.details.get("in_torch")]
+    in_kernels = [finding for finding in findings if not finding.details.get("in_torch") and finding.kind != "mismatch"]
     if not in_kernels:
         at = findings[0]
         raise TilescopeError(f"nothing to reduce: the finding is in torch code at {at.file}:{at.line}, not in a kernel")
