@@ -110,7 +110,7 @@ def test_a_timeout_leaves_the_best_so_far(tmp_path):
 def test_reduce_refuses(cli, tmp_path):
     (tmp_path / "clean.py").write_text(ADD_FIXED)
     (tmp_path / "mine.py").write_text("work")
-    for output, words in (("clean.py", "never overwritten"), ("mine.py", "--force"), ("small.py", "nothing to reduce")):
+    for output, words in (("clean.py", "is the script"), ("mine.py", "--force"), ("small.py", "nothing to reduce")):
         done = cli("reduce", "-o", output, "clean.py")
         assert done.returncode == 2 and words in done.stderr
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"clean.py": ADD_FIXED, "mine.py": "work"}
