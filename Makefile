@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LIGER := .venv/liger
 
-.PHONY: env notebooks lab test lint bench libraries
+.PHONY: env notebooks lab test lint bench explain libraries
 
 env: $(READY)
 
@@ -48,6 +48,9 @@ test: lint
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
+
+explain: $(READY)
+	$(BIN)/python benchmarks/wrong_answers.py
 
 $(LIGER): | $(READY)
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ liger-kernel==0.8.7

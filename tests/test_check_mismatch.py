@@ -73,10 +73,10 @@ FAILING = [
 
 @pytest.fixture
 def check(tmp_path):
-    def check(body, observer=None):
+    def check(body):
         path, session, heard = tmp_path / "script.py", Session(Settings()), []
         path.write_text(HEAD + textwrap.dedent(body) + "\n")
-        session.on_comparison, session.observer = heard.append, observer or session.observer
+        session.on_comparison = heard.append
         run_script(session, path, [], lambda: 0)
         return session, heard
 
@@ -209,14 +209,6 @@ def test_a_proved_error_stands_alone(check):
 def test_launches_that_were_left_out_are_unchecked(check, body):
     session, _ = check(body)
     assert session.report.kinds == {"mismatch"} and "more to launch" in session.report.unchecked[0].reason
-
-
-def test_an_observer_may_execute_the_launch_itself(check):
-    def observer(launch, _):
-        launch.args["y_ptr"].copy_(launch.args["x_ptr"] * 3)
-
-    session, [comparison] = check("out = run(x)\nassert_close(x * 2, out)", observer)
-    assert session.failures == [comparison] and comparison.actual == pytest.approx(comparison.expected * 1.5)
 
 
 def test_the_finding_shows_itself_after_a_round_trip(check):

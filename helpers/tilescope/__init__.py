@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .toolchain.compiler import compile
     from .toolchain.releases import RELEASES
     from .workflows.checking import check, checking
+    from .workflows.explain.explaining import explain
     from .workflows.new.writing import new
     from .workflows.recording import record
     from .workflows.reduce.reducing import reduce
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "RELEASES", "Finding", "Launch", "Limits", "Recordings", "Report", "TilescopeError",
-    "check", "checking", "compile", "new", "record", "reduce", "run", "sweep", "trace", "verify",
+    "check", "checking", "compile", "explain", "new", "record", "reduce", "run", "sweep", "trace", "verify",
 ]  # fmt: skip
 
 # Imported on first use, so that `tilescope --help` and the compiler's workers need neither torch nor Numba.
@@ -43,6 +44,7 @@ _HOMES = {
     "toolchain.releases": ("RELEASES",),
     "gpu.recordings": ("Recordings",),
     "workflows.checking": ("check", "checking"),
+    "workflows.explain.explaining": ("explain",),
     "workflows.new.writing": ("new",),
     "workflows.recording": ("record",),
     "workflows.reduce.reducing": ("reduce",),

@@ -107,6 +107,10 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--program", type=_listed(int), metavar="X,Y,Z", help=about)
     check.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
 
+    explain = on_script(_explain, "find by experiment which line makes a script's comparison fail")
+    explain.add_argument("--timeout", type=float, metavar="SECONDS", help="stop then, with the best so far")
+    explain.add_argument("--json", type=Path, metavar="FILE", help="also write the report and the suspects here")
+
     sweep = on_script(_sweep, "check a script across releases, options and architectures", several=True)
     sweep.add_argument("--num-stages", type=_listed(int), metavar="N,N", help="force these on every launch")
     sweep.add_argument("--num-warps", type=_listed(int), metavar="N,N", help="force these on every launch")
@@ -159,7 +163,8 @@ def _destination(path: Path | None, script: Script) -> Path | None:
         path = Path(f"/dev/fd/{os.dup(1)}")
         os.dup2(2, 1)
     if path is not None and (path.is_dir() or script.is_at(path)):
-        raise TilescopeError(f"cannot write to {path}: it is {'a folder' if path.is_dir() else 'the script'}")
+        what = "a folder" if path.is_dir() else "the script, which is never overwritten"
+        raise TilescopeError(f"cannot write to {path}: it is {what}")
     return path and path.absolute()
 
 
@@ -204,6 +209,18 @@ def _check(args: Any) -> int:
         publish()
         raise
     return publish()
+
+
+def _explain(args: Any) -> int:
+    from .workflows.explain.explaining import explain
+
+    script, settings = _script(args), {name: getattr(args, name) for name in ("triton", "arch", "timeout")}
+    destination = _destination(args.json, script)
+    result = explain(script, args.arguments, limits=_limits(args), **settings)
+    if destination is not None:
+        result.save(destination)
+    print(result.output, result, sep="\n" if result.output else "")
+    return result.report.exit_status()
 
 
 def _sweep(args: Any) -> int:

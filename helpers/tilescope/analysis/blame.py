@@ -46,6 +46,12 @@ def blame(ref: Ref, wrong: Array) -> list[Blame]:
     return sorted(found, key=lambda entry: -entry.writer.number)
 
 
+def tile_of(ref: Ref) -> list[int] | None:
+    """One program's share of the last two axes, if a launch wrote the tensor itself."""
+    source = _copied_from(ref)
+    return source and _tile(*source)
+
+
 def _count(version: Version) -> int:
     return version.nbytes // version.dtype.itemsize
 

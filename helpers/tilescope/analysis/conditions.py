@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import functools
 import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -66,6 +68,22 @@ def condition_at(place: Place) -> Condition | None:
     return Condition(
         frozenset(lines), extent, bool(names & parameters), compound, isinstance(last, ast.Raise), tuple(differences)
     )
+
+
+def is_asserted(place: Place) -> bool:
+    """Whether an `assert`, a `raise` or a call such as `assert_close` takes its condition from this line."""
+    return place[1] in _asserted_lines(place[0], "".join(linecache.getlines(place[0])))
+
+
+@functools.lru_cache(maxsize=32)
+def _asserted_lines(file: str, text: str) -> frozenset[int]:
+    lines = frozenset[int]()
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(text)):
+            calls = isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2].startswith("assert")
+            if (calls or isinstance(node, ast.Assert | ast.Raise)) and (found := condition_at((file, _lines(node)[0]))):
+                lines |= found.lines
+    return lines
 
 
 def still_to_run(place: Place) -> Iterator[ast.AST]:

@@ -14,9 +14,9 @@ from matplotlib.ticker import MaxNLocator
 from ..analysis.footprint import GUILTY
 from ..core.errors import TilescopeError
 from ..core.findings import Finding
-from ..core.outcome import ON_CPU, Array, Measured
+from ..core.outcome import ON_CPU, Array
+from .errors import error_maps
 from .figure import BLUE, INK, MUTED, RED, Figure
-from .heatmaps import heatmaps
 from .timeline import timeline
 
 _GUILT = {  # the title, and what red means
@@ -41,24 +41,9 @@ def picture(finding: Finding, title: str | None = None, axes: tuple[str, str] | 
     if finding.picture["type"] == "timeline":
         return timeline(finding, finding.picture, title)
     if finding.picture["type"] == "errors":
-        return _errors(finding, finding.picture, title, axes)
+        title = title or f"Where the comparison in line {finding.line} finds its errors"
+        return error_maps({"Actual against expected": finding.picture}, finding.details["shape"], title, axes)
     return _footprint(finding, finding.picture, title, axes)
-
-
-def _errors(finding: Finding, data: dict[str, Any], title: str | None, axes: tuple[str, str] | None) -> Figure:
-    shape, (down, across) = finding.details["shape"], data["tile"]
-    names = {1: ("", "element"), 2: ("row", "column")}.get(len(shape), ("all axes but the last, as one", "last axis"))
-    ruled = any(step and 1 < size / step <= 32 for step, size in zip(data["tile"], data["shape"]))
-    name = f"Actual against expected, shape {shape}" + ruled * "; lines part the programs"
-    return heatmaps(
-        {name: Measured(np.array(data["cells"], float), ON_CPU)},
-        title or f"Where the comparison in line {finding.line} finds its errors",
-        axes or names,
-        tile=(down, across),
-        floor=data["floor"],
-        height=3.9 if len(shape) > 1 else 2.6,
-        shape=tuple(data["shape"]),
-    )
 
 
 def _axis_names(data: dict[str, Any]) -> tuple[str, str]:

@@ -16,6 +16,8 @@ _BOX = "border-left:4px solid {};background:rgba(128,140,160,.09);padding:.5em .
 _TONES = {"error": "#c8372d", "warning": "#d9902b", "clean": "#3c9a5f", "note": "#8492a6"}
 _SOURCE = "font-size:.82em;opacity:.75;margin:.2em 0 .6em"
 _UNKNOWN = f"**This is not known:** {MISSING}."
+_PROSE = "text-align:left;white-space:normal;overflow-wrap:break-word"
+_CHANGED = {"-": "rgba(225,60,50,.22)", "+": "rgba(45,170,90,.24)"}
 PRE = "overflow-x:auto;white-space:pre;margin:.2em 0"
 
 
@@ -67,10 +69,13 @@ def source_line(source: str) -> str:
     return f'<p class="source" style="{_SOURCE}">Source: {html.escape(source)}</p>'
 
 
-def table(frame: Any, source: str = ON_CPU, *, index: bool = False) -> Html:
-    """A pandas table, with its source."""
+def table(frame: Any, source: str = ON_CPU, *, index: bool = False, prose: bool = False) -> Html:
+    """A pandas table, with its source. With `prose`, its texts wrap, and have the markup of `say`."""
     frame = frame.astype(object).where(frame.notna(), "–").map(lambda v: f"{v:.3g}" if isinstance(v, float) else v)
-    markup = f'<div class="table" style="overflow-x:auto">{frame.to_html(border=0, escape=True, index=index)}</div>'
+    cells = frame.map(lambda v: f'<div style="{_PROSE}">{_prose(v)}</div>' if prose and isinstance(v, str) else v)
+    names = {"columns": lambda name: html.escape(str(name)), "index": lambda name: html.escape(str(name))}
+    body = (cells.rename(**names) if prose else cells).to_html(border=0, escape=not prose, index=index)
+    markup = f'<div class="table" style="overflow-x:auto">{body}</div>'
     return _sourced(markup, frame.to_string(index=index), source)
 
 
@@ -82,6 +87,25 @@ def log(text: str, source: str = ON_CPU, *, keep: str | None = None, most: int =
     body = "\n".join(line[:400] for line in lines) or "(no output)"
     markup = f'<pre class="log" style="{PRE};white-space:pre-wrap">{html.escape(body)}</pre>'
     return _sourced(markup, body, source)
+
+
+def code(text: str) -> Html:
+    return Html(f'<pre class="log" style="{PRE}">{html.escape(text)}</pre>', text)
+
+
+def diff(patch: str) -> Html:
+    """A unified diff, with the lines that go and come in colour."""
+    lines = []
+    for line in patch.rstrip("\n").split("\n"):
+        is_header = line.startswith(("--- ", "+++ ", "@@"))
+        look = "opacity:.7" if is_header else f"background:{_CHANGED.get(line[:1], 'none')}"
+        lines.append(f'<span style="{look}">{html.escape(line)}</span>')
+    body = "\n".join(lines)
+    return Html(f'<pre class="log" style="{PRE}">{body}</pre>', patch)
+
+
+def joined(*parts: Html) -> Html:
+    return Html("".join(part.markup for part in parts), "\n".join(part.plain for part in parts))
 
 
 def box(tone: str, markup: str) -> str:

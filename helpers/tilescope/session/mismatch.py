@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..analysis.blame import Blame, blame
+from ..analysis.error_picture import error_picture
 from ..analysis.replay import in_float64
 from ..capture.pairs import Pair
 from ..core.comparison import Comparison
 from ..core.facts import Fact
 from ..core.files import shown
-from ..core.outcome import pooled
 from ..machine.dtypes import Array
 from ..machine.programs import program_id
 
-_SAMPLES, _NAMED, _LISTED, _CELLS = 4, 4, 256, 96
+_SAMPLES, _NAMED, _LISTED = 4, 4, 256
 _ADVICE = "`tilescope explain` runs experiments on the script, to find the line at fault"
 _REFERENCE = "compute the reference in a wider type, or allow for its rounding"
 
@@ -53,7 +53,7 @@ def mismatch_fact(pair: Pair) -> Fact:
                 f"float64 result, and the kernel up to {errors['actual']:.3g}"
             )
     if wrong.size > 1:
-        fact.picture = _picture(error, wrong, first.tile)
+        fact.picture = error_picture(comparison, first.tile)
     return fact
 
 
@@ -117,15 +117,3 @@ def _against_float64(pair: Pair, wrong: Array) -> dict[str, float] | None:
         return None
     gaps = {name: float(np.abs(side[wrong] - truth).max()) for name, side in sides.items()}
     return {name: math.inf if math.isnan(gap) else gap for name, gap in gaps.items()}
-
-
-def _picture(error: Array, wrong: Array, tile: list[int] | None) -> dict[str, Any]:
-    """Leading axes are folded into the rows, so tile edges are drawn only if they still line up."""
-    plane = error.reshape(-1, error.shape[-1])
-    down, across = tile or (None, None)
-    if down and error.ndim > 2 and error.shape[-2] % down:
-        down = None
-    cells = [[float(f"{cell:.2g}") for cell in row] for row in pooled(plane, _CELLS)]
-    largest = error[wrong & np.isfinite(error)].max(initial=0.0)
-    floor = 10.0 ** math.floor(math.log10(largest) - 3) if largest else 1e-6
-    return {"type": "errors", "cells": cells, "shape": list(plane.shape), "tile": [down, across], "floor": floor}

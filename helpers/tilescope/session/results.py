@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import traceback
-import zlib
-from collections.abc import Callable, Iterator
-from ctypes import c_char
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..analysis import rounding
 from ..analysis.conditions import Condition, condition_at
 from ..analysis.context import Context
 from ..analysis.stores import Writes
-from ..analysis.tape import Tape, Writer, bytes_of, is_plain
+from ..analysis.tape import Tape, Writer, is_plain
 from ..capture.comparisons import Comparisons
 from ..capture.numpy_comparisons import pair_of
 from ..capture.pairs import Pair
@@ -21,9 +19,7 @@ from ..core.callers import is_users, user_stack
 from ..core.comparison import Comparison
 from ..core.launch import Launch
 from ..core.source import Place
-
-_HASH_BELOW = 1 << 24  # bytes
-_rounding: dict[Any, float] = {}  # by kernel and types, for a launch that an observer executes itself
+from ..ir import Op
 
 
 class Results:
@@ -31,34 +27,32 @@ class Results:
         self.tape = Tape()
         self.comparisons = Comparisons(self.tape, made)
         self.launch_sites: set[Place] = set()  # every line that has led to a launch
-        self._written: dict[Any, Writes | None] | None = None
+        self._written: dict[Any, Writes | None] = {}
+        self._rounding: float | None = None  # of the launch that is under way
 
     @contextlib.contextmanager
-    def around(self, launch: Launch, number: int, observed: bool) -> Iterator[None]:
-        """An observer may execute the launch itself. What it wrote is then told from the tensors' contents."""
+    def around(self, launch: Launch, number: int) -> Iterator[None]:
         tensors = [tensor for tensor in launch.tensors().values() if is_plain(tensor)]
-        storages = [tensor.untyped_storage() for tensor in tensors]
-        self.comparisons.launching(storages)
-        before = {storage: _checksum(storage) for storage in storages if observed}
-        self._written = None
+        self.comparisons.launching([tensor.untyped_storage() for tensor in tensors])
         try:
             yield
         finally:
-            written, self._written = self._written, None
-            if written is None:
-                written = {storage: None for storage, was in before.items() if _seems_written(storage, was)}
+            written, error, self._written, self._rounding = self._written, self._rounding, {}, None
             self.launch_sites.update(stack := user_stack())
             writers = {s: Writer(launch.name, launch.grid, stack, number, writes) for s, writes in written.items()}
-            error = _rounding.get(_key(launch), rounding.of_types(tensor.dtype for tensor in tensors))
+            error = rounding.of_types(tensor.dtype for tensor in tensors) if error is None else error
             self.tape.launched(tensors, writers, error)
 
     def executed(self, context: Context, ended: bool) -> None:
         """What a launch that did not end left behind is nobody's result."""
-        _rounding[_key(context.launch)] = rounding.of_kernel(context.graph.ops)
-        self._written = {}
+        self._rounding, self._written = rounding.of_kernel(context.graph.ops), {}
         if ended:
             passed = [a for a in context.memory.allocations.values() if context.usage.is_written(a)]
             self._written = {**{a.storage: Writes("") for a in passed}, **context.stores.by_storage}
+
+    def executed_unchecked(self, ops: Iterable[Op], written: Iterable[Any]) -> None:
+        """By an observer, which names the storages that the launch may have written."""
+        self._rounding, self._written = rounding.of_kernel(ops), dict.fromkeys(written)
 
     def behind(self, error: BaseException) -> Pair | None:
         """The comparison that an exception was raised in, or that its condition comes from."""
@@ -106,20 +100,3 @@ class Results:
 
 def _fails(comparison: Comparison) -> bool:
     return not comparison.passes and bool(comparison.wrong.any())
-
-
-def _key(launch: Launch) -> Any:
-    return launch.name, *(tensor.dtype for tensor in launch.tensors().values())
-
-
-def _checksum(storage: Any) -> int | None:
-    size = storage.nbytes()
-    return zlib.crc32((c_char * size).from_address(storage.data_ptr())) if 0 < size < _HASH_BELOW else None
-
-
-def _seems_written(storage: Any, before: int | None) -> bool:
-    """It changed, or is too large to tell, or is still blank: an output that the kernel missed."""
-    if before is None or _checksum(storage) != before:
-        return True
-    contents = bytes_of(storage)
-    return bool((contents == contents[0]).all())

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from ..analysis.blame import tile_of
 from ..capture.autocast import pretend_autocast
 from ..capture.autotuning import intercept_tuning
 from ..capture.cuda_api import pretend_gpu
@@ -48,10 +49,6 @@ Observer = Callable[[Launch, Callable[[], Any]], Any]
 _COMPILED = "torch.compile ran its function as it is, so the kernels that it would generate are not checked"
 
 
-def _just_check(launch: Launch, check: Callable[[], Any]) -> Any:
-    return check()
-
-
 class Session:
     active: Session | None = None
 
@@ -65,9 +62,10 @@ class Session:
         self.on_comparison: Callable[[Comparison], None] | None = None  # hears each as the script makes it
         self.failures: list[Comparison] = []  # those that raised
         self._results = Results(self._compared)
+        self.executed_unchecked = self._results.executed_unchecked  # for an observer that executes a launch itself
         self.placement = Placement(TorchFlow(self.shadows), device.storages, self._results.comparisons)
         self.progress = Progress("", patience=math.inf)  # until `count_launches`
-        self.observer: Observer = _just_check
+        self.observer: Observer = lambda launch, check: check()
         self.threads = Threads(self._skip, lambda error: self.ended_by("a thread", error))
         self._failure: Exception | None = None  # the last that a launch raised
         self.warned_of_timing = False
@@ -115,6 +113,12 @@ class Session:
         if self.on_comparison is not None and not pair.quiet:
             with unobserved():
                 self.on_comparison(pair.comparison())
+
+    def tile_of(self, comparison: Comparison) -> list[int] | None:
+        """For a comparison that has just been made."""
+        pairs = reversed(self._results.comparisons.pairs)
+        pair = next((pair for pair in pairs if pair.stack is comparison.stack), None)
+        return tile_of(pair.actual) if pair else None
 
     def traced(self, who: str, error: BaseException) -> bool:
         """Takes an exception that escaped. True if a failed comparison raised it, which the report now covers."""
@@ -202,7 +206,7 @@ class Session:
         return Memory(self.placement.storage_at)
 
     def check(self, launch: Launch, memory: Memory) -> Compiled | None:
-        with self._results.around(launch, len(self.report.launches), self.observer is not _just_check):
+        with self._results.around(launch, len(self.report.launches)):
             compiled: Compiled | None = self.observer(launch, lambda: self._examine(launch, memory))
         self.progress.advance()
         return compiled

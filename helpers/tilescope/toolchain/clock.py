@@ -37,6 +37,11 @@ class WorkClock:
         return self._cpu - (self._start or 0.0) + self._slept
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of one process and the children that it has waited for."""
+    return sum(task.cpu for task in _read("/proc", [str(pid)]))
+
+
 @dataclass(frozen=True)
 class _Task:
     pid: int
@@ -53,10 +58,10 @@ def _family(pid: int) -> list[_Task]:
     return family
 
 
-def _read(folder: str) -> list[_Task]:
+def _read(folder: str, names: list[str] | None = None) -> list[_Task]:
     """The processes in /proc, or the threads of one. Any of them may end while we read."""
     try:
-        names = [name for name in os.listdir(folder) if name.isdigit()]
+        names = names or [name for name in os.listdir(folder) if name.isdigit()]
     except OSError:
         return []
     tasks = []

@@ -25,6 +25,9 @@ _PROBES = 1  # likewise, for worker/probes.py
 _STOPS = ("ttir", "ttgir", "llir", "binary", "sass")
 # Naming the pass that failed takes a second compile. A reduction, which fails hundreds of times, turns it off.
 naming_passes = contextvars.ContextVar("naming_passes", default=True)
+# For the hundreds of throw-away kernels of a search: they stay out of the cache, and the worker compiles them itself.
+# That is three times as quick as in a fork, but a crash costs a restart.
+drafting = contextvars.ContextVar("drafting", default=False)
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,12 @@ class Compiled:
     description: Description = field(repr=False)
     unknown_options: tuple[str, ...] = field(default=(), repr=False)  # the compiler ignores them; a launch does not
 
-    def module(self, stage: str) -> ir.Module:
+    def module(self, stage: str, own: bool = False) -> ir.Module:
+        """The parsed IR. Everybody gets the same object, unless they ask for their `own`, to change it."""
         text = self._generic.get(stage)
         if text is None:
             raise Unsupported(f"Triton {self.triton} compiles this kernel, but its {stage.upper()} cannot be read back")
-        return _parse(text)
+        return ir.parse(text) if own else _parse(text)
 
     def place(self, op: ir.Op) -> tuple[str, int]:
         """The innermost line of the user's own code behind an op, else the kernel's `def`."""
@@ -107,8 +111,9 @@ def compile(
     key = digest([_CACHE_LAYOUT, releases.build(release), request, list(described.params), naming_passes.get()])
     answer = _recent.get(key) or cache_load("compiled", key)
     if answer is None or not _still_holds(answer, limits):
-        answer = _ask(release, {**request, "path": [os.path.abspath(folder) for folder in sys.path]}, limits)
-        if answer.get("ended") != "killed by SIGKILL":  # that comes from outside, and says nothing about the kernel
+        path = [os.path.abspath(folder) for folder in sys.path]
+        answer = _ask(release, {**request, "path": path, "fork": not drafting.get()}, limits)
+        if not drafting.get() and answer.get("ended") != "killed by SIGKILL":  # a kill says nothing about the kernel
             cache_store("compiled", key, answer)
     if "ended" not in answer:
         _recent[key] = answer

@@ -21,7 +21,7 @@ from ..core.limits import Limits
 from ..core.process import child, how_it_ended, python_running, resident_megabytes
 from ..core.progress import Progress
 from . import environment, releases
-from .clock import WorkClock
+from .clock import WorkClock, cpu_seconds
 
 _STARTUP_SECONDS = 300  # importing Triton is not the compiler hanging; 2.0.0 imports torch
 _KEPT = 4
@@ -126,6 +126,12 @@ def ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
         while len(_idle) > _KEPT:
             _idle.pop(next(iter(_idle))).resources.close()
     return answer
+
+
+def work_done() -> float:
+    """The seconds of CPU time that this process's idle workers have used."""
+    with _lock:
+        return sum(cpu_seconds(worker.process.pid) for worker in _idle.values())
 
 
 def _disown() -> None:

@@ -7,8 +7,10 @@ import importlib.util
 import logging
 import os
 import re
+import signal
 import sys
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +24,13 @@ from ..core.notebooks import NotebookRuns, find_notebooks, read_notebook, read_p
 _KERNEL = "tilescope"
 # The defaults, 60 s and 4 s of wall time, run out on a busy machine. A kernel that dies is noticed at once regardless.
 _PATIENCE = {"start_timeout": 3600, "iopub_timeout": 3600}
+
+
+class Interrupted(KeyboardInterrupt):
+    """It carries the notebook as far as it got."""
+
+    def __init__(self, notebook: Any) -> None:
+        self.notebook = notebook
 
 
 def require_jupyter(command: str) -> None:
@@ -78,13 +87,14 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             cell.update(outputs=[], execution_count=None)
-    kernelspec, trouble = notebook["metadata"].get("kernelspec"), None
+    kernelspec, trouble, signals = notebook["metadata"].get("kernelspec"), None, list[int]()
     with tempfile.TemporaryDirectory(prefix="tilescope-") as name, _own_kernel(Path(name), bool(parameters)):
         clean, result = Path(name, "in.ipynb"), Path(name, "out.ipynb")
         write_json(clean, notebook)
         settings = {"kernel_name": _KERNEL, "language": "python", "cwd": path.parent, "execution_timeout": timeout}
+        settings |= {"on_notebook_start": lambda notebook: _note_signals(signals), **_PATIENCE}
         try:
-            papermill.execute_notebook(clean, result, parameters, progress_bar=False, **settings, **_PATIENCE)
+            papermill.execute_notebook(clean, result, parameters, progress_bar=False, **settings)
         except CellTimeoutError:
             trouble = f"timeout: it was still running after {timeout} s"
         except DeadKernelError:
@@ -92,14 +102,24 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
         except papermill.PapermillExecutionError:
             pass  # the cell's output says it better
         except (RuntimeError, OSError, nbformat.ValidationError) as error:
-            return None, f"before cell 1: {error}"
+            if not signals:
+                return None, f"before cell 1: {error}"
         executed = nbformat.read(result, 4)
     executed.cells = [
         cell for cell in executed.cells if "papermill-error-cell-tag" not in cell.metadata.get("tags", ())
     ]
     failure = _failure(executed, trouble)
     _tidy(executed, kernelspec)
+    if signals:
+        raise Interrupted(executed)
     return executed, failure
+
+
+def _note_signals(signals: list[int]) -> None:
+    """nbclient answers an interrupt by stopping the kernel, and would then have us report a kernel that died."""
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, frame: signals.append(number))
 
 
 def _failure(executed: Any, trouble: str | None) -> str | None:

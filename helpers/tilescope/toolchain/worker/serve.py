@@ -30,21 +30,29 @@ def main() -> None:
     from . import frontends  # imports Triton: a failure here is no compile error
 
     frontends.warm_up()
-    for line in sys.stdin:
-        server = os.getpid()
-        if (compiler := os.fork()) == 0:
+
+    def answer(request: Any) -> None:
+        os.environ.update(request["environment"])
+        for event in _compile(request):
+            print(json.dumps({**event, "pid": os.getpid()}), file=channel, flush=True)
+        sys.stdout.flush()
+
+    for request in map(json.loads, sys.stdin):
+        server, status = os.getpid(), 0
+        if not request["fork"]:
+            answer(request)
+            for name in request["environment"]:
+                del os.environ[name]
+        elif (compiler := os.fork()) == 0:
             try:
                 _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
                 if os.getppid() == server:
-                    request = json.loads(line)
-                    os.environ.update(request["environment"])
-                    for event in _compile(request):
-                        print(json.dumps({**event, "pid": os.getpid()}), file=channel, flush=True)
-                sys.stdout.flush()
+                    answer(request)
                 os._exit(0)
             finally:
                 os._exit(1)
-        status = os.waitstatus_to_exitcode(os.waitpid(compiler, 0)[1])
+        else:
+            status = os.waitstatus_to_exitcode(os.waitpid(compiler, 0)[1])
         print("\n" + json.dumps({"status": status}), file=channel, flush=True)  # it may have died in mid-line
 
 

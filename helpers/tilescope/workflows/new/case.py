@@ -6,14 +6,15 @@ import dataclasses
 import functools
 import html
 import importlib.metadata
+import linecache
 import os
 import platform
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ...core.callers import is_machinery
@@ -21,16 +22,19 @@ from ...core.errors import TilescopeError
 from ...core.files import shown
 from ...core.findings import COMPILER_KINDS, KINDS, Report
 from ...core.limits import Limits
-from ...core.outcome import Measured
+from ...core.pasted import Piece
 from ...core.reading import Script, ScriptLike, read_script
 from ...core.settings import Settings
 from ...render import display, excerpts
 from ...render.display import Html
-from ...render.heatmaps import heatmaps
 from ...render.text import counted, unchecked_text
 from ...session.jobs import Job, run_job
-from . import comparing
+from ..explain.explaining import explain
+from ..explain.results import Explanation, without_referral
+from . import comparing, wrong_answer
 from .secrets import Secrets, in_text
+
+_PASSES = display.say("No comparison fails, so there is nothing to experiment on.")
 
 
 def investigate(
@@ -56,6 +60,7 @@ class Case:
     arguments: list[str]
     limits: Limits
     job: Job
+    experiments_allowed: bool = True  # false for a page that must be written at once
 
     @property
     def report(self) -> Report:
@@ -67,7 +72,7 @@ class Case:
 
     def files(self) -> list[Path]:
         """What the script imported, read, or was given by name; less Python's own and installed packages."""
-        opened = self.job.extras.get(comparing.attach, {}).get("opened", ())
+        opened = self._witness.opened
         main = [str(self.script.path)] if self.script.module else []
         names = dict.fromkeys(map(os.path.abspath, (*main, *self.job.modules, *opened, *self.named_files())))
         files = (Path(name) for name in names if not is_machinery(name) and not name.startswith(("/proc/", "/sys/")))
@@ -84,17 +89,19 @@ class Case:
             f"<p><strong>{e(f.severity.capitalize())}, {e(f.kind)}.</strong> At <code>{e(f.file)}:{f.line}</code>, "
             f"{e(f.message)}.{f' <em>Try:</em> {e(f.advice)}.' if f.advice else ''}</p>"
             for f in sorted(report.findings, key=lambda finding: finding.severity)
+            if f.kind != "mismatch" or not self.is_wrong
         ]
         parts += [f"<p><strong>Not checked:</strong> {e(unchecked_text(entry))}.</p>" for entry in report.unchecked]
-        kernels = ", ".join(
-            f"<code>{e(name)}</code>" for name in dict.fromkeys(entry["kernel"] for entry in report.launches)
-        )
-        scope = f"{counted(len(report.launches), 'launch')}{f' of {kernels}' if kernels else ''}"
-        scope += f", with Triton {e(report.triton)} for {report.arch}, on the CPU"
+        if self.is_wrong:
+            lead = wrong_answer.first_suspect(self.explanation) if self._is_explained else []
+            parts = [part.markup for part in (wrong_answer.headline(self._witness.seen[0]), *lead)] + parts
+        scope = display.say(self._scope()).markup.removeprefix('<p class="said">').removesuffix("</p>")
         if parts:
             return _paragraphs(*parts, f"<p>This comes from {scope}.</p>")
         pipelined = any(entry.get("pipelined") for entry in report.launches)
-        kinds = ", ".join(kind for kind in KINDS if kind not in COMPILER_KINDS and (pipelined or kind != "pipeline"))
+        kinds = ", ".join(
+            kind for kind in KINDS if kind not in (*COMPILER_KINDS, "mismatch") and (pipelined or kind != "pipeline")
+        )
         return _paragraphs(
             f"<p><strong>No finding</strong> in {scope}.</p><p>Checked for: {kinds}. "
             f"{'' if pipelined else 'The compiler pipelined nothing. '}"
@@ -102,42 +109,99 @@ class Case:
             "That covers these inputs only, and does not show that the formula is the one you meant.</p>"
         )
 
+    @property
+    def is_wrong(self) -> bool:
+        """Whether a comparison fails, even one that the script only prints."""
+        return self._witness.fails
+
+    def headline(self) -> str:
+        return re.sub(r"[*`]", "", wrong_answer.headline(self._witness.seen[0]).plain) if self.is_wrong else ""
+
+    @functools.cached_property
+    def explanation(self) -> Explanation:
+        return explain(
+            self.script, self.arguments, triton=self.report.triton, arch=self.report.arch, limits=self.limits
+        )
+
     def source(self) -> Html:
-        listings, findings = [], self.report.findings
-        for piece in self.script.pieces:
-            own = shown(piece.file)
-            related = {other.line for finding in findings for other in finding.related if other.file == own}
-            masked = dataclasses.replace(piece, text=self.secrets.hidden_in(piece.text))
-            listings.append(excerpts.source(masked, related, fault={f.line for f in findings if f.file == own}))
-        return listings[0] if len(listings) == 1 else _paragraphs(*(listing._repr_html_() for listing in listings))
+        """The script, and the imported files that hold a kernel or a marked line."""
+        findings = [f for f in self.report.findings if f.kind != "mismatch"]
+        suspects = [(s.file, s.line) for s in (self.explanation.suspects if self._is_explained else ())]
+        faults = {(f.file, f.line) for f in findings} | set(suspects[:1])
+        others = {(other.file, other.line) for f in findings for other in f.related} | set(suspects)
+        listings = []
+        for piece in (*self.script.pieces, *self._modules({file for file, _ in faults | others})):
+            fault, mark = ({line for file, line in places if file == shown(piece.file)} for places in (faults, others))
+            around = 12 if piece not in self.script.pieces and piece.text.count("\n") > 150 and fault | mark else None
+            listings.append(excerpts.source(self._masked(piece), mark, fault=fault, around=around))
+        return display.joined(*listings)
+
+    def findings(self) -> Html:
+        """The report. The error heatmap has a section of its own."""
+        findings = without_referral(self.report).findings
+        found = [dataclasses.replace(f, picture=None) if f.kind == "mismatch" else f for f in findings]
+        if self.is_wrong and not found and not self.report.unchecked:
+            return display.say(f"No rule is broken in {self._scope()}. So the fault is in what the kernels compute.")
+        return Html(display.report_html(dataclasses.replace(self.report, findings=found)), str(self.report))
+
+    def experiments(self) -> Html:
+        return self.explanation.table() if self.is_wrong else _PASSES
+
+    def suspects(self) -> Html:
+        if not self.is_wrong or not self.explanation.suspects:
+            return display.say(self.explanation.summary) if self.is_wrong else _PASSES
+        pieces = {
+            shown(p.file): p for p in (*self._modules({s.file for s in self.explanation.suspects}), *self.script.pieces)
+        }
+        parts = []
+        for rank, suspect in enumerate(self.explanation.suspects, 1):
+            parts.append(display.say(f"**Suspect {rank}**, line {suspect.line}: {suspect.evidence}."))
+            mark, fault = [suspect.line], [suspect.line] if rank == 1 else []
+            piece = pieces.get(suspect.file)
+            parts.append(
+                excerpts.source(self._masked(piece), mark, fault=fault, around=2)
+                if piece
+                else display.code(suspect.code)
+            )
+        return display.joined(*parts)
+
+    def fix(self) -> Html:
+        return (
+            display.joined(*wrong_answer.after_the_fix(self.explanation, self._witness.seen))
+            if self.is_wrong
+            else _PASSES
+        )
+
+    @property
+    def _witness(self) -> comparing.Witness:
+        witness: comparing.Witness = self.job.extras.get(comparing.attach, comparing.Witness())
+        return witness
+
+    @property
+    def _is_explained(self) -> bool:
+        return self.is_wrong and self.experiments_allowed
+
+    def _masked(self, piece: Piece) -> Piece:
+        return dataclasses.replace(piece, text=self.secrets.hidden_in(piece.text))
+
+    def _modules(self, marked: set[str]) -> list[Piece]:
+        kernels = "|".join(re.escape(entry["kernel"]) for entry in self.report.launches)
+        own = {shown(piece.file) for piece in self.script.pieces}
+        files = dict.fromkeys(map(os.path.abspath, (*self.job.modules, *sorted(marked))))
+        pieces = [Piece(file, "".join(linecache.getlines(file))) for file in files if shown(file) not in own]
+        return [p for p in pieces if p.text and (shown(p.file) in marked or re.search(rf"def ({kernels})\(", p.text))]
+
+    def _scope(self) -> str:
+        report = self.report
+        kernels = ", ".join(f"`{name}`" for name in dict.fromkeys(entry["kernel"] for entry in report.launches))
+        launches = f"{counted(len(report.launches), 'launch')}{f' of {kernels}' if kernels else ''}"
+        return f"{launches}, with Triton {report.triton} for {report.arch}, on the CPU"
 
     def output(self) -> Html:
         return display.log(self.secrets.hidden_in(self.job.output).replace(os.getcwd() + os.sep, ""))
 
     def comparisons(self) -> Html:
-        parts = []
-        for entry in self.job.extras.get(comparing.attach, {}).get("comparisons", {}).values():
-            error, shape = np.array(entry["error"], float), entry["shape"]
-            size = (
-                "holds NaNs"
-                if np.isnan(error).any()
-                else f"reaches {entry['worst']:.2g}"
-                if entry["worst"]
-                else "is zero"
-            )
-            figure = heatmaps(
-                {f"shape {shape}": Measured(error)},
-                f"The difference at line {entry['line']} {size}",
-                ({1: "", 2: "row"}.get(len(shape), "leading axes, flattened"), "last axis"),
-                label="absolute difference",
-                floor=1e-7,
-                height=3.4 if len(shape) > 1 else 2.4,
-                shape=(int(np.prod(shape[:-1])), shape[-1]),
-            )
-            parts += [
-                f'<pre class="log" style="{display.PRE}">{html.escape(entry["code"])}</pre>',
-                figure._repr_html_(),
-            ]
+        parts = [part.markup for part in wrong_answer.errors(self._witness.seen)]
         if not parts:
             return _paragraphs(
                 "<p>The script compared no two tensors after a launch, so there is no error to draw.</p>"

@@ -1,82 +1,74 @@
-"""A probe that notes where a script compares two tensors, and which files it reads."""
+"""A probe that keeps what a page shows of a script's comparisons, and notes which files the script reads."""
 
 from __future__ import annotations
 
 import os
 import sys
-import weakref
-from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-import torch
-
+from ...analysis.error_picture import error_picture
 from ...capture.patching import Patches
-from ...core.callers import caller
-from ...core.outcome import as_array, distance, pooled
-from ...core.source import related
-from ...core.tensors import unobserved
+from ...core.comparison import Comparison
+from ...core.source import Place, related
 from ...session.session import Session
+from ..explain.assertions import are_asserted, fail, without_twins
+from ..explain.results import largest_error
 
-_MOST = 6
+_SHOWN, _KEPT_BYTES = 4, 1 << 29
 
 
-def attach(session: Session, patches: Patches) -> dict[str, Any]:
-    """Keeps the worst comparisons, pooled small. `(a - b).abs()` counts too: it is how most people compare."""
-    comparisons: dict[str, Any] = {}
-    opened: list[str] = []
-    last_difference: list[Any] = [lambda: None]
+@dataclass
+class Seen:
+    """One comparison, pooled small."""
 
-    def note(error: Callable[[], Any]) -> None:
-        place = caller()
-        if place is None or "-packages/" in place[0] or not session.report.launches:
-            return
-        with unobserved():
-            values = np.atleast_1d(error())
-        if not values.size:
-            return
-        at, key = related(place), f"{place}{values.shape}"
-        table = values.reshape(-1, values.shape[-1])
-        worst = float(np.nan_to_num(values.max(), nan=np.inf, posinf=np.inf))
-        if worst > comparisons.get(key, {"worst": -1})["worst"]:
-            where = {"file": at.file, "line": at.line, "code": at.code, "shape": list(values.shape)}
-            comparisons[key] = {**where, "worst": worst, "error": pooled(table, 128).tolist()}
-        if len(comparisons) > _MOST:
-            del comparisons[min(reversed(comparisons), key=lambda other: comparisons[other]["worst"])]
+    place: Place
+    code: str
+    shape: list[int]
+    worst: float
+    wrong: int  # elements
+    picture: dict[str, Any]
 
-    def comparing(compare: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            pair = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)][:2]
-            if len(pair) == 2 and pair[0].shape == pair[1].shape and not pair[0].is_complex():
-                note(lambda: distance(as_array(pair[0]), as_array(pair[1])))
-            return compare(*args, **kwargs)
 
-        return wrapper
+@dataclass
+class Witness:
+    opened: list[str] = field(default_factory=list)
+    seen: list[Seen] = field(default_factory=list)  # the worst first
+    fails: bool = False
+    made: list[tuple[Comparison, list[int] | None]] = field(default_factory=list)  # each with a program's tile
 
-    def subtracting(a: Any, b: Any) -> Any:
-        result = subtract(a, b)
-        if isinstance(b, torch.Tensor) and isinstance(result, torch.Tensor) and a.shape == b.shape:
-            last_difference[0] = weakref.ref(result)
-        return result
+    def __getstate__(self) -> dict[str, Any]:
+        """It is judged as it leaves the job's process, since only then is it known which comparison raised."""
+        comparisons = [comparison for comparison, _ in self.made]
+        fails = fail(comparisons, are_asserted(comparisons))
+        seen = [_seen(*self.made[i], fails) for i in without_twins(comparisons)]
+        worst = {(s.place, str(s.shape)): s for s in sorted(seen, key=_badness)}
+        return vars(Witness(self.opened, sorted(worst.values(), key=_badness, reverse=True)[:_SHOWN], fails))
 
-    def taking_size(absolute: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-            if last_difference[0]() is tensor:
-                note(lambda: np.abs(as_array(tensor).astype(float)))
-            return absolute(tensor, *args, **kwargs)
 
-        return wrapper
+def _badness(seen: Seen) -> tuple[bool, bool, float]:
+    return seen.wrong > 0, seen.worst != seen.worst, seen.worst
+
+
+def _seen(comparison: Comparison, tile: list[int] | None, fails: bool) -> Seen:
+    wrong = int(comparison.wrong.sum()) if fails and not comparison.passes else 0
+    code, shape = related(comparison.place).code, list(comparison.actual.shape)
+    return Seen(comparison.place, code, shape, largest_error(comparison), wrong, error_picture(comparison, tile))
+
+
+def attach(session: Session, patches: Patches) -> Witness:
+    witness = Witness()
+
+    def compared(comparison: Comparison) -> None:
+        witness.made += [(comparison, session.tile_of(comparison))] * bool(comparison.actual.size)
+        while len(witness.made) > 1 and sum(each.actual.nbytes for each, _ in witness.made) > _KEPT_BYTES:
+            witness.made.remove(min(witness.made[:-1], key=lambda entry: not entry[0].passes))
 
     def audit(event: str, args: Any) -> None:
         reads = event == "open" and isinstance(args[0], str) and not args[2] & (os.O_WRONLY | os.O_RDWR)
-        if reads and Session.active and "-packages/" not in args[0] and os.path.abspath(args[0]) not in opened:
-            opened.append(os.path.abspath(args[0]))
+        if reads and Session.active and "-packages/" not in args[0] and os.path.abspath(args[0]) not in witness.opened:
+            witness.opened.append(os.path.abspath(args[0]))
 
-    subtract = torch.Tensor.__sub__
-    patches.set(torch.Tensor, "__sub__", subtracting)
-    for owner, name in ((torch.testing, "assert_close"), (torch, "allclose"), (torch.Tensor, "allclose")):
-        patches.set(owner, name, comparing(getattr(owner, name)))
-    for owner in (torch, torch.Tensor):
-        patches.set(owner, "abs", taking_size(owner.abs))
+    session.on_comparison = compared
     sys.addaudithook(audit)
-    return {"comparisons": comparisons, "opened": opened}
+    return witness

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from ...core.files import shown, write_atomically
 from ...core.findings import Report
 from ...core.limits import Limits
 from ...core.reading import ScriptLike
+from ...render import display
 from ...render.text import summary
 from ...toolchain import releases
 from ..verifying import require_jupyter, verify
@@ -23,6 +25,7 @@ from .case import Case, investigate
 from .inputs import Inputs, gather, seal
 
 _NAME = "investigation"
+_QUICK = ("verdict", "source", "output", "findings", "comparisons", "versions")
 
 
 @dataclass
@@ -31,10 +34,13 @@ class Investigation:
     notebook: Path
     page: Path
     inputs: Inputs
+    wrong: str = ""  # what is said of a comparison that fails
 
     def __repr__(self) -> str:
         wrote = f"Wrote {shown(self.notebook)} and {shown(self.page)}"
-        return "\n".join([f"tilescope: {summary(self.report)}", wrote, *self.inputs.lines()])
+        return "\n".join(
+            [f"tilescope: {summary(self.report)}", *filter(None, [self.wrong]), wrote, *self.inputs.lines()]
+        )
 
 
 def new(
@@ -47,7 +53,7 @@ def new(
     force: bool = False,
     limits: Limits | None = None,
 ) -> Investigation:
-    """The work is done in a draft folder, so a failure or an interrupt leaves `output` as it was."""
+    """The work is done in a draft folder, so a failure leaves `output` as it was. An interrupt keeps what is done."""
     require_jupyter("new")
     import nbformat
 
@@ -59,6 +65,7 @@ def new(
     case = investigate(script, arguments, triton=triton, arch=arch, limits=limits)
     if not case.report.launches:
         raise TilescopeError(f"nothing to investigate: {case.report.unchecked[0].reason}")
+    interrupt = None
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".tilescope-", dir=folder.parent) as name:
@@ -66,8 +73,12 @@ def new(
             notebook = draft / f"{_NAME}.ipynb"
             inputs = gather(case, draft, notebook.name)
             write_atomically(notebook, nbformat.writes(_notebook(case, inputs)))
-            for failure in verify([notebook]).failures:
-                raise TilescopeError(f"the notebook did not run: {failure.partition(', ')[2]}")
+            try:
+                for failure in verify([notebook]).failures:
+                    raise TilescopeError(f"the notebook did not run: {failure.partition(', ')[2]}")
+            except KeyboardInterrupt as stop:
+                interrupt = stop
+                _write_unfinished(notebook, getattr(stop, "notebook", None) or nbformat.read(notebook, 4), case)
             for file in seal(draft, inputs, case.secrets):
                 target = folder / file.relative_to(draft)
                 if file.relative_to(draft).as_posix() in inputs.copied and _is_original(target, case):
@@ -78,7 +89,33 @@ def new(
     for name in inputs.left_out:
         if not name.startswith(("/", "../")) and (folder / name).exists():
             inputs.left_out[name] += "; but the folder already holds a file of that name, so remove it before sharing"
-    return Investigation(case.report, folder / notebook.name, folder / f"{_NAME}.html", inputs)
+    result = Investigation(case.report, folder / notebook.name, folder / f"{_NAME}.html", inputs, case.headline())
+    if interrupt is not None:
+        print(f"{result}\nThe page is unfinished, and says where.", file=sys.stderr)
+        raise interrupt
+    return result
+
+
+def _write_unfinished(path: Path, notebook: Any, case: Case) -> None:
+    """Cells that did not end get what the first run knows already, or a notice."""
+    import nbformat
+
+    from ...render import pages
+
+    case = dataclasses.replace(case, experiments_allowed=False)
+    quick = {f"case.{name}()": getattr(case, name) for name in _QUICK}
+    missing = display.notice(f"Interrupted before this was done. `tilescope verify {path.name}` finishes the page.")
+    for cell in notebook.cells:
+        is_section = cell.cell_type == "code" and (last := cell.source.rpartition("\n")[2]).startswith("case.")
+        if is_section and not any(output.output_type == "execute_result" for output in cell.outputs):
+            shown_as = quick[last]() if last in quick else missing
+            cell.outputs = [
+                nbformat.v4.new_output(
+                    "display_data", {"text/html": shown_as._repr_html_(), "text/plain": repr(shown_as)}
+                )
+            ]
+    write_atomically(path, nbformat.writes(notebook) + "\n")
+    write_atomically(path.with_suffix(".html"), pages.page(notebook, path.stem))
 
 
 def _is_original(target: Path, case: Case) -> bool:
@@ -99,7 +136,8 @@ def _notebook(case: Case, inputs: Inputs) -> Any:
 
     report = case.report
     at_hand = [release for release in ("3.1.0", "3.3.0", "3.6.0", "3.9.0") if releases.is_at_hand(release)]
-    swept = sorted({report.triton, releases.installed(), *at_hand}, key=releases.order)
+    swept = [report.triton, *sorted({releases.installed(), *at_hand} - {report.triton}, key=releases.order)]
+    only_wrong = case.is_wrong and report.kinds <= {"mismatch"}  # then the time is better spent on experiments
     parameters = {
         "script": inputs.script,
         "arguments": inputs.arguments,
@@ -107,8 +145,8 @@ def _notebook(case: Case, inputs: Inputs) -> Any:
         "arch": report.arch,
         "releases": swept,
         "num_stages": [1, 2, 3] if any(entry.get("pipelined") for entry in report.launches) else [],
-        "sweep_seconds": 50,
-        "reduce_seconds": 55,
+        "sweep_seconds": 20 if only_wrong else 50,
+        "reduce_seconds": 20 if only_wrong else 55,
     }
     remarks = {
         "releases": "  # these were installed; any other is fetched on first use",
@@ -131,14 +169,20 @@ def _notebook(case: Case, inputs: Inputs) -> Any:
             "hide-input",
         ),
     ]
+    experiments = {
+        "Which experiments were run?": ("case.experiments()",),
+        "Which line is at fault?": ("case.suspects()",),
+        "Does an edit remove the error?": ("case.fix()",),
+    }
+    sweep = "case.sweep(triton=releases, arch=arch, num_stages=num_stages, timeout=sweep_seconds)"
     sections = {
         "What does the script do?": ("case.source()", "case.output()"),
-        "What did the checks find?": ("case.report",),
-        "How large is the error?": ("case.comparisons()",),
-        "What does it depend on?": (
-            "case.sweep(triton=releases, arch=arch, num_stages=num_stages, timeout=sweep_seconds)",
-        ),
-        "What is the smallest kernel that shows it?": (
+        "What did the checks find?": ("case.findings()",),
+        "Where is the error?": ("case.comparisons()",),
+        **(experiments if case.is_wrong else {}),
+        # A sweep counts findings, so it would call a script clean that only prints its error.
+        **({"What does it depend on?": (sweep,)} if report.findings or not case.is_wrong else {}),
+        f"What is the smallest {'case' if only_wrong else 'kernel'} that shows it?": (
             f"case.reduce(output={reduced!r}, force=True, timeout=reduce_seconds)",
         ),
         "Which versions?": ("case.versions()",),

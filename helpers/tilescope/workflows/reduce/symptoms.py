@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import ast
 import collections
-import contextlib
-import functools
-import linecache
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.conditions import condition_at
+from ...analysis.conditions import is_asserted
 from ...capture.patching import Patches
 from ...core.comparison import Comparison
 from ...core.launch import Launch
@@ -46,7 +42,7 @@ class Symptom:
             float(error[np.isfinite(error)].max(initial=0)) / scale,
             (not np.isfinite(comparison.actual).all(), finite.size < expected.size),
             comparison.passes,
-            comparison.raised or comparison.held is not None or any(map(_is_asserted, comparison.stack)),
+            comparison.raised or comparison.held is not None or any(map(is_asserted, comparison.stack)),
             comparison.held is False,
         )
 
@@ -80,21 +76,6 @@ class Symptoms:
             not s.passes and key in first.by_key and first.by_key[key].passes for key, s in self.by_key.items()
         )
         return not spoilt and all(self.by_key[key].is_like(first.by_key[key]) for key in first.failing)
-
-
-def _is_asserted(place: Place) -> bool:
-    return place[1] in _asserted_lines(place[0], "".join(linecache.getlines(place[0])))
-
-
-@functools.lru_cache(maxsize=32)
-def _asserted_lines(file: str, text: str) -> frozenset[int]:
-    """Those from which an `assert` or a `raise` takes its condition."""
-    lines = frozenset[int]()
-    with contextlib.suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.Assert | ast.Raise) and (condition := condition_at((file, node.lineno))):
-                lines |= condition.lines
-    return lines
 
 
 def attach(session: Session, patches: Patches) -> Symptoms:

@@ -1,0 +1,31 @@
+"""Draws the errors of a comparison, with the edges between programs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.outcome import ON_CPU, Measured
+from .figure import Figure
+from .heatmaps import heatmaps
+
+
+def error_maps(
+    pictures: Mapping[str, dict[str, Any]], shape: Sequence[int], title: str, axes: tuple[str, str] | None = None
+) -> Figure:
+    """The first picture sets the scale. `shape` is that of the tensors that were compared."""
+    first = next(iter(pictures.values()))
+    names = {1: ("", "element"), 2: ("row", "column")}.get(len(shape), ("all axes but the last, as one", "last axis"))
+    ruled = any(step and 1 < size / step <= 32 for step, size in zip(first["tile"], first["shape"]))
+    remark = f", shape {list(shape)}" + ("; lines part the programs" if ruled else "") if len(pictures) == 1 else ""
+    return heatmaps(
+        {name + remark: Measured(np.array(data["cells"], float), ON_CPU) for name, data in pictures.items()},
+        title,
+        axes or names,
+        tile=tuple(first["tile"]),
+        floor=first["floor"],
+        height=3.9 if len(shape) > 1 else 2.6,
+        shape=tuple(first["shape"]),
+    )

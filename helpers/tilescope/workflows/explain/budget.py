@@ -1,0 +1,21 @@
+"""How long a search may take."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+_LEAST = 15.0  # seconds of CPU time that even a very busy machine is given
+
+
+@dataclass
+class Budget:
+    """It is counted in CPU time, so that a search runs the same experiments each time, unless the clock ends it."""
+
+    seconds: float
+    until: float  # on the monotonic clock
+    spent: float = 0.0
+
+    @property
+    def used(self) -> float:
+        return 1.0 if time.monotonic() > self.until and self.spent > _LEAST else self.spent / self.seconds

@@ -1,0 +1,167 @@
+"""`explain`, on slips planted here. Public bugs are scored by `make explain`."""
+
+import ast
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilescope
+from tilescope.core.comparison import Comparison
+from tilescope.workflows.explain.edits import Family, Source
+from tilescope.workflows.explain.scoring import Yardstick
+
+CASES = Path(__file__).parent / "wrong_answers"
+KERNEL = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def row_max(x, out, width, BLOCK: tl.constexpr):
+    row, column = tl.program_id(0), tl.arange(0, BLOCK)
+    values = tl.load(x + row * width + column, mask=column < width, other=0.0)
+    tl.store(out + row, tl.max(values))
+
+
+def maxima(x):
+    out = x.new_empty(len(x))
+    row_max[(len(x),)](x, out, x.shape[1], BLOCK=16)
+    return out
+"""
+RIGHT = KERNEL.replace("other=0.0", 'other=float("-inf")')
+INPUT = '\n\nx = torch.randn(40, 11, device="cuda") - 2\n'
+ASSERTS = INPUT + "torch.testing.assert_close(maxima(x), x.amax(1), atol=1e-5, rtol=0)\n"
+PRODUCT = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def square(x, out):
+    at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)
+    tl.store(out + at, tl.dot(tl.load(x + at), tl.load(x + at)))
+
+
+x, out = torch.randn(2, 32, 32, device="cuda")
+square[(1,)](x, out := out.clone())
+print((out - x @ x).abs().max())
+"""
+
+
+def explained(folder, text, **settings):
+    (folder / "case.py").write_text(text)
+    return tilescope.explain(folder / "case.py", arch="sm90", **settings)
+
+
+def test_a_kernel_in_a_module_gets_a_patch_that_applies(cli, tmp_path):
+    (tmp_path / "rows.py").write_text(KERNEL)
+    keeps = 'open("kept.txt", "a").write("once")\n'
+    (tmp_path / "case.py").write_text("import torch\nfrom rows import maxima\n" + keeps + ASSERTS)
+    done = cli("explain", "--json", "out.json", "case.py")
+    saved = json.loads((tmp_path / "out.json").read_text())
+    first = saved["suspects"][0]
+    assert done.returncode == 1 and "suspect 1: rows.py:9" in done.stdout
+    assert saved["schema"] == 1 and [finding["kind"] for finding in saved["findings"]] == ["mismatch"]
+    assert set(first) == {"file", "line", "evidence", "patch"} and (first["file"], first["line"]) == ("rows.py", 9)
+    assert (tmp_path / "rows.py").read_text() == KERNEL and (tmp_path / "kept.txt").read_text() == "once"
+    subprocess.run(["git", "apply", "-p0"], input=first["patch"], text=True, cwd=tmp_path, check=True)
+    assert cli("check", "case.py").returncode == 0
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        (RIGHT + ASSERTS, "passes"),
+        (RIGHT + INPUT + "print((maxima(x) - x.amax(1)).abs().max())\n", "passes"),
+        (KERNEL + INPUT + "assert (maxima(x) - x.amax(1)).abs().max() < 10\n", "passes"),  # its own bound decides
+        (PRODUCT, "passes"),
+        (KERNEL + INPUT + "maxima(x)\n", "does not compare"),
+    ],
+    ids=["asserts", "prints", "tolerant", "tf32", "no comparison"],
+)
+def test_nothing_to_explain(tmp_path, text, words):
+    result = explained(tmp_path, text)
+    assert not result.suspects and words in result.summary and result.report.exit_status() == 0
+
+
+def test_a_proved_error_is_the_first_suspect(tmp_path):
+    result = explained(tmp_path, KERNEL.replace(", mask=column < width, other=0.0", "") + ASSERTS)
+    assert result.suspects[0].line == 9 and "error[out-of-bounds]" in result.suspects[0].evidence
+
+
+def test_a_printed_error_keeps_its_status_and_a_layout_is_blamed_on_the_load():
+    result = tilescope.explain(CASES / "attention_delta_strides" / "bug.py", arch="sm90")
+    first = result.suspects[0]
+    assert result.report.exit_status() == 0 and first.line == 18 and "contiguous copy of `grad`" in first.evidence
+    assert result.mended.passes and not result.comparison.passes
+
+
+def test_rounding_is_followed_through_a_buffer(tmp_path):
+    text = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def shift(x, between, by):
+    i = tl.arange(0, 64)
+    tl.store(between + i, tl.load(x + i) + by)
+
+
+@triton.jit
+def shift_back(between, out, by):
+    i = tl.arange(0, 64)
+    tl.store(out + i, tl.load(between + i).to(tl.float32) - by)
+
+
+x = torch.rand(64, device="cuda")
+between, out = x.clone().half(), x * 0
+shift[(1,)](x, between, 30.0)
+shift_back[(1,)](between, out, 30.0)
+torch.testing.assert_close(out, x, atol=1e-4, rtol=0)
+"""
+    result = explained(tmp_path, text)
+    answers = {each.question: each.answer for each in result.questions}
+    assert answers[Family.PRECISION.value].startswith("Yes")
+    assert result.suspects[0].line == 9 and "float64" in result.suspects[0].evidence
+
+
+def test_a_timeout_ends_a_script_that_never_does(tmp_path):
+    result = explained(tmp_path, "import time\nwhile True:\n    time.sleep(1)\n", timeout=1)
+    assert not result.finished and not result.suspects and result.report.exit_status() == 2
+    with pytest.raises(tilescope.TilescopeError, match="positive"):
+        tilescope.explain(tmp_path / "case.py", timeout=0)
+
+
+def compared(actual, expected):
+    return [Comparison(("a.py", 1), [], np.array(actual, float), np.array(expected, float), "float32", (0, 1e-3))]
+
+
+def test_an_experiment_cannot_win_by_cheating():
+    yardstick = Yardstick(compared([1, 2, 9], [1, 2, 3]))
+    assert yardstick.measure(compared([1, 2, 3], [1, 2, 3]), passes=True).passes
+    assert yardstick.measure(compared([1, 2, 9], [1, 2, 9]), passes=True) is None  # it changed the reference
+    assert not yardstick.measure(compared([1, 2, 9], [1, 2, 3]), passes=True).passes  # or the tolerance
+    assert yardstick.measure(compared([0, 0, 0], [1, 2, 3]), passes=False).progress < 0
+
+
+@pytest.mark.parametrize(
+    "line, text, edited",
+    [
+        ("é = a * old", "b + c", "é = a * (b + c)"),
+        ("y = old - a", "b - c", "y = b - c - a"),
+        ("y = a - old", "b - c", "y = a - (b - c)"),
+        ("y = old.to(t)", "b * c", "y = (b * c).to(t)"),
+        ("y = f(old)", "b, c", "y = f((b, c))"),
+    ],
+)
+def test_an_edit_keeps_its_meaning_in_place(line, text, edited):
+    source = Source("a.py", line)
+    (node,) = (node for node in ast.walk(source.tree) if getattr(node, "id", "") == "old")
+    assert source.edited([source.replacing(node, text)]) == edited
