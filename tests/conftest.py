@@ -11,7 +11,7 @@ import tilescope
 
 ROOT = Path(__file__).parents[1]
 os.environ.update(TILESCOPE_QUIET="1", TILESCOPE_GPU="replay", OMP_NUM_THREADS="1")
-sys.path.insert(0, str(ROOT / "notebooks"))  # for the five investigations' kernels
+sys.path.insert(0, str(ROOT / "notebooks"))  # for the investigations' kernels
 
 
 @pytest.fixture

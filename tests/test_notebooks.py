@@ -15,6 +15,7 @@ ABSENT = {  # parameters under which the bug is absent, and a claim that the pag
     "rank4_broadcast": ({"old": "3.3.0", "releases": ["3.9.0"]}, "It sticks in the same pass"),
     "out_of_bounds_tile": ({"length": 128, "heads": 2}, "K is last in its segment"),
     "deepspeed_attention": ({"hidden": 32, "workspace": True, "tokens": 64}, "error[out-of-bounds]"),
+    "straddling_tile": ({"chunk": 64}, "The last tile starts"),
 }
 
 
