@@ -2,11 +2,15 @@
 
 import ast
 import json
+import signal
 import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from bs4 import BeautifulSoup
 
 import tilescope
 from tilescope.core.comparison import Comparison
@@ -165,3 +169,38 @@ def test_an_edit_keeps_its_meaning_in_place(line, text, edited):
     source = Source("a.py", line)
     (node,) = (node for node in ast.walk(source.tree) if getattr(node, "id", "") == "old")
     assert source.edited([source.replacing(node, text)]) == edited
+
+
+def test_the_page_tells_of_a_printed_error_in_a_module(cli, tmp_path):
+    (tmp_path / "rows.py").write_text(KERNEL)
+    prints = "print((maxima(x) - x.amax(1)).abs().max())\n"
+    (tmp_path / "case.py").write_text("import torch\nfrom rows import maxima\ntorch.manual_seed(0)" + INPUT + prints)
+    done = cli("new", "-o", "page", "case.py")
+    page = BeautifulSoup((tmp_path / "page" / "investigation.html").read_text(), "html.parser")
+    assert done.returncode == 0 and "Wrong answer" in done.stdout
+    assert "The likely fault is at rows.py:9" in page.header.get_text() and "No finding" not in page.get_text()
+    assert "def row_max" in page.main.get_text() and "Is it rounding? No" in page.main.get_text()
+    before, after = (image["alt"] for image in page.main.find_all("img"))
+    assert "of 40 elements are off" in before and "With the edit: at most 0" in after
+
+
+def test_an_interrupted_page_keeps_what_is_known(tmp_path):
+    """The script waits when the notebook reruns it, so the interrupt finds it there on any machine."""
+    waits = f"""
+import os, time
+if os.path.exists({str(tmp_path / "once")!r}):
+    os.mkdir({str(tmp_path / "twice")!r})
+    time.sleep(3600)
+os.mkdir({str(tmp_path / "once")!r})
+"""
+    (tmp_path / "case.py").write_text(KERNEL + waits + ASSERTS)
+    command = [sys.executable, "-m", "tilescope", "new", "-o", "page", "case.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as running:
+        while not (tmp_path / "twice").exists() and running.poll() is None:
+            time.sleep(0.1)
+        running.send_signal(signal.SIGINT)
+        said = running.communicate()[1]
+    assert running.returncode == 130 and "unfinished" in said and "Traceback" not in said, said
+    page = BeautifulSoup((tmp_path / "page" / "investigation.html").read_text(), "html.parser")
+    assert "Wrong answer" in page.header.get_text() and "Interrupted before" in page.main.get_text()
+    assert len(page.main.find_all("img")) == 1

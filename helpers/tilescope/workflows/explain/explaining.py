@@ -116,16 +116,14 @@ def _questions(experiments: Sequence[Experiment]) -> list[Question]:
             for effect, edit in ran
         ]
         if ran:
-            questions.append(Question(family.value, _answer(family, [effect for effect, _ in ran]), tries))
+            questions.append(Question(family.value, _answer(ran[0][0]), tries))
     return questions
 
 
-def _answer(family: Family, effects: Sequence[Effect]) -> str:
-    if effects[0].passes:
+def _answer(best: Effect) -> str:
+    if best.passes:
         return "Yes: the comparison passes."
-    if family == Family.BLOCKS and any(effect.reach > 0.05 for effect in effects):
-        return "Yes: the error changes with it."
-    return "In part: the error falls." if effects[0].progress > 0.12 else "No try helps."
+    return "In part: the error falls." if best.progress > 0.12 else "No try helps."
 
 
 def _summary(result: Explanation, control: Control, experiments: int) -> str:

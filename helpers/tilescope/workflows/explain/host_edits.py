@@ -126,7 +126,8 @@ class HostEdits:
         for a, b in itertools.pairwise(call.args):
             alike = type(self._value(a)) is type(self._value(b)) and type(a) is type(b)
             if alike and not isinstance(a, ast.Starred | ast.Constant) and source.code(a) != source.code(b):
-                prior = 0.25 + 0.4 * likeness(source.code(a), source.code(b))
+                as_named = (source.code(a), source.code(b)) in itertools.pairwise(self.call.arguments)
+                prior = 0.15 if as_named else 0.25 + 0.4 * likeness(source.code(a), source.code(b))
                 yield common_edits.exchanged(source, a, b, Family.HOST, prior)
         for callee in self._callees(call):
             optional = callee.args.args[max(len(call.args), len(callee.args.args) - len(callee.args.defaults)) :]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from dataclasses import dataclass, field
@@ -46,8 +47,8 @@ class Witness:
         return vars(Witness(self.opened, sorted(worst.values(), key=_badness, reverse=True)[:_SHOWN], fails))
 
 
-def _badness(seen: Seen) -> tuple[bool, bool, float]:
-    return seen.wrong > 0, seen.worst != seen.worst, seen.worst
+def _badness(seen: Seen) -> tuple[bool, bool, bool, float]:
+    return seen.wrong > 0, math.prod(seen.shape) > 1, seen.worst != seen.worst, seen.worst
 
 
 def _seen(comparison: Comparison, tile: list[int] | None, fails: bool) -> Seen:

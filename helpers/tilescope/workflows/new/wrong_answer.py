@@ -25,7 +25,12 @@ def first_suspect(explanation: Explanation) -> list[Html]:
     if not explanation.suspects:
         return [display.say("**No line stands out.** What the experiments ruled out is below.")]
     first = explanation.suspects[0]
-    label = "The likely fault" if first.patch or first.proved else "The best lead, which is no proof,"
+    if first.proved:  # the verdict has that finding already
+        fix = next((suspect for suspect in explanation.suspects if suspect.patch), None)
+        return (
+            [display.say("With this edit the comparison passes."), display.diff(fix.patch)] if fix and fix.patch else []
+        )
+    label = "The likely fault" if first.patch else "The best lead, which is no proof,"
     parts = [display.say(f"**{label} is at `{first.file}:{first.line}`:** {first.evidence}.")]
     return [*parts, display.diff(first.patch) if first.patch else display.code(first.code)]
 
@@ -38,9 +43,7 @@ def errors(seen: Sequence[Seen]) -> list[Html]:
         parts.append(display.code(each.code))
         if size == 1 or not each.worst or (failing and not each.wrong):
             verdict = "fails" if each.wrong else "passes"
-            parts.append(
-                display.say(f"This comparison, of shape {each.shape}, {verdict}. Its error is {amount(each.worst)}.")
-            )
+            parts.append(display.say(f"This comparison {verdict}. Its error is {amount(each.worst)}."))
             continue
         title = f"At line {line}, {each.wrong:,} of {size:,} elements are off, {_by(each.worst)}"
         title = (
