@@ -21,6 +21,7 @@ class Catalogue:
     def edits(self) -> list[Edit]:
         """Where two come to the same text, the likelier stays."""
         found = [*(edit for kernel in self.kernels for edit in kernel), *self._on_the_host()]
+        found = [e for e in found if any(self.sources[c.file].replaced_by(c) != c.text for c in e.changes)]
         unique = {tuple(sorted(edit.changes)): edit for edit in sorted(found, key=lambda edit: edit.prior)}
         return [edit for edit in found if unique[tuple(sorted(edit.changes))] is edit]
 

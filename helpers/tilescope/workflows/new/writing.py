@@ -144,7 +144,7 @@ def _notebook(case: Case, inputs: Inputs) -> Any:
         "triton": report.triton,
         "arch": report.arch,
         "releases": swept,
-        "num_stages": [1, 2, 3] if any(entry.get("pipelined") for entry in report.launches) else [],
+        "num_stages": [1, 2, 3] if not only_wrong and any(each.get("pipelined") for each in report.launches) else [],
         "sweep_seconds": 20 if only_wrong else 50,
         "reduce_seconds": 20 if only_wrong else 55,
     }
