@@ -7,10 +7,8 @@ import importlib.util
 import logging
 import os
 import re
-import signal
 import sys
 import tempfile
-import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -87,14 +85,17 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
     for cell in notebook["cells"]:
         if cell["cell_type"] == "code":
             cell.update(outputs=[], execution_count=None)
-    kernelspec, trouble, signals = notebook["metadata"].get("kernelspec"), None, list[int]()
+    kernelspec, trouble, interrupted = notebook["metadata"].get("kernelspec"), None, False
     with tempfile.TemporaryDirectory(prefix="tilescope-") as name, _own_kernel(Path(name), bool(parameters)):
         clean, result = Path(name, "in.ipynb"), Path(name, "out.ipynb")
         write_json(clean, notebook)
         settings = {"kernel_name": _KERNEL, "language": "python", "cwd": path.parent, "execution_timeout": timeout}
-        settings |= {"on_notebook_start": lambda notebook: _note_signals(signals), **_PATIENCE}
         try:
-            papermill.execute_notebook(clean, result, parameters, progress_bar=False, **settings)
+            papermill.execute_notebook(clean, result, parameters, progress_bar=False, **settings, **_PATIENCE)
+        except KeyboardInterrupt:
+            if not result.exists():
+                raise
+            interrupted = True
         except CellTimeoutError:
             trouble = f"timeout: it was still running after {timeout} s"
         except DeadKernelError:
@@ -102,24 +103,16 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
         except papermill.PapermillExecutionError:
             pass  # the cell's output says it better
         except (RuntimeError, OSError, nbformat.ValidationError) as error:
-            if not signals:
-                return None, f"before cell 1: {error}"
+            return None, f"before cell 1: {error}"
         executed = nbformat.read(result, 4)
     executed.cells = [
         cell for cell in executed.cells if "papermill-error-cell-tag" not in cell.metadata.get("tags", ())
     ]
     failure = _failure(executed, trouble)
     _tidy(executed, kernelspec)
-    if signals:
+    if interrupted:
         raise Interrupted(executed)
     return executed, failure
-
-
-def _note_signals(signals: list[int]) -> None:
-    """nbclient answers an interrupt by stopping the kernel, and would then have us report a kernel that died."""
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, frame: signals.append(number))
 
 
 def _failure(executed: Any, trouble: str | None) -> str | None:
