@@ -204,3 +204,10 @@ os.mkdir({str(tmp_path / "once")!r})
     page = BeautifulSoup((tmp_path / "page" / "investigation.html").read_text(), "html.parser")
     assert "Wrong answer" in page.header.get_text() and "Interrupted before" in page.main.get_text()
     assert len(page.main.find_all("img")) == 1
+
+
+def test_an_option_that_another_call_passes(tmp_path):
+    text = RIGHT.replace("def maxima(x):", "def maxima(x, sign=1):").replace("return out", "return out * sign")
+    text += "\n\ndef lowered(x):\n    return maxima(x)\n" + INPUT + "maxima(x, sign=-1)\n"
+    result = explained(tmp_path, text + "torch.testing.assert_close(lowered(x), -x.amax(1))\n")
+    assert "`sign=-1` added" in result.suspects[0].evidence and result.suspects[0].code == "return maxima(x)"

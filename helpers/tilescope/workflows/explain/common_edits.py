@@ -97,7 +97,7 @@ def statement_edits(source: Source, node: ast.stmt, family: Family) -> Iterator[
 
 def those_possible(edits: Iterator[Edit]) -> Iterator[Edit]:
     """Code in a form that a rule did not foresee costs that statement's remaining edits, and not the search."""
-    with contextlib.suppress(SyntaxError, LookupError, AttributeError, TypeError, ValueError):
+    with contextlib.suppress(Exception):
         yield from edits
 
 

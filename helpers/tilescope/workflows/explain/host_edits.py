@@ -144,9 +144,10 @@ class HostEdits:
         yield from (name for name in self.variables if name.lower().rpartition(".")[2] == option.lower())
         for node in ast.walk(self.source.tree):
             if isinstance(node, ast.keyword) and node.arg == option:
-                kept = [name for name in _names(node.value) if f"ctx.{name}" in self.variables.keys() - {name}]
-                pattern = rf"(?<![\w.])({'|'.join(kept)})\b" if kept else "(?!)"
-                yield re.sub(pattern, r"ctx.\1", self.source.code(node.value))
+                text = self.source.code(node.value)
+                for name in (name for name in _names(node.value) if f"ctx.{name}" in self.variables):
+                    text = re.sub(rf"(?<![\w.]){name}\b", f"ctx.{name}", text)
+                yield text
 
     def _in_float32(self, maker: ast.Call) -> Edit:
         """Torch's in-place products refuse to mix types, so what is added to the buffer is widened too."""
