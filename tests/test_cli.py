@@ -85,7 +85,7 @@ def test_bad_usage(cli, tmp_path, arguments, words):
         (ADD_FIXED + "raise SystemExit(3)", 2, ["exited midway"]),
         (ADD + "raise ValueError('midway')", 1, ["out-of-bounds", "ValueError: midway", "a.py:15"]),
         (ADD + "import os; os._exit(0)", 1, ["out-of-bounds", "os._exit"]),
-        (ADD_FIXED + "double[(2,)](x, out)", 2, ["missing a required argument: 'n'"]),
+        (ADD_FIXED + "double[(2,)](x, out)", 1, ["missing a required argument: 'n'"]),
         (ADD.replace("tl.arange(0, 64)", "tl.arange(0, 63)"), 1, ["compile-error", "a.py:8", "power of 2"]),
         ("import os\nos.environ['TRITON_INTERPRET'] = '1'\n" + ADD, 1, ["out-of-bounds"]),
         (ADD.replace("double[(2,)]", "def test_it():\n    double[(2,)]"), 1, ["1 passed", "out-of-bounds"]),

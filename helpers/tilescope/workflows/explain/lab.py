@@ -134,7 +134,7 @@ class Lab:
             patches.callback(torch.set_grad_enabled, True)
             if not as_it_is:
                 discard_writes(patches)
-                if hasattr(wording := torch.testing._comparison, "make_tensor_mismatch_msg"):  # an eighth of a run
+                if hasattr(wording := sys.modules.get("torch.testing._comparison"), "make_tensor_mismatch_msg"):  # slow
                     patches.set(wording, "make_tensor_mismatch_msg", lambda *args, **kwargs: "")
                 for owner, name in _ASSERTIONS:
                     patches.set(owner, name, _carrying_on(getattr(owner, name), run))

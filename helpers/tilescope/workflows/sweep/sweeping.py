@@ -63,7 +63,7 @@ def sweep(
     variants = subject if isinstance(subject, Mapping) else {None: subject}
     cells = [Cell(*values) for values in itertools.product(variants, chosen, architectures, stages, warps)]
     deadline = None if timeout is None else time.monotonic() + timeout
-    own = {releases.installed(), *map(_release, [name for name in _listed(triton)[:1] if name != "all"])}
+    own = set(map(_release, [name for name in _listed(triton)[:1] if name != "all"]))
     queue = sorted(cells, key=lambda cell: _urgency(cell, own))
     with Progress("Sweeping", len(cells), "runs", patience=1) as progress:
         if is_script:
@@ -73,9 +73,14 @@ def sweep(
     return Sweep(cells)
 
 
-def _urgency(cell: Cell, own: set[str]) -> tuple[bool, bool, str]:
+def _urgency(cell: Cell, own: set[str]) -> tuple[bool, bool, bool, str]:
     """If time runs out, the installed release and the first named matter most, and one not at hand least."""
-    return cell.triton not in own, not releases.is_at_hand(cell.triton), cell.triton
+    return (
+        cell.triton != releases.installed(),
+        cell.triton not in own,
+        not releases.is_at_hand(cell.triton),
+        cell.triton,
+    )
 
 
 def _listed(values: Any) -> list[Any]:
