@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LIGER := .venv/liger
 
-.PHONY: env notebooks lab test lint bench explain libraries
+.PHONY: env notebooks lab test lint bench explain generated libraries
 
 env: $(READY)
 
@@ -51,6 +51,9 @@ bench: $(READY)
 
 explain: $(READY)
 	$(BIN)/python benchmarks/wrong_answers.py
+
+generated: $(READY)
+	$(BIN)/python benchmarks/generated.py
 
 $(LIGER): | $(READY)
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ liger-kernel==0.8.7

@@ -13,6 +13,7 @@ import tilescope
 from cases.barrier_scratch import kernels as scratch
 from cases.pipelined_loads import kernels as loads
 from tilescope.checks.pipeline import check as pipeline
+from tilescope.machine.tiles.table import HANDLERS
 from tilescope.session import examine
 from tilescope.toolchain.compiler import compile_edited
 
@@ -166,8 +167,9 @@ def test_a_miscompile_with_no_hazard_is_caught_by_comparison(monkeypatch):
     assert "beyond rounding" in assert_finds(report, "pipeline", "error", "tl.store").message
 
 
-def test_ttgir_that_is_not_modelled_spares_the_other_checks():
-    launch = matmul_launch()
+def test_ttgir_that_is_not_modelled_spares_the_other_checks(monkeypatch):
+    monkeypatch.delitem(HANDLERS, "ttng.tc_gen5_mma")
+    launch = matmul_launch().replace(num_stages=5)  # its own TTGIR, since a plan keeps its handlers
     report = tilescope.check(launch.replace(c=torch.zeros(99, 80)), arch="sm100")
     assert report.kinds == {"out-of-bounds"} and "pipeline check alone" in report.unchecked[0].reason
     assert tilescope.check(launch, arch="sm100").exit_status() == 2

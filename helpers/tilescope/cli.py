@@ -105,6 +105,8 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--break", dest="place", metavar="FILE:LINE", help="open pdb before this line of a kernel")
     about = "the program to stop in (default: the first that gets there)"
     check.add_argument("--program", type=_listed(int), metavar="X,Y,Z", help=about)
+    about = "compare the compiler's stages with the source in no, some or all programs (default: sample)"
+    check.add_argument("--compiler", choices=("off", "sample", "all"), default="sample", help=about)
     check.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
 
     explain = on_script(_explain, "find by experiment which line makes a script's comparison fail")
@@ -174,7 +176,12 @@ def _check(args: Any) -> int:
 
     script = _script(args)
     settings = Settings(
-        releases.resolve(args.triton), targets.target(args.arch).name, args.all_configs, _limits(args), large=args.large
+        releases.resolve(args.triton),
+        targets.target(args.arch).name,
+        args.all_configs,
+        _limits(args),
+        large=args.large,
+        compiler=args.compiler,
     )
     destination = _destination(args.json, script)
     releases.location(releases.resolve(args.triton))

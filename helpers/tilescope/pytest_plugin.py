@@ -25,6 +25,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--tilescope-strict", action="store_true", help="warnings fail tests too")
     group.addoption("--tilescope-all-configs", action="store_true", help="check every autotune config")
     group.addoption("--tilescope-large", action="store_true", help="find addresses that would wrap at larger sizes")
+    about = "compare the compiler's stages with the source in no, some or all programs"
+    group.addoption("--tilescope-compiler", choices=("off", "sample", "all"), default="sample", help=about)
     group.addoption("--tilescope-json", metavar="FILE", help="write the whole run's report here")
     for limit in dataclasses.fields(Limits):
         name = flag(f"tilescope_{limit.name}")
@@ -58,6 +60,7 @@ class _Plugin:
             options.tilescope_all_configs,
             limits,
             large=options.tilescope_large,
+            compiler=options.tilescope_compiler,
         )
         self.strict, self.json = (
             options.tilescope_strict,

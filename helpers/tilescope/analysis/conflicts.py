@@ -15,6 +15,7 @@ import numpy as np
 
 from ..ir import Op
 from ..ir.flow import Flow
+from ..ir.traits import ORDERED
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.events import Listener
@@ -92,7 +93,8 @@ class Conflicts(Listener):
             self.barrier(access.frame)
 
     def _is_fenced(self, access: Access) -> bool:
-        return self._fenced_atomics and access.kind == "atomic" and access.op.attrs.get("sem") != RELAXED
+        atomic = access.kind == "atomic" or access.op.name in ORDERED
+        return self._fenced_atomics and atomic and access.op.attrs.get("sem") != RELAXED
 
     def accessing(self, access: Access) -> None:
         if self._is_fenced(access):
@@ -101,7 +103,8 @@ class Conflicts(Listener):
         if cells is None:
             return
         op, programs, first = access.op, access.frame.programs, self._count
-        kind = VOLATILE if op.attrs.get("isVolatile") else ("load", "store", "atomic").index(access.kind)
+        kind = ATOMIC if op.name in ORDERED else ("load", "store", "atomic").index(access.kind)
+        kind = VOLATILE if op.attrs.get("isVolatile") else kind
         shared_scalar = not access.shape and any(var in self._splatted for var in op.results)
         self._sites[op.number] = kind, math.prod(access.shape), shared_scalar
         self._count += len(programs)
@@ -131,6 +134,7 @@ class Conflicts(Listener):
             usage, cells = self._usage, None
             if allocation.size and usage.is_written(allocation):
                 is_read, granule = usage.is_read(allocation), usage.granule(allocation)
+                is_read |= any(op.name in ORDERED for op in usage.ops(allocation))  # atomics are kept with the reads
                 if is_read or self._programs > 1:
                     cells = _Cells(granule, allocation.size // granule, is_read)
                     cells.claimed = None if is_read else zeros(cells.count, np.uint8)

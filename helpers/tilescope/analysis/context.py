@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ..core.errors import Unsupported
@@ -55,6 +55,7 @@ class Context:
         programs = min(math.prod(launch.grid), settings.limits.max_programs)  # a larger grid is refused anyway
         self.conflicts = Conflicts(self.graph, self.usage, programs, fences_atomics(compiled.triton))
         self.stores = Stores(compiled.place)
+        self.compared: dict[Hashable, dict[str, Any]] = {}  # the kinds of launch whose stages were found to agree
         # What the checks have to say:
         self.facts = FactLog(compiled)
         self.unchecked: list[Unchecked] = []
@@ -68,11 +69,15 @@ class Context:
         return program_id(self.launch.grid, number)
 
     def execute(
-        self, module: Module, listeners: Sequence[Listener], output: Callable[[str], Any] = lambda text: None
+        self,
+        module: Module,
+        listeners: Sequence[Listener],
+        output: Callable[[str], Any] = lambda text: None,
+        only: range | None = None,
     ) -> None:
         launch = self.launch
-        with Progress(f"Checking {launch.name}", math.prod(launch.grid), "programs") as progress:
-            run = Run(plan(module), launch.grid, self.memory, listeners, self.settings.limits)
+        with Progress(f"Checking {launch.name}", len(only) if only else math.prod(launch.grid), "programs") as progress:
+            run = Run(plan(module), launch.grid, self.memory, listeners, self.settings.limits, only=only)
             run.output, run.tick, run.lowering = output, progress.advance, Lowering.of(self.compiled)
             run.batch_size = plan(self.module).batch_size  # the same for every stage, so that atomics keep their order
             execute(run, self.arguments.values(module))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.flow import Flow
-from ..ir.traits import ATOMICS
+from ..ir.traits import ATOMICS, ORDERED
 from ..machine.access import Access
 
 RELAXED, _ACQUIRE, _RELEASE, _BOTH = 1, 2, 3, 4  # Triton's `sem`
@@ -20,9 +20,16 @@ RELAXED, _ACQUIRE, _RELEASE, _BOTH = 1, 2, 3, 4  # Triton's `sem`
 
 def _acquires(op: Any) -> bool:
     """An acquire whose result nobody looks at cannot have waited for anything. A volatile load counts as one."""
-    if not any(var.users for var in op.results):
+    if op.name != "tt.atomic_poll" and not any(var.users for var in op.results):
         return False
-    return op.attrs.get("sem", _BOTH) in (_ACQUIRE, _BOTH) if op.name in ATOMICS else bool(op.attrs.get("isVolatile"))
+    if op.name in ATOMICS | ORDERED:
+        return op.attrs.get("sem", _BOTH) in (_ACQUIRE, _BOTH)
+    return bool(op.attrs.get("isVolatile"))
+
+
+def _releases(op: Any) -> bool:
+    """The oldest releases give their atomics no `sem`. A reduction through a descriptor has none, and is relaxed."""
+    return op.attrs.get("sem", _BOTH if op.name.startswith("tt.atomic") else RELAXED) in (_RELEASE, _BOTH)
 
 
 class Ordering:
@@ -31,6 +38,7 @@ class Ordering:
         awaited = graph.behind(op.operands[0] for op in graph.ops if op.name == "scf.condition")
         # A volatile load that a loop spins on is there to meet another program's store.
         self.polls = {var.op for var in awaited if var.op is not None and var.op.attrs.get("isVolatile")}
+        self.polls.update(op for op in graph.ops if op.name == "tt.atomic_poll")
         self._events: deque[tuple[Any, ...]] = deque()
         self._chains: dict[int, dict[int, int]] = defaultdict(dict)  # address → {address: links} that it carries
         self._knows: dict[int, dict[int, int]] = defaultdict(dict)  # program → the same
@@ -39,11 +47,7 @@ class Ordering:
     def visited(self, access: Access, first: int) -> None:
         if not self.possible:
             return
-        acquire = _acquires(access.op)
-        release = access.op.name in ("tt.atomic_rmw", "tt.atomic_cas") and access.op.attrs.get("sem", _BOTH) in (
-            _RELEASE,
-            _BOTH,
-        )
+        acquire, release = _acquires(access.op), _releases(access.op)
         if acquire or release:
             active = access.full(access.mask)
             addresses = access.full(access.index)[active] * access.itemsize + access.view.allocation.address

@@ -18,7 +18,7 @@ from ..core.limits import Limits
 from ..core.outcome import ON_CPU
 from ..core.tensors import unobserved
 from ..ir import Op
-from ..ir.traits import ATOMICS, PROBE
+from ..ir.traits import ATOMICS, ORDERED, PROBE
 from ..machine import dtypes
 from ..machine.access import Access
 from ..machine.dtypes import Array
@@ -133,7 +133,7 @@ class Probed:
         self.source = f"{ON_CPU}, from the IR of Triton {self.compiled.triton}"
         self.programs = math.prod(launch.grid)
         # Without atomics or polling, a program sees nothing of the others, short of a race, and can run alone.
-        self.independent = not self.plan.polling and not any(op.name in ATOMICS for op in ops)
+        self.independent = not self.plan.polling and not any(op.name in ATOMICS | ORDERED for op in ops)
 
     @property
     def variables(self) -> list[Probe]:

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 from ..ir import Module, Op
 from ..ir.flow import flow
-from ..ir.traits import ACCESSES, LOADS, STORES
+from ..ir.traits import ATOMICS, READS, WRITES
 from ..machine import dtypes
 from ..machine.memory import Allocation, Memory
 from ..machine.values import Value
+
+_FROM_ANYWHERE = READS | {"tt.int_to_ptr", "ttg.local_load", "ttg.global_scratch_alloc"}
 
 
 class Usage:
@@ -29,10 +31,10 @@ class Usage:
         ]
 
     def is_read(self, allocation: Allocation) -> bool:
-        return any(op.name not in STORES for op in self.ops(allocation))
+        return any(op.name not in WRITES for op in self.ops(allocation))
 
     def is_written(self, allocation: Allocation) -> bool:
-        return any(op.name not in LOADS for op in self.ops(allocation))
+        return any(op.name not in READS for op in self.ops(allocation))
 
     def granule(self, allocation: Allocation) -> int:
         """The size of the narrowest element that it is accessed as."""
@@ -46,10 +48,12 @@ def _roots(module: Module) -> dict[Op, list[int] | None]:
     graph, parameters = flow(module), module.kernel.regions[0][0].args
     roots: dict[Op, list[int] | None] = {}
     for op in graph.ops:
-        if op.name in ACCESSES:
+        if op.name in READS | WRITES | ATOMICS:
             behind = graph.behind(op.operands[:1], lambda var: var.type.element in ("ptr", "desc"))
             made = any(
-                var.op and var.type.element == "ptr" and var.op.name in ("tt.int_to_ptr", "tt.load") for var in behind
+                var.op.name in _FROM_ANYWHERE if var.op else var not in graph.handed and var not in parameters
+                for var in behind
+                if var.type.element in ("ptr", "desc")
             )
             roots[op] = None if made else [i for i, var in enumerate(parameters) if var in behind]
     return roots

@@ -11,7 +11,7 @@ from ..analysis.conflicts import Conflict
 from ..analysis.context import Context
 from ..ir import Op
 from ..ir.flow import flow, made_by
-from ..ir.traits import ATOMICS, LOADS, MIXING, STORES
+from ..ir.traits import ACCESSES, ATOMICS, LOADS, MIXING, STORES
 from .base import Check
 
 KIND = "missing-barrier"
@@ -27,6 +27,8 @@ class MissingBarrier(Check):
 
     def judge(self, conflict: Conflict) -> None:
         access, earlier = conflict.access, conflict.earlier
+        if access.op.name not in ACCESSES or earlier.name not in ACCESSES:  # waits order async copies, not barriers
+            return
         if access.kind == "store" and earlier in self._loads_awaited_by(access.op):
             return
         if access.kind == "atomic" and access.op.location in self._relaid:

@@ -36,6 +36,7 @@ _EXPONENTIAL = re.compile(r"exp|ex2|cosh|sinh|pow")
 _LOGARITHM = re.compile(r"log|lg2")
 _NAMES = {
     "addf": "addition", "subf": "subtraction", "mulf": "multiplication", "divf": "division", "remf": "remainder",
+    "approx_divf": "division",
     "precise_divf": "division", "truncf": "conversion", "fp_to_fp": "conversion", "sitofp": "conversion",
     "uitofp": "conversion", "divsi": "integer division", "divui": "integer division", "remsi": "remainder",
     "remui": "remainder", "ceildivsi": "integer division", "floordivsi": "integer division",

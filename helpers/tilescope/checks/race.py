@@ -17,7 +17,7 @@ from ..analysis.context import Context
 from ..analysis.shadows import Suspicion
 from ..core.facts import Fact
 from ..ir import Op
-from ..ir.traits import LOADS, STORES
+from ..ir.traits import READS, WRITES
 from ..machine.access import Access
 from ..machine.dtypes import WORDS, Array
 from ..machine.memory import Allocation, View
@@ -40,7 +40,7 @@ class _Meeting:
 
 
 def _verb(op: Op) -> str:
-    return "loads" if op.name in LOADS else "stores" if op.name in STORES else "updates"
+    return "loads" if op.name in READS else "stores" if op.name in WRITES else "updates"
 
 
 class Race(Check):
@@ -61,7 +61,7 @@ class Race(Check):
         if not self.ordering.polls.isdisjoint((access.op, conflict.earlier)):
             return
         unordered = ~self._ordered(conflict)
-        plain = conflict.earlier.name in STORES or conflict.earlier.name in LOADS
+        plain = conflict.earlier.name in WRITES or conflict.earlier.name in READS
         equal = self._equal(conflict) if plain and access.kind == "store" else np.False_
         for same, chosen in ((False, unordered & ~equal), (True, unordered & equal)):
             if chosen.any():
@@ -73,7 +73,7 @@ class Race(Check):
                     fields["example"] += f", which program {other} {_verb(conflict.earlier)} too"
                     fields["details"]["other_program"] = list(other)
                     self._meetings[key] = _Meeting(access.view, fields)
-                    if not same and conflict.earlier.name in STORES and access.kind == "store":
+                    if not same and conflict.earlier.name in WRITES and access.kind == "store":
                         self._meetings[key].contested = zeros(access.view.allocation.size, np.uint8)
                 meeting = self._meetings[key]
                 meeting.count += count
@@ -109,20 +109,20 @@ class Race(Check):
         repeated = {
             op
             for earlier, later, _, same in self._meetings
-            if same and earlier.name in STORES
+            if same and earlier.name in WRITES
             for op in (earlier, later)
         }
         for (earlier, later, view, same), meeting in self._meetings.items():
-            writer, other = (earlier, later) if later.name in LOADS or earlier.name in STORES else (later, earlier)
+            writer, other = (earlier, later) if later.name in READS or earlier.name in WRITES else (later, earlier)
             # Every program stores the same values and then reads them back.
-            harmless = same or (other.name in LOADS and writer in repeated and other.number > writer.number)
-            if same and other.name in LOADS:
+            harmless = same or (other.name in READS and writer in repeated and other.number > writer.number)
+            if same and other.name in READS:
                 message = f"one program stores, unchanged, elements of {view.name} that another loads"
                 advice = "mask the store to each program's own share; it is harmless only while nothing changes"
             elif harmless:
                 message = f"several programs store the same values to the same elements of {view.name}"
                 advice = "mask the store to each program's own share; it is harmless only while the values agree"
-            elif other.name in LOADS:
+            elif other.name in READS:
                 message = f"one program writes elements of {view.name} that another loads, in no fixed order"
                 advice = "write to a second buffer, split the work into two launches, or use an atomic"
             else:

@@ -6,6 +6,8 @@ from .base import Check
 from .bounds import Bounds
 from .broadcast import Broadcast
 from .gather import Gather
+from .in_flight import InFlight
+from .miscompile.check import Miscompile
 from .missing_barrier import MissingBarrier
 from .numeric import Numeric
 from .overflow.large import Large
@@ -30,5 +32,7 @@ CHECKS: tuple[type[Check], ...] = (
     Numeric,
     Race,
     MissingBarrier,
+    InFlight,
     Pipeline,
+    Miscompile,
 )

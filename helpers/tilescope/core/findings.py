@@ -17,7 +17,7 @@ SCHEMA = 1
 COMPILER_KINDS = ("compile-error", "compiler-crash", "compiler-hang")
 KINDS = (
     "out-of-bounds", "uninitialised", "race", "missing-barrier", "int-overflow", "broadcast", "numeric", "pipeline",
-    "launch", "promise", "autotune", "mismatch", *COMPILER_KINDS,
+    "launch", "promise", "autotune", "mismatch", "miscompile", *COMPILER_KINDS,
 )  # fmt: skip
 
 

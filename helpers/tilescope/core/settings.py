@@ -6,7 +6,10 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
+from .errors import TilescopeError
 from .limits import Limits
+
+DEPTHS = ("off", "sample", "all")
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,11 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     options: dict[str, int] = field(default_factory=dict)  # forced on every launch, by a sweep
     large: bool = False  # also look for addresses that would wrap at larger sizes
+    compiler: str = "sample"  # how much is compared between the compiler's stages: off, sample or all
+
+    def __post_init__(self) -> None:
+        if self.compiler not in DEPTHS:
+            raise TilescopeError(f"compiler is one of {', '.join(DEPTHS)}, and not {self.compiler!r}")
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

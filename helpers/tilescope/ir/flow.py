@@ -57,6 +57,10 @@ def _handovers(op: Op, module: Module) -> list[tuple[list[Var], list[Var]]]:
             test, body = bodies
             passed = yields[0][1:]
             return [(test.args, op.operands), (test.args, yields[1]), (body.args, passed), (op.results, passed)]
+        case "ttg.warp_specialize":
+            holder = bodies[1].ops[-1]
+            captures = op.operands or holder.operands
+            return [(op.results, yields[0]), *((region[0].args, captures) for region in holder.regions)]
         case "cf.br":
             return [(op.successors[0].args, op.operands)]
         case "cf.cond_br":

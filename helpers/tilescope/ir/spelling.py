@@ -8,7 +8,7 @@ from typing import Any
 
 from .model import Op, Type
 
-_DIALECTS = {"triton_gpu": "ttg", "triton_nvidia_gpu": "ttng"}
+_DIALECTS = {"triton_gpu": "ttg", "triton_nvidia_gpu": "ttng", "amdgpu": "amdg"}
 _RENAMED = {
     "ttg.barrier": "gpu.barrier",
     "ttng.dot_async": "ttng.warp_group_dot",
@@ -22,6 +22,8 @@ _RENAMED = {
     "arith.maxf": "arith.maxnumf",
     "arith.minf": "arith.minnumf",
 }
+# Every other access has its pointer first.
+_POINTER_SECOND = ("amdg.buffer_store", "amdg.buffer_load_to_local")
 
 
 def normalise(op: Op) -> None:
@@ -30,6 +32,10 @@ def normalise(op: Op) -> None:
     op.name = _RENAMED.get(name, name)
     if name == "ttng.dot_async":
         op.attrs["isAsync"] = True
+    if name in _POINTER_SECOND:
+        op.operands[:2] = op.operands[1::-1]
+    if name in ("tt.atomic_load", "tt.atomic_poll"):  # they read afresh each time, and write nothing
+        op.attrs["isVolatile"] = True
     if "operand_segment_sizes" in op.attrs:
         op.attrs["operandSegmentSizes"] = op.attrs.pop("operand_segment_sizes")
     if "allowTF32" in op.attrs:

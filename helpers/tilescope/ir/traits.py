@@ -10,21 +10,27 @@ class Trait(Flag):
     STORE = auto()
     ATOMIC = auto()
     COPY_IN = auto()  # asynchronously, from global into shared memory
+    COPY_OUT = auto()  # and back
+    ORDERED = auto()  # a load or a store that is atomic: it may acquire or release, and races with no other atomic
     DOT = auto()
     MIXES = auto()  # a lane of its result needs other lanes of its operands
     ELEMENTWISE = auto()
 
 
 _TABLE = {
-    Trait.LOAD: "tt.load tt.descriptor_load tt.descriptor_gather amdg.buffer_load amdgpu.buffer_load",
-    Trait.STORE: "tt.store tt.descriptor_store tt.descriptor_scatter amdg.buffer_store amdgpu.buffer_store",
-    Trait.ATOMIC: "tt.atomic_rmw tt.atomic_cas tt.descriptor_reduce",
+    Trait.LOAD: "tt.load tt.descriptor_load tt.descriptor_gather amdg.buffer_load",
+    Trait.STORE: "tt.store tt.descriptor_store tt.descriptor_scatter amdg.buffer_store",
+    Trait.ATOMIC: "tt.atomic_rmw tt.atomic_cas tt.descriptor_reduce amdg.buffer_atomic_rmw amdg.buffer_atomic_cas "
+    "ttng.async_tma_reduce",
+    Trait.LOAD | Trait.ORDERED: "tt.atomic_load tt.atomic_poll",
+    Trait.STORE | Trait.ORDERED: "tt.atomic_store",
     Trait.COPY_IN: "ttg.async_copy_global_to_local ttng.async_tma_copy_global_to_local "
-    "amdg.buffer_load_to_local amdgpu.buffer_load_to_local",
-    Trait.DOT | Trait.MIXES: "tt.dot tt.dot_scaled ttng.warp_group_dot",
+    "ttng.async_tma_gather amdg.buffer_load_to_local",
+    Trait.COPY_OUT: "ttng.async_tma_copy_local_to_global ttng.async_tma_scatter",
+    Trait.DOT | Trait.MIXES: "tt.dot tt.dot_scaled ttng.warp_group_dot ttng.tc_gen5_mma ttng.tc_gen5_mma_scaled",
     Trait.MIXES: "tt.reduce tt.scan tt.gather tt.histogram",
     Trait.ELEMENTWISE: "tt.fp_to_fp tt.bitcast tt.clampf tt.precise_divf tt.precise_sqrt tt.extern_elementwise "
-    "tt.addptr",
+    "tt.addptr tt.approx_divf",
 }
 _ELEMENTWISE_DIALECTS = ("arith", "math")
 PROBE = "tilescope-probe:"  # starts the prefix of a `tt.print` that was put in for tracing, and prints nothing
@@ -38,6 +44,8 @@ def having(traits: Trait) -> frozenset[str]:
 LOADS, STORES, ATOMICS = having(Trait.LOAD), having(Trait.STORE), having(Trait.ATOMIC)
 ACCESSES = LOADS | STORES | ATOMICS
 COPIES_IN, DOTS, MIXING = having(Trait.COPY_IN), having(Trait.DOT), having(Trait.MIXES)
+READS, WRITES = LOADS | COPIES_IN, STORES | having(Trait.COPY_OUT)  # of global memory, at once or not
+ORDERED = having(Trait.ORDERED)
 _ELEMENTWISE = having(Trait.ELEMENTWISE)
 
 

@@ -12,17 +12,24 @@ def counted(number: int, noun: str) -> str:
 
 
 def facts(finding: Finding) -> list[tuple[str, str]]:
-    seen = "" if finding.kind in (*COMPILER_KINDS, "broadcast", "mismatch") else counted(finding.count, "time")
+    seen = (
+        ""
+        if finding.kind in (*COMPILER_KINDS, "broadcast", "mismatch", "miscompile")
+        else counted(finding.count, "time")
+    )
     pairs = [
         ("source" if finding.kind == "mismatch" else "example", finding.example),
         ("seen", seen),
+        ("pass", finding.details.get("pass") if finding.kind == "pipeline" else ""),
         ("try", finding.advice),
     ]
     return [(label, text) for label, text in pairs if text]
 
 
 def samples(finding: Finding) -> list[str]:
-    """Actual beside expected, as the lines of a table."""
+    """Actual beside expected, as the lines of a table; or the lines of the IR that a pass changed."""
+    if "ir" in finding.details:
+        return list(finding.details["ir"])
     rows = [
         [
             str(sample["index"]),
@@ -73,6 +80,8 @@ def summary(report: Report) -> str:
     verdict = ", ".join(parts) or "no findings"
     if report.silenced:
         verdict += f"; {report.silenced:,} silenced by comments"
+    if shallow := sum("reason" in entry.get("compared", {}) for entry in report.launches):
+        verdict += f"; the compiler's passes were not compared in {counted(shallow, 'launch')} (see --compiler all)"
     if report.unchecked_configs:
         verdict += f"; {counted(report.unchecked_configs, 'autotune config')} unchecked (see --all-configs)"
     return f"{counted(len(report.launches), 'launch')} on the CPU, Triton {report.triton} for {report.arch}: {verdict}"

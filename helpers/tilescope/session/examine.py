@@ -63,7 +63,7 @@ def examine(
         refuse(refusals.of_grid(launch, compiled))
         facts += refusals.stale_handle(launch, compiled, build)
         context = Context(launch, compiled, memory, shadows, settings)
-        entry["kinds"] = context.kinds
+        entry["kinds"], context.compared = context.kinds, verdict.compared
         _run_checks(context, executed)
     except Unsupported as error:
         if context and isinstance(error, Trap):

@@ -81,6 +81,7 @@ def _amended(settings: Settings, line: str) -> Settings:
     parser.add_argument("--arch", default=settings.arch)
     parser.add_argument("--all-configs", action=argparse.BooleanOptionalAction, default=settings.all_configs)
     parser.add_argument("--large", action=argparse.BooleanOptionalAction, default=settings.large)
+    parser.add_argument("--compiler", default=settings.compiler)
     limits = dataclasses.asdict(settings.limits)
     for name, value in limits.items():
         parser.add_argument(flag(name), type=int, default=value)
@@ -91,4 +92,5 @@ def _amended(settings: Settings, line: str) -> Settings:
         given.all_configs,
         Limits(**{name: getattr(given, name) for name in limits}),
         large=given.large,
+        compiler=given.compiler,
     )

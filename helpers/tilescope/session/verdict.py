@@ -19,6 +19,7 @@ _COLLISIONS = ("race", "missing-barrier")
 class Verdict:
     def __init__(self, report: Report) -> None:
         self.report = report
+        self.compared: dict[Hashable, dict[str, Any]] = {}  # as in a Context
         self._by_origin: dict[Hashable, Finding] = {}
         self._silenced_origins: set[Hashable] = set()
 

@@ -15,7 +15,7 @@ import linecache
 import numbers
 import sys
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -58,6 +58,11 @@ class Description:
     sources: Sources
     runtime_args: list[tuple[str, Any]]  # what is left to pass at launch, in order
     spans: dict[str, int]  # bytes behind each pointer that Triton may specialise on that; AMD's back end does
+
+    @property
+    def is_gluon(self) -> bool:
+        """Such a kernel is written in TTGIR's terms, and never is TTIR."""
+        return bool(self.functions[0]["kind"] == "GluonJITFunction")
 
 
 def describe(launch: Launch) -> Description:
@@ -103,7 +108,10 @@ class _Encoder:
         annotated = getattr(param, "annotation_type", "")
         entry: Json
         if hasattr(value, "block_shape") and tensor_of(value) is not None:
-            entry = {"type": f"tensordesc<{element_type(value.base.dtype)}{list(value.block_shape)}>"}
+            if "Im2Col" in type(value).__name__:
+                raise Unsupported("im2col descriptors are not modelled")
+            layout = f",{value.layout!r}" if hasattr(value, "layout") else ""  # Gluon's
+            entry = {"type": f"tensordesc<{element_type(value.base.dtype)}{list(value.block_shape)}{layout}>"}
         elif hasattr(value, "data_ptr"):
             pointer = ("*k" if getattr(param, "is_const", False) else "*") + element_type(value.dtype)
             entry = {"type": annotated or pointer, "by16": align and value.data_ptr() % 16 == 0}
@@ -155,6 +163,9 @@ class _Encoder:
                 if value.__name__ not in inside
             }
             return {"is": "module", "name": value.__name__, "members": members}
+        if _is_layout(value):
+            given = {each.name: self.value(getattr(value, each.name)) for each in fields(value) if each.init}
+            return {"is": "layout", "class": self.value(type(value)), "fields": given}
         function = getattr(value, "fn", None) if hasattr(value, "src") else value
         if _is_shared(function):
             name = getattr(function, "__qualname__", None) or f"{type(value).__name__}.{getattr(value, 'name', '')}"
@@ -185,8 +196,6 @@ class _Encoder:
                 raise Unsupported(f"the source of {function.__name__} is not available") from None
             source, start = "", function.__code__.co_firstlineno
         source = getattr(wrapper, "src", source)
-        if "Gluon" in type(wrapper).__name__:
-            raise Unsupported("Gluon kernels are not modelled")
         kind = "builtin" if getattr(wrapper, "__triton_builtin__", False) else type(wrapper).__name__
         file = f"{function.__name__}.{number}.py"
         entry: Json = {"name": function.__name__, "file": file, "source": source, "kind": kind}
@@ -206,6 +215,10 @@ class _Encoder:
 
 def _fields(value: Any) -> Json:
     return {"fields": list(value._fields)} if hasattr(value, "_fields") else {}
+
+
+def _is_layout(value: Any) -> bool:
+    return is_dataclass(value) and type(value).__module__.startswith("triton.experimental.gluon.language")
 
 
 def _is_shared(value: Any) -> bool:

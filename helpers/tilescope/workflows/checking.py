@@ -32,11 +32,17 @@ def check(
     arch: str | None = None,
     all_configs: bool = False,
     large: bool = False,
+    compiler: str = "sample",
     limits: Limits | None = None,
 ) -> Report:
     """Checks a Launch, on copies of its tensors; or a script with its `arguments`, in a process of its own."""
     settings = Settings(
-        releases.resolve(triton), targets.target(arch).name, all_configs, limits or Limits(), large=large
+        releases.resolve(triton),
+        targets.target(arch).name,
+        all_configs,
+        limits or Limits(),
+        large=large,
+        compiler=compiler,
     )
     if not isinstance(subject, Launch):
         job = run_job(subject, arguments, settings)
@@ -65,6 +71,7 @@ def checking(
     arch: str | None = None,
     all_configs: bool = False,
     large: bool = False,
+    compiler: str = "sample",
     limits: Limits | None = None,
     trace: bool = False,
 ) -> Iterator[Report]:
@@ -73,7 +80,7 @@ def checking(
     A later block finds this one's tensors on the GPU, and knows which of their elements are unwritten.
     With `trace`, `report.traces` has a trace of each launch.
     """
-    session = Session(Settings(triton, arch, all_configs, limits or Limits(), large=large), SHARED)
+    session = Session(Settings(triton, arch, all_configs, limits or Limits(), large=large, compiler=compiler), SHARED)
     if trace:
         keep_traces(session)
     try:

@@ -20,6 +20,7 @@ from ..machine.tiles.lowering import Lowering
 from ..machine.tiles.plan import plan
 from ..toolchain.compiler import Compiled, compile_edited
 from ..toolchain.description import describe
+from ..toolchain.passes import SOURCE, pass_by_pass, unoptimised
 
 
 @unobserved()
@@ -33,17 +34,29 @@ def run(
     edit: tuple[str, str] | None = None,
     limits: Limits | None = None,
 ) -> Outcome:
-    """`stage` is `ttir`, what the source means, or `ttgir`, what the compiler made of it.
+    """`stage` is `source` (the TTIR before it is optimised), `ttir`, `ttgir`, or a pass, for the IR just after it.
 
     In TTGIR, async ops take effect when they are issued (`earliest`) or when they are waited for (`latest`): the two
     extremes of what is legal. `mixed` has the earliest copies into shared memory and the latest reads of it, which is
     the worst case for a slot that is refilled too soon. `edit=(old, new)` replaces text in the TTGIR first.
     """
-    if stage not in ("ttir", "ttgir") or schedule not in SCHEDULES:
-        raise TilescopeError(f"stage is ttir or ttgir, and schedule earliest, latest or mixed; not {stage}, {schedule}")
+    if schedule not in SCHEDULES:
+        raise TilescopeError(f"schedule is earliest, latest or mixed, and not {schedule}")
     if edit is not None and stage != "ttgir":
         raise TilescopeError("an edit changes the TTGIR, so it needs stage='ttgir'")
-    tensors = stored(launch, compile_edited(launch, triton, arch, "llir", edit, limits), stage, schedule, limits)
+    compiled = compile_edited(launch, triton, arch, "llir", edit, limits)
+    if stage == SOURCE:
+        compiled = unoptimised(launch, compiled, limits or Limits())
+    elif stage not in ("ttir", "ttgir"):
+        compiled, passes = pass_by_pass(launch, compiled, limits or Limits())
+        keys = {each.name: each.key for each in reversed(passes)}
+        if stage not in keys:
+            known = ", ".join(reversed(keys))
+            raise TilescopeError(
+                f"stage is source, ttir, ttgir or a pass that changes this kernel ({known}); not {stage}"
+            )
+        stage = keys[stage]
+    tensors = stored(launch, compiled, stage, schedule, limits)
     return Outcome(ON_CPU, summarise([tensors], launch.expected, keep=1), launch.expected)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 from collections import Counter
@@ -16,7 +17,9 @@ from ...ir.flow import flow
 from ...ir.traits import COPIES_IN, LOADS
 from ...machine.access import Access
 from ...machine.memory import Snapshot
-from ...toolchain.compiler import compile
+from ...machine.tiles.barriers import Deadlock
+from ...toolchain.compiler import compile, naming_passes
+from ...toolchain.passes import pass_by_pass
 from ..base import Check
 from . import comparison, hoisting
 from .hoisting import History
@@ -37,7 +40,8 @@ def moved_loads(ttir: Module, ttgir: Module) -> set[tuple[Location, ...]]:
 
 
 def is_pipelined(ttir: Module, ttgir: Module) -> bool:
-    staged = any(op.attrs.get("isAsync") and op.parent is not ttgir.kernel for op in flow(ttgir).ops)
+    inner = [op for op in flow(ttgir).ops if op.parent is not ttgir.kernel]
+    staged = any(op.attrs.get("isAsync") or "is_async" in op.attrs or op.name == "ttg.warp_yield" for op in inner)
     return staged or bool(moved_loads(ttir, ttgir)) or any("insert_slice" in op.name for op in flow(ttgir).ops)
 
 
@@ -47,7 +51,8 @@ class Pipeline(Check):
         self._stores = comparison.Stores()
         self._source_order: History | None = None
         try:
-            if is_pipelined(context.module, ttgir := context.compiled.module("ttgir")):
+            ttgir = context.compiled.module("ttgir")
+            if not context.compiled.description.is_gluon and is_pipelined(context.module, ttgir):
                 self._source_order = History(context.usage, moved_loads(context.module, ttgir))
                 context.memory.remember()
         except Unsupported as error:
@@ -67,7 +72,9 @@ class Pipeline(Check):
         try:
             found = self._examine(self.context, expected)
             remedy = self._remedy(expected) if found else ""
+            guilty = self._pipeliner() if found and naming_passes.get() else None
             for fact in found:
+                fact.details["pass"] = None if fact.symptom else guilty  # a mere difference is bisected
                 fact.message += f" (Triton {compiled.triton}, {compiled.arch}, num_stages={stages})"
                 fact.advice = remedy
                 fact.details.update(triton=compiled.triton, num_stages=stages)
@@ -81,12 +88,27 @@ class Pipeline(Check):
         """Executes the context's TTGIR from the launch's first memory, and gives the facts of this kind."""
         assert self._source_order is not None
         hazards, issued = SlotHazards(context), self._source_order.fresh()
-        context.execute(context.compiled.module("ttgir"), [hazards, issued])
-        actual = context.memory.rewind()
-        hoisting.compare(context, self._source_order, issued, hazards)
-        hazards.finish()
-        comparison.compare(context, self._stores, expected, actual)
+        try:
+            context.execute(context.compiled.module("ttgir"), [hazards, issued])
+        except Deadlock as error:
+            context.memory.rewind()
+            fields = {"message": str(error), "example": f"program {context.program(error.program)} never ends"}
+            context.facts.note(KIND, "error", ["deadlock"], [(error.op, "")], 1, fields.copy)
+        else:
+            actual = context.memory.rewind()
+            hoisting.compare(context, self._source_order, issued, hazards)
+            hazards.finish()
+            comparison.compare(context, self._stores, expected, actual)
         return [fact for fact in context.facts if fact.kind == KIND]
+
+    def _pipeliner(self) -> str | None:
+        """The first pass after which the kernel is pipelined."""
+        context = self.context
+        with contextlib.suppress(Unsupported):
+            compiled, passes = pass_by_pass(context.launch, context.compiled, context.settings.limits)
+            later = (each for each in passes if each.stage == "ttgir")
+            return next((each.name for each in later if is_pipelined(context.module, compiled.module(each.key))), None)
+        return None
 
     def _remedy(self, expected: Snapshot) -> str:
         """Tries one stage on the launch, on the kernel's loops and on both, so that the advice is no guess."""

@@ -34,9 +34,14 @@ class SlotHazards(Listener):
         context = self.context
         for (op, other), first in self._hazards.items():
             event, program = first["event"], context.program(first["program"])
-            ring = event.buffer.type.shape[0] if not event.buffer.operands else 1
+            in_tensor_memory, shape = event.buffer.name == "ttng.tmem_alloc", event.buffer.type.shape
+            ring = 1 if event.buffer.operands or (in_tensor_memory and len(shape) == 2) else shape[0]
             when = "outside the loop" if first["trip"] is None else f"iteration {first['trip']}"
-            if event.action in ("fill", "store"):
+            if in_tensor_memory:
+                use = "read" if "read" in event.action else "overwritten"
+                message = f"this value's tensor memory is {use} while a dot in flight still uses it"
+                ops = [(op, "this too"), (other, "the dot that has not been waited for")]
+            elif event.action in ("fill", "store"):
                 reader = "dot" if other.name in DOTS else "copy"
                 message = f"this value's shared-memory slot is refilled while a {reader} in flight still reads it"
                 ops = [(op, "this slot too"), (other, f"the {reader} that has not been waited for")]

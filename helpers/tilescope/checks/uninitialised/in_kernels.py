@@ -14,7 +14,7 @@ from ...analysis.taint import Origin, taint_in
 from ...core.facts import Fact
 from ...core.source import Place
 from ...ir import Op
-from ...ir.traits import LOADS
+from ...ir.traits import READS
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
@@ -52,7 +52,7 @@ class Uninitialised(Check):
         place, cause = context.place(read), allocated or (context.launch.name, tensor)
 
         def make() -> Suspicion:
-            verb = "load reads" if read.name in LOADS else "atomic starts from"
+            verb = "load reads" if read.name in READS else "atomic starts from"
             message = f"this {verb} elements of {tensor} that nobody wrote, and they reach a result"
             places = [(place, ""), (context.place(use.op), use.remark)]
             places += [(allocated, "allocated here, without contents")] if allocated else []

@@ -35,7 +35,7 @@ def execute(run: Run, arguments: Sequence[Value]) -> None:
                 f"{what.format(size)} is over the limit of {getattr(run.limits, limit):,}; raise {flag(limit)}"
             )
     # Programs in lockstep would deadlock on a lock, so those that may wait for each other go one at a time.
-    alone = bool(plan.polling) or any(run.schedule)
+    alone = bool(plan.polling) or plan.specialised or any(run.schedule)
     size = 1 if alone else run.batch_size or plan.batch_size
 
     def raised(kind: str, flags: int) -> None:

@@ -41,7 +41,8 @@ class Plan:
         tiles = [var.type for op in self.flow.ops for var in op.results if not var.type.shared]
         self.largest_tile = max((tile.size for tile in tiles), default=1)
         self.batch_size = min(max(_BATCH_LANES // self.largest_tile, 1), _BATCH_PROGRAMS)
-        self.polling = {op for op in self.flow.ops if op.name == "scf.while" and self._polls(op)}
+        self.polling = {op for op in self.flow.ops if op.name in ("scf.while", "tt.atomic_poll") and self._polls(op)}
+        self.specialised = any(op.name == "ttg.warp_specialize" for op in self.flow.ops)
         self.deciders = {op: deciders(op, module) for op in self.flow.ops if op.name == "scf.while"}
         guides = [
             var

@@ -1,4 +1,4 @@
-"""A batch's shared memory: buffers, their slots, and the async ops in flight on them.
+"""A batch's shared and tensor memory: buffers, their slots, and the async ops in flight on them.
 
 An async op is in flight from its issue until the wait that covers it. Each belongs to a Queue (copies, dots, one
 mbarrier, ...) and holds a ticket; a wait raises the queue's count of tickets that are done.
@@ -6,6 +6,8 @@ mbarrier, ...) and holds a ticket; a wait raises the queue's count of tickets th
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,10 +16,11 @@ import numpy as np
 
 from ...core.errors import Unsupported
 from ...ir import Op
+from ...ir.traits import DOTS
 from .. import dtypes
 from ..dtypes import Array
 from ..events import SlotEvent
-from ..values import Value, reunited, widened
+from ..values import Value, combined, reunited, widened
 from .frame import Frame
 
 
@@ -35,6 +38,7 @@ class Flight:
     tickets: Array  # for each program of the batch; 0 where it takes no part
     slots: list[Slot]
     writes: bool
+    window: Window
     finish: Callable[[], Any] | None = None  # its effect, where that is put off until the wait
 
     def pending(self, rows: Array) -> Array:
@@ -45,7 +49,7 @@ class Flight:
 class Slot:
     buffer: Op
     number: int
-    content: Array | None = None
+    content: Value | None = None
     flights: list[Flight] = field(default_factory=list)
     barrier: Queue | None = None  # where the slot holds an mbarrier
 
@@ -56,6 +60,18 @@ class Window:
 
     buffer: Op
     changes: tuple[Callable[[Array], Array], ...] = ()
+    shape: tuple[int, ...] = ()  # of the slot, where there are changes
+
+    @functools.cached_property
+    def cells(self) -> Array:
+        """For each element shown, its place in the flattened slot."""
+        cells = np.arange(math.prod(self.shape)).reshape(1, *self.shape)
+        for change in self.changes:
+            cells = change(cells)
+        return np.asarray(cells[0])
+
+    def overlaps(self, other: Window) -> bool:
+        return not (self.changes and other.changes) or bool(np.isin(self.cells, other.cells).any())
 
 
 class PendingDot(Value):
@@ -76,14 +92,48 @@ class PendingDot(Value):
         return self._data
 
 
+def _unwritten(buffer: Op, dtype: Any) -> Array:
+    """Tensor memory is hostile, so that a product that wrongly keeps its accumulator shows."""
+    junk = np.nan if np.dtype(dtype).kind == "f" else 85
+    return np.array(junk if buffer.name == "ttng.tmem_alloc" else 0, dtype)
+
+
+def _spread(value: Value, shape: tuple[int, ...]) -> Value:
+    return Value(widened(value.data, shape), None if value.taint is None else widened(value.taint, shape))
+
+
+def _writable(arrays: list[Array], programs: int, shape: tuple[int, ...]) -> Array:
+    """A copy of the first, since earlier readers may hold it."""
+    return np.broadcast_to(arrays[0], (programs, *shape)).astype(np.result_type(*arrays), order="C")
+
+
 class Shared:
     def __init__(self, programs: int) -> None:
         self.programs = programs
-        self.copies, self.dots, self.stores = Queue(programs), Queue(programs), Queue(programs)
+        self.queues = tuple(Queue(programs) for _ in range(4))  # of the group of warps that is running
+        self.specialised = False  # whether there are other such groups
+        self.arrivals = 0  # rises whenever an mbarrier changes
         self.descriptors: dict[int, Array] = {}
         self._windows: list[Window] = []
         self._numbers: dict[Any, int] = {}
         self._slots: dict[tuple[Op, int], Slot] = {}
+        self._sizes: dict[Op, int] = {}
+
+    @property
+    def copies(self) -> Queue:
+        return self.queues[0]
+
+    @property
+    def dots(self) -> Queue:
+        return self.queues[1]
+
+    @property
+    def stores(self) -> Queue:
+        return self.queues[2]
+
+    @property
+    def tensor(self) -> Queue:
+        return self.queues[3]
 
     @staticmethod
     def of(frame: Frame) -> Shared:
@@ -96,13 +146,15 @@ class Shared:
             self._windows.append(window)
         return self._numbers[key]
 
-    def allocate(self, op: Op) -> Value:
+    def allocate(self, op: Op, slots: Array | None = None) -> Value:
         """An op has one address, so running it again gives the same buffer."""
-        return Value(np.zeros(1, np.int64), owner=self._number(op, Window(op)))
+        return Value(np.zeros(1, np.int64) if slots is None else slots, owner=self._number(op, Window(op)))
 
     def derive(self, desc: Value, op: Op, change: Callable[[Array], Array]) -> Value:
-        window = self.window(desc)
-        return Value(desc.data, owner=self._number((op, desc.owner), Window(window.buffer, (*window.changes, change))))
+        window, whole = self.window(desc), op.operands[0].type.shape
+        shape = window.shape or (whole if op.name == "tt.reshape" else whole[-len(op.type.shape) :])
+        derived = Window(window.buffer, (*window.changes, change), shape)
+        return Value(desc.data, owner=self._number((op, desc.owner), derived))
 
     def window(self, desc: Value) -> Window:
         if not isinstance(desc.owner, int):
@@ -119,12 +171,15 @@ class Shared:
 
     def touch(self, frame: Frame, op: Op, desc: Value, action: str, queue: Queue | None = None) -> list[Flight]:
         """Announces a use, with whatever it collides with. With a `queue`, the use stays in flight on it."""
-        writes, started = action in ("fill", "store"), []
+        writes, started, window = action in ("fill", "store"), [], self.window(desc)
         for slot, positions in self.slots(frame, desc):
             rows = frame.rows[positions]
             event = SlotEvent(action, op, slot.buffer, slot.number, rows)
             for flight in slot.flights:
-                if flight.writes != writes and (pending := flight.pending(rows)).any():
+                if flight.queue is queue is self.tensor:  # these run in order
+                    continue
+                collides = flight.writes != writes or (writes and flight.op.name in DOTS)
+                if collides and (pending := flight.pending(rows)).any() and window.overlaps(flight.window):
                     event = SlotEvent(action, op, slot.buffer, slot.number, rows[pending], flight.op)
                     break
             for listener in frame.run.listeners:
@@ -132,7 +187,7 @@ class Shared:
             if queue is not None:
                 tickets = np.zeros(self.programs, np.int64)
                 tickets[rows] = queue.issued[rows] + 1
-                started.append(Flight(op, queue, tickets, [slot], writes))
+                started.append(Flight(op, queue, tickets, [slot], writes, window))
                 slot.flights.append(started[-1])
                 queue.flights.append(started[-1])
         return started
@@ -157,30 +212,47 @@ class Shared:
             if over:
                 queue.flights.remove(flight)
 
+    def _sized(self, desc: Value, shape: tuple[int, ...]) -> Window:
+        window = self.window(desc)
+        size = math.prod(window.shape or shape)
+        if self._sizes.setdefault(window.buffer, size) != size:
+            raise Unsupported("a buffer that is used both whole and slot by slot is not modelled")
+        return window
+
     def put(self, frame: Frame, desc: Value, value: Value, shape: tuple[int, ...]) -> None:
-        if self.window(desc).changes:
-            raise Unsupported("writing to part of a shared-memory slot is not modelled")
-        data = widened(value.data, shape)
+        window, value = self._sized(desc, shape), _spread(value, shape)
+        if window.changes:
+            desc, shape = self.allocate(window.buffer, desc.data), window.shape
+
+            def within(arrays: list[Array]) -> Array:
+                whole = _writable(arrays, max(map(len, arrays)), shape)
+                whole.reshape(len(whole), -1)[:, window.cells] = arrays[1]
+                return whole
+
+            value = combined([self.get(frame, desc, window.buffer.type.element, shape), value], within)
         for slot, positions in self.slots(frame, desc):
+
+            def among(arrays: list[Array], positions: Array = positions) -> Array:
+                whole = _writable(arrays, self.programs, shape)
+                whole[frame.rows[positions]] = arrays[1][positions] if len(arrays[1]) > 1 else arrays[1]
+                return whole
+
             if len(positions) == self.programs:
-                slot.content = data
-            else:  # earlier readers may hold the old array
-                old = np.zeros((), data.dtype) if slot.content is None else slot.content
-                slot.content = np.broadcast_to(old, (self.programs, *shape)).copy()
-                slot.content[frame.rows[positions]] = data[positions] if len(data) > 1 else data
+                slot.content = value
+            else:
+                old = slot.content or Value(np.full((1, *shape), _unwritten(slot.buffer, value.dtype)))
+                slot.content = combined([old, value], among)
 
     def get(self, frame: Frame, desc: Value, element: str, shape: tuple[int, ...]) -> Value:
-        parts = []
+        parts, window = [], self._sized(desc, shape)
         for slot, positions in self.slots(frame, desc):
-            data = slot.content
-            if data is None:
-                data = np.zeros((1, *shape), dtypes.held_as(element))
+            if slot.content is None:
+                value = Value(np.full((1, *shape), _unwritten(slot.buffer, dtypes.held_as(element))))
             else:
-                for change in self.window(desc).changes:
-                    data = change(data)
-            if len(data) > 1 and len(positions) < self.programs:
-                data = data[frame.rows[positions]]
-            parts.append((positions, [Value(data)]))
+                value = Value(slot.content.data, slot.content.taint)
+                for change in window.changes:
+                    value = value.reshaped(change)
+            parts.append((positions, [value.take(frame.rows[positions]) if len(positions) < self.programs else value]))
         return reunited(parts, len(frame.rows))[0]
 
     def fill(

@@ -35,6 +35,15 @@ class Pipeline:
     dialects: Callable[[Any], Any] = field(default=lambda context: None)
     unknown_options: list[str] = field(default_factory=list)
 
+    def make(self, stage: str) -> Any:
+        """A module of its own, from the source up to this stage."""
+        module = None
+        for name, step in self.steps.items():
+            module = step(module)
+            if name == stage:
+                break
+        return module
+
     def parse(self, path: Path) -> Any:
         context = ir.context()
         self.dialects(context)
@@ -107,6 +116,8 @@ def _source(request: Any, rebuilder: Rebuilder, backend: Any = None) -> Any:
             return param.get("type", "constexpr")
 
         types = {name: walk(param, name, (i,)) for i, (name, param) in enumerate(request["params"].items())}
+        if "Gluon" in type(kernel).__name__:
+            return sys.modules[type(kernel).__module__].GluonASTSource(kernel, types, constexprs, attrs)
         return compiler.ASTSource(kernel, types, constexprs, attrs)
     signature, constants, having = _flat(request, rebuilder)
     if VERSION == (3, 2):

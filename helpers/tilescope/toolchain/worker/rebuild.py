@@ -7,6 +7,7 @@ import collections
 import enum
 import functools
 import importlib
+import inspect
 import linecache
 import sys
 from types import ModuleType
@@ -81,6 +82,11 @@ class Rebuilder:
                 return self.functions[encoded["number"]]
             case "import":
                 return self._imported(encoded["module"], encoded["name"])
+            case "layout":
+                given = {name: self.value(item) for name, item in encoded["fields"].items()}
+                kind = self.value(encoded["class"])
+                known = inspect.signature(kind).parameters  # a field that was left empty may be new, or gone
+                return kind(**{name: item for name, item in given.items() if item or name in known})
             case "module":
                 module = ModuleType(encoded["name"])
                 for name, member in encoded["members"].items():
@@ -133,7 +139,8 @@ def _decorate(entry: Any, function: Any) -> Any:
         case "ConstexprFunction":
             decorator = getattr(triton, "constexpr_function", None) or getattr(tl, "constexpr_function", None)
             return decorator(function) if decorator else function
-    kernel = triton.jit(function, noinline=True) if entry["noinline"] else triton.jit(function)
+    jit = importlib.import_module("triton.experimental.gluon").jit if "Gluon" in entry["kind"] else triton.jit
+    kernel = jit(function, noinline=True) if entry["noinline"] else jit(function)
     kernel.parse = functools.partial(_without_defaults, kernel.parse)
     if entry.get("probed"):
         probes.install(kernel, entry["file"])

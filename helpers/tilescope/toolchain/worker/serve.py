@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import ctypes
+import functools
 import json
 import os
 import re
@@ -15,7 +16,7 @@ import resource
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,9 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
         plan = pipeline(request, rebuilder)
         yield {"unknown_options": [name for name in plan.unknown_options if name not in request["params"]]}
         module, ptx = None, ""
-        for name, step in plan.steps.items():
+        if "between" in request:
+            yield from _between_stages(plan, request["between"][0] == "passes")
+        for name, step in () if "between" in request else plan.steps.items():
             yield {"begin": name}
             print("Stage begins", file=sys.stderr, flush=True)
             module = step(module)
@@ -81,7 +84,8 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
                 ptx = module if name == "ptx" else ptx
                 yield {"stage": name, "text": module}
             elif name != "source":
-                yield {"stage": name, "text": module.str(), "generic": _generic(plan, module)}
+                text = module.str()
+                yield {"stage": name, "text": text, "generic": _generic(plan, text, functools.partial(plan.make, name))}
             if name == request["until"]:
                 break
     except NoBackend as error:
@@ -91,6 +95,26 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
     else:
         simple = {key: value for key, value in plan.metadata.items() if isinstance(value, int | str)}
         yield {"done": True, "metadata": simple}
+
+
+def _between_stages(plan: Any, each_pass: bool) -> Iterator[dict[str, Any]]:
+    """The unoptimised IR, as the stage `source`. With `each_pass` also "NUMBER STAGE PASS" for each change."""
+    from .passes import dumped, unoptimised
+
+    given: list[tuple[str, str, str]] = []
+    module: Any = plan.steps["source"](None) if each_pass else None
+    for stage in ("ttir", "ttgir") if each_pass else ():
+        with dumped() as dumps:
+            module = plan.steps[stage](module)
+        given += [(stage, name, text) for name, text in dumps]
+    first = next((i for i, (_, name, _) in enumerate(given) if "Combine" in name), len(given))
+    results = [text for _, _, text in given[1:]] + [module.str()] if given else []
+    for number, ((stage, name, before), after) in enumerate(zip(given, results)):
+        if number >= first and before.strip() != after.strip():
+            yield {"stage": f"{number} {stage} {name}", "text": after, "generic": _generic(plan, after)}
+    with dumped():
+        text = unoptimised(plan.steps["ttir"], plan.steps["source"](None)).str()
+    yield {"stage": "source", "text": text, "generic": _generic(plan, text)}
 
 
 def _inspect_binary(ptx: str, cubin: bytes, disassemble: bool) -> Iterator[dict[str, Any]]:
@@ -113,21 +137,24 @@ def _inspect_binary(ptx: str, cubin: bytes, disassemble: bool) -> Iterator[dict[
         yield {"stage": stage, "text": re.sub(r" +/\*[0-9a-f]{4,}\*/ +", "", done.stdout)}
 
 
-def _generic(plan: Any, module: Any) -> str | None:
+def _generic(plan: Any, text: str, remake: Callable[[], Any] | None = None) -> str | None:
     """The module in MLIR's generic form, which one small parser can read for every op and release.
 
     The wheels have no flag for it. But MLIR falls back to it when a module fails to verify, and an attribute with no
-    dialect prefix makes a copy fail.
+    dialect prefix makes a copy fail. Where Triton cannot parse what it printed (in 3.6, a shared layout of
+    rank 5 over two CTAs), the copy comes from `remake`.
     """
     from .frontends import VERSION, ir
 
     if VERSION < (2, 1):  # this MLIR prints without verifying
         return None
-    Path("copy.mlir").write_text(module.str())
+    Path("copy.mlir").write_text(text)
     try:
         copy = plan.parse(Path("copy.mlir"))
     except RuntimeError:
-        return None
+        if remake is None:
+            return None
+        copy = remake()
     copy.set_attr("generic", ir.builder(copy.context).get_bool_attr(True))
     return str(copy.str())
 

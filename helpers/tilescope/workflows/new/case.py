@@ -210,6 +210,8 @@ class Case:
             parts.append(
                 "<p>The CPU runs the source in one fixed order. A fault of timing need not show in its result.</p>"
             )
+        if "miscompile" in self.report.kinds:
+            parts.append("<p>On the CPU the script gets what its source means. On a GPU it gets the wrong values.</p>")
         if self.report.kinds & {"uninitialised", "out-of-bounds", "int-overflow"}:
             parts.append(
                 "<p>Here, unwritten floats and those outside their allocation read as NaN; masked lanes read zero.</p>"

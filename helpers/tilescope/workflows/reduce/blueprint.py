@@ -63,8 +63,11 @@ class Blueprint:
             sum(len(buffer.code()) for buffer in buffers) + sum(len(str(arg)) for arg in self.args.values()),
         )
 
-    def script(self, about: str = "", compare_stages: bool = False) -> str:
-        """With `compare_stages`, the script shows a pipelining fault by itself on a GPU."""
+    def script(self, about: str = "", compare_stages: bool = False, printing: bool = False) -> str:
+        """With `compare_stages`, the script shows a pipelining fault by itself on a GPU.
+
+        With `printing` it prints its tensors, which Triton's interpreter can be asked for too.
+        """
         inputs = ["torch.manual_seed(0)", *(f"{name} = {buffer.code()}" for name, buffer in self.used_buffers.items())]
         options = {**self.options, **({"num_stages": "num_stages"} if compare_stages else {})}
         words = [
@@ -84,6 +87,9 @@ class Blueprint:
                 f"for plain, pipelined in zip(run(1), run({self.options.get('num_stages', 3)})):\n"
                 '    print("largest difference:", (plain.float() - pipelined.float()).abs().max().item())'
             )
+        elif printing:
+            hint = "# Run this again with TRITON_INTERPRET=1 for the right values."
+            main = "\n".join([*inputs, call, hint, *(f'print("{name}", {name})' for name in self.used_buffers)])
         else:
             main = "\n".join([*inputs, call, "torch.cuda.synchronize()"])
         needed = [statement for name, statement in self.globals.items() if name in _words(self.source + main)]

@@ -34,6 +34,8 @@ def signature(finding: Finding) -> tuple[str, ...]:
     if finding.kind in COMPILER_KINDS:
         text = finding.details["diagnostic"]
         return finding.kind, finding.details["stage"], text if "Assertion" in text else re.sub(r"\d+", "", text)
+    if finding.kind == "miscompile":
+        return finding.kind, str(finding.details["pass"])
     tensor = finding.details.get("tensor")
     message = finding.message.replace(tensor, "") if tensor and len(tensor) > 3 else finding.message
     return finding.kind, finding.severity, *re.sub(r"\d+", "", message).split()[:3]
@@ -52,7 +54,7 @@ class Judge:
         self._rejected: set[str] = set()
 
     def script(self, plan: Blueprint, about: str = "") -> str:
-        return plan.script(about, compare_stages=self.target.kind == "pipeline")
+        return plan.script(about, self.target.kind == "pipeline", printing=self.target.kind == "miscompile")
 
     def accepts(self, plan: Blueprint) -> bool:
         text = self.script(plan)

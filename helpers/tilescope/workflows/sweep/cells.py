@@ -30,6 +30,7 @@ PLAIN = {
     "promise": Words("broken promise", "The kernel breaks a promise"),
     "autotune": Words("unsafe to autotune", "Autotuning changes the result"),
     "mismatch": Words("wrong answer", "The script's comparison fails"),
+    "miscompile": Words("compiled wrongly", "The compiler changes the result"),
     "compile-error": Words("refused by the compiler", "The compiler refuses the kernel"),
     "compiler-crash": Words("compiler crashes", "The compiler crashes"),
     "compiler-hang": Words("compiler hangs", "The compiler hangs"),
@@ -87,6 +88,8 @@ class Cell:
 def _note(finding: Finding) -> str:
     details = finding.details
     if "step" not in details:
-        return f"line {finding.line}"
+        return f"line {finding.line}" + (
+            f", in {details['pass']}" if finding.kind == "miscompile" and details["pass"] else ""
+        )
     why = f": {textwrap.shorten(details['diagnostic'], 70)}" if details["stage"] == "source" else ""
     return f"line {finding.line}, in {details['pass'] or details['step']}{why}"

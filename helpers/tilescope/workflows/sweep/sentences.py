@@ -95,7 +95,9 @@ def _extents(cells: Sequence[Cell], name_of: Callable[[Finding], str]) -> list[_
                 known.append(cell)
         spans = [span for axis in AXES if (span := _span(axis, hits, known)).hit != span.tried]
         inside = sum(all(getattr(cell, span.axis) in span.hit for span in spans) for cell in known)
-        passes = list(dict.fromkeys(f.details["pass"] for f in findings if f.details.get("pass")))
+        passes = list(
+            dict.fromkeys(f.details["pass"] for f in findings if f.details.get("pass") and f.kind != "pipeline")
+        )
         extents.append(_Extent(name, passes, spans, len(hits), inside, len(known) == len(runs)))
     return extents
 

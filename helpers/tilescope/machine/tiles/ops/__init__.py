@@ -10,13 +10,16 @@ from . import (
     integers,
     libdevice,
     loads,
+    microscaling,
     reductions,
     shapes,
     shared,
+    tensor_memory,
     tma,
+    warps,
 )
 
 __all__ = [
     "amd", "atomics", "control", "descriptors", "dot", "floats", "integers",
-    "libdevice", "loads", "reductions", "shapes", "shared", "tma",
+    "libdevice", "loads", "microscaling", "reductions", "shapes", "shared", "tensor_memory", "tma", "warps",
 ]  # fmt: skip

@@ -12,10 +12,12 @@ from ...access import Access
 from ...dtypes import Array
 from ...values import Value
 from ..frame import Frame
+from ..interpreter import Running, decide
 from ..table import executes
 from .integers import BINARY
-from .loads import accesses, received
+from .loads import accesses, read, received
 
+_QUIET_TURNS = 3
 EXCHANGE = 10
 UPDATES: dict[int, Callable[[Array, Array], Array]] = {
     1: np.bitwise_and,
@@ -75,9 +77,26 @@ def read_modify_write(frame: Frame, op: Op, pointer: Value, value: Value, mask: 
     return update(frame, op, op.type, pointer, mask, UPDATES[op.attrs["atomic_rmw_op"]], value)
 
 
+def swap(old: Array, wanted: Array, new: Array) -> Array:
+    return np.where(dtypes.unsigned(old) == dtypes.unsigned(wanted), new, old)
+
+
 @executes("tt.atomic_cas")
 def compare_and_swap(frame: Frame, op: Op, pointer: Value, expected: Value, value: Value) -> Value:
-    def swap(old: Array, wanted: Array, new: Array) -> Array:
-        return np.where(dtypes.unsigned(old) == dtypes.unsigned(wanted), new, old)
-
     return update(frame, op, op.type, pointer, None, swap, expected, value)
+
+
+@executes("tt.atomic_poll")
+def poll(frame: Frame, op: Op, pointer: Value, expected: Value, timeout: Value | None = None) -> Running[Value]:
+    """Each lane spins until it has seen its value. Time runs out once the other programs change nothing more."""
+    tile, quiet = op.operands[1].type, 0
+    waiting = np.ones((1, *tile.shape), np.bool_)
+    while True:
+        seen = read(frame, op, tile, pointer, Value(waiting), None)
+        decide(frame, op, seen, expected)
+        waiting = waiting & (seen.data != expected.data)
+        if not waiting.any() or (timeout is not None and quiet >= _QUIET_TURNS):
+            return Value(~waiting)
+        changes = frame.run.changes
+        yield op, timeout is None
+        quiet = quiet + 1 if changes == frame.run.changes else 0

@@ -137,6 +137,11 @@ def barrier(frame: Frame, op: Op) -> None:
         listener.barrier(frame)
 
 
+@executes("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
+def between_launches(frame: Frame, op: Op) -> None:
+    """Here a launch has ended before the next one starts."""
+
+
 @executes("llvm.intr.assume")
 def assume(frame: Frame, op: Op, condition: Value) -> None:
     _mislead(frame, op, (condition,), condition.data == 0)

@@ -13,6 +13,7 @@ from ...dtypes import Array
 from ...values import Value, either, widened
 from ..frame import Frame
 from ..table import executes
+from .microscaling import FORMATS, decoded, power_of_two
 
 _TF32 = 0
 
@@ -64,10 +65,6 @@ def dot(frame: Frame, op: Op, a: Value, b: Value, c: Value) -> Value:
     return product(frame, op, a, b, c)
 
 
-_FORMATS = {0: "f8E4M3FN", 1: "f8E5M2", 4: "e2m1", 5: "bf16", 6: "f16"}
-_E2M1 = np.array([sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)], np.float32)
-
-
 @executes("tt.dot_scaled")
 def scaled_dot(frame: Frame, op: Op, *operands: Value) -> Value:
     """Microscaling formats: each run of values along k shares one scale."""
@@ -76,20 +73,15 @@ def scaled_dot(frame: Frame, op: Op, *operands: Value) -> Value:
     groups = op.segments(zip(operands, op.operands))
     sides = []
     for side, ((value, var),), scales in zip("ab", groups, groups[3:]):
-        form = _FORMATS.get(op.attrs[f"{side}_elem_type"])
+        form = FORMATS.get(op.attrs[f"{side}_elem_type"])
         if form is None:
             raise Unsupported("6-bit operands of tt.dot_scaled are not modelled")
         turn = (lambda array: array) if side == "a" else (lambda array: array.swapaxes(-1, -2))
-        data, taint = turn(widened(value.data, var.type.shape)), value.taint
-        if form == "e2m1":
-            data = _E2M1[np.stack([data & 15, (data >> 4) & 15], -1)].reshape(*data.shape[:-1], -1)
-        elif not var.type.is_float:
-            data = dtypes.from_bits(dtypes.unsigned(data), form)
+        data, taint = decoded(turn(widened(value.data, var.type.shape)), form), value.taint
         for scale, scale_var in scales:
             factor = widened(scale.data, scale_var.type.shape)
             if not scale_var.type.is_float:
-                exponent = dtypes.unsigned(factor).astype(np.int32)
-                factor = np.where(exponent == 255, np.float32("nan"), np.ldexp(np.float32(1), exponent - 127))
+                factor = power_of_two(factor)
             data = data * np.repeat(factor, data.shape[-1] // factor.shape[-1], -1)
             if scale.taint is not None:
                 taint = either(taint, turn(np.bitwise_or.reduce(scale.taint, -1, keepdims=True)))

@@ -42,6 +42,7 @@ ARITHMETIC: dict[str, Callable[..., Array]] = {
     "arith.maxnumf": np.fmax,
     "arith.minnumf": np.fmin,
     "tt.precise_divf": np.divide,
+    "tt.approx_divf": np.divide,
     "tt.precise_sqrt": np.sqrt,
     "math.absf": np.abs,
     "math.fma": fused_multiply_add,

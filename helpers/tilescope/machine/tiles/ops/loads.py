@@ -107,13 +107,13 @@ def _require_plain_pointer(op: Op) -> None:
         raise Unsupported("block pointers that the compiler has not lowered are not modelled")
 
 
-@executes("tt.load")
+@executes("tt.load", "tt.atomic_load")
 def load(frame: Frame, op: Op, pointer: Value, mask: Value | None = None, other: Value | None = None) -> Value:
     _require_plain_pointer(op)
     return read(frame, op, op.type, pointer, mask, other)
 
 
-@executes("tt.store")
+@executes("tt.store", "tt.atomic_store")
 def store(frame: Frame, op: Op, pointer: Value, value: Value, mask: Value | None = None) -> None:
     _require_plain_pointer(op)
     write(frame, op, op.operands[1].type, pointer, mask, value)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ....core.errors import Unsupported
 from ....ir import Op
 from ... import dtypes
 from ...values import Value
+from ..barriers import barriers, in_cluster, stuck
 from ..frame import Frame
-from ..slots import Queue, Shared
+from ..interpreter import Running
+from ..slots import Shared
 from ..table import executes
 from .descriptors import descriptor, padding, put, window
 from .loads import read
@@ -49,57 +49,57 @@ def reinterpret(frame: Frame, op: Op, place: Value) -> Value:
     return Value(table[:, :-1], owner=table[:, -1:])
 
 
-def _barriers(
-    frame: Frame, desc: Value, predicate: Value | None, *values: Value
-) -> Iterator[tuple[Frame, Queue, list[Value]]]:
-    """The programs for which `predicate` holds, grouped by the mbarrier that they name."""
-    shared = Shared.of(frame)
-    for slot, positions in shared.slots(frame, desc):
-        slot.barrier = slot.barrier or Queue(shared.programs)
-        if predicate is not None:
-            positions = positions[frame.each(predicate.data)[positions]]
-        if positions.size:
-            yield frame.subset(positions, ()), slot.barrier, [value.take(positions) for value in values]
-
-
 @executes("ttng.init_barrier")
 def initialise(frame: Frame, op: Op, desc: Value) -> None:
-    """A fresh barrier is in phase 0. Tickets only rise, so move on to an even count."""
-    for part, queue, _ in _barriers(frame, desc, None):
-        even = (queue.issued[part.rows] + 2) // 2 * 2
-        Shared.of(frame).wait(part, queue, even)
-        queue.issued[part.rows] = even
+    for part, barrier, _ in barriers(frame, desc, None, fresh=True):
+        barrier.reset(part, op.attrs["count"])
 
 
 @executes("ttng.barrier_expect")
 def expect(frame: Frame, op: Op, desc: Value, predicate: Value) -> None:
-    """Opens a phase: the copies that follow hold the ticket after the last completed one."""
-    for part, queue, _ in _barriers(frame, desc, predicate):
-        queue.issued[part.rows] = queue.done[part.rows]
+    """In a cluster no bytes are counted: the phase stays open until it is waited for."""
+    for part, barrier, _ in barriers(frame, desc, predicate):
+        barrier.arrive(part, 1, 1 if in_cluster(frame) else op.attrs["size"])
+
+
+@executes("ttng.arrive_barrier")
+def arrive(frame: Frame, op: Op, desc: Value, predicate: Value | None = None) -> None:
+    if in_cluster(frame):
+        raise Unsupported("an arrival on the mbarriers of a cluster of blocks is not modelled")
+    for part, barrier, _ in barriers(frame, desc, predicate):
+        barrier.arrive(part, op.attrs["count"])
 
 
 @executes("ttng.wait_barrier")
-def wait(frame: Frame, op: Op, desc: Value, parity: Value, *rest: Value) -> None:
-    """Waits for the current phase if it has this parity. Otherwise it means the last one, and returns at once."""
+def wait(frame: Frame, op: Op, desc: Value, parity: Value, *rest: Value) -> Running[None]:
     predicate = rest[0] if rest and op.operands[2].type.element == "i1" else None
-    for part, queue, (wanted,) in _barriers(frame, desc, predicate, parity):
-        done = queue.done[part.rows]
-        Shared.of(frame).wait(part, queue, done + (done % 2 == wanted.data))
+    for part, barrier, (wanted,) in barriers(frame, desc, predicate, parity):
+        while (blocked := barrier.blocks(part, wanted)).any():
+            late = part.subset(np.flatnonzero(blocked), ())
+            if in_cluster(frame) and barrier.bytes[late.rows].all():
+                barrier.arrive(late, 0, -1)
+            elif Shared.of(frame).specialised:
+                yield op, True
+            else:
+                raise stuck(frame, op, int(late.programs[0]))
+        barrier.observe(part)
 
 
-@executes("ttng.async_tma_copy_global_to_local")
+@executes("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
 def copy_in(frame: Frame, op: Op, *operands: Value) -> None:
     tile = op.operands[-2].type
-    *source, barrier, target, predicate = operands
-    for part, queue, (desc, *corner, slot) in _barriers(frame, barrier, predicate, *source, target):
+    *source, signalled, target, predicate = operands
+    for part, barrier, (desc, *corner, slot) in barriers(frame, signalled, predicate, *source, target):
 
         def fetch(part: Frame = part, desc: Value = desc, corner: list[Value] = corner) -> Value:
             return read(part, op, tile, *window(part, op, desc, corner, tile), padding(desc, tile))
 
-        Shared.of(frame).fill(part, op, slot, tile.shape, queue, fetch)
+        Shared.of(frame).fill(part, op, slot, tile.shape, barrier, fetch)
+        if not in_cluster(frame):
+            barrier.arrive(part, 0, -tile.size * dtypes.itemsize(tile.element))
 
 
-@executes("ttng.async_tma_copy_local_to_global", "ttng.async_tma_reduce")
+@executes("ttng.async_tma_copy_local_to_global", "ttng.async_tma_reduce", "ttng.async_tma_scatter")
 def copy_out(frame: Frame, op: Op, desc: Value, *rest: Value) -> None:
     *corner, slot = rest
     shared, tile = Shared.of(frame), op.operands[-1].type

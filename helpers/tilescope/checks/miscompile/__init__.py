@@ -1,0 +1,1 @@
+"""miscompile: a pass of the compiler changes what a kernel stores."""

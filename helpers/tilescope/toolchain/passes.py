@@ -1,0 +1,37 @@
+"""What a kernel looks like before the compiler optimises it, and after each pass that changes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..core.errors import Unsupported
+from ..core.launch import Launch
+from ..core.limits import Limits
+from .compiler import Compiled, compile
+
+SOURCE = "source"
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str  # as MLIR announces it
+    stage: str  # the one that it helps to make: ttir or ttgir
+    key: str  # of its result among the stages
+
+
+def unoptimised(launch: Launch, like: Compiled, limits: Limits) -> Compiled:
+    """Its stage `SOURCE` is what the source means."""
+    return _whole(compile(launch, like.triton, like.arch, until="ttir", limits=limits, between="source"))
+
+
+def pass_by_pass(launch: Launch, like: Compiled, limits: Limits) -> tuple[Compiled, list[Pass]]:
+    """The passes that change the kernel, in order, from TritonCombineOps to the end of the TTGIR."""
+    compiled = _whole(compile(launch, like.triton, like.arch, until="ttgir", limits=limits, between="passes"))
+    named = [(key.split(" "), key) for key in compiled.stages if " " in key]
+    return compiled, [Pass(name, stage, key) for (_, stage, name), key in sorted(named, key=lambda n: int(n[0][0]))]
+
+
+def _whole(compiled: Compiled) -> Compiled:
+    if compiled.failure is not None:
+        raise Unsupported(f"the IR between the passes could not be had: {compiled.failure}")
+    return compiled
