@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LIGER := .venv/liger
 
-.PHONY: env notebooks lab test lint bench explain generated libraries
+.PHONY: env notebooks lab test test-notebooks test-python test-slow lint bench explain generated libraries
 
 env: $(READY)
 
@@ -41,10 +41,19 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# The notebooks go to build/outputs, so that testing leaves the committed outputs/ alone.
+# Side by side, since the notebooks mostly use one core.
 test: lint
+	$(MAKE) --jobs 2 --keep-going test-notebooks test-python
+
+# They go to build/outputs, so that testing leaves the committed outputs/ alone.
+test-notebooks: $(READY)
 	$(BIN)/tilescope verify --output build/outputs
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-python: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10 -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/pytest --numprocesses 2 -m slow
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py

@@ -24,6 +24,7 @@ def read(path):
     return BeautifulSoup(path.with_suffix(".html").read_text(), "html.parser")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
 def test_an_absent_bug_is_a_result(notebook, tmp_path):
     parameters, claim = ABSENT[notebook.stem.partition("_")[2]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from ...analysis.context import Context
@@ -37,8 +38,7 @@ class Miscompile(Check):
         try:
             source = unoptimised(context.launch, context.compiled, context.settings.limits)
             judge = Judge(context, source, sample)
-            for stage in ("ttir", "ttgir"):
-                difference = judge.difference(context.compiled.module(stage))
+            for stage, difference in self._compared(judge):
                 depth.update(stage=stage, programs=sum(map(len, sample)))
                 if difference is not None:
                     self._name_the_pass(judge, source, stage, difference)
@@ -54,6 +54,18 @@ class Miscompile(Check):
             memory.rewind()
             memory.restore(result)
         context.compared[self._kind] = depth
+
+    def _compared(self, judge: Judge) -> Iterator[tuple[str, Difference | None]]:
+        """In the compiler's order. A TTGIR that is right vouches for the TTIR, which is then not executed."""
+        module = self.context.compiled.module
+        try:
+            last = judge.difference(module("ttgir"))
+        except Unsupported:
+            yield "ttir", judge.difference(module("ttir"))
+            raise
+        if last is not None:
+            yield "ttir", judge.difference(module("ttir"))
+        yield "ttgir", last
 
     def _name_the_pass(self, judge: Judge, source: Compiled, stage: str, difference: Difference) -> None:
         context = self.context
@@ -90,8 +102,7 @@ class Miscompile(Check):
                 f"(Triton {compiled.triton}, {compiled.arch})",
                 "example": f"{difference.tensor}{difference.index} is {difference.right:.7g} before, "
                 f"and {difference.found:.7g} after",
-                "advice": "write this line in another form or use another release, and report it to Triton; "
-                "`tilescope sweep` finds the releases, and `tilescope reduce` a small kernel",
+                "advice": "write this line in another form or use another release, and report it to Triton",
                 "details": {**details, "tensor": difference.tensor, "index": difference.index},
             }
             remarks = [(op, "the pass rewrites this line too") for op in ops]
