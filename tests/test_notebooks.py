@@ -16,7 +16,7 @@ ABSENT = {  # parameters under which the bug is absent, and a claim that the pag
     "out_of_bounds_tile": ({"length": 128, "heads": 2}, "K is last in its segment"),
     "deepspeed_attention": ({"hidden": 32, "workspace": True, "tokens": 64}, "error[out-of-bounds]"),
     "straddling_tile": ({"chunk": 64}, "The last tile starts"),
-    "chunk_maxima": ({"width": 32, "releases": ["3.6.0"]}, "the first wrong IR"),
+    "chunk_maxima": ({"width": 16, "releases": ["3.6.0"]}, "the first wrong IR"),
 }
 
 

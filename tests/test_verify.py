@@ -163,11 +163,8 @@ def test_new_keeps_the_users_text_as_text(cli, tmp_path):
     page = BeautifulSoup((moved / "investigation.html").read_text(), "html.parser")
     assert page.h1.get_text() == f"An investigation of {name}" and not page.find("script")
     assert page.get_text().count(hostile) >= 4 and "out-of-bounds persists in" in page.get_text()
-    assert [image["alt"][:14] for image in page.find_all("img")] == [
-        "Line 10 reache",
-        "The difference",
-        "The kernel goe",
-    ]
+    assert [image["alt"][:14] for image in page.find_all("img")] == ["Line 10 reache", "The kernel goe"]
+    assert "This comparison passes. Its error is 0." in page.get_text()
     assert "not empty" in cli("new", "-o", "moved", moved / name).stderr
 
     (moved / name).write_text("import sibling\n" + ADD_FIXED)
