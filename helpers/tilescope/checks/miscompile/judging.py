@@ -9,13 +9,13 @@ import numpy as np
 
 from ...analysis.context import Context
 from ...analysis.jitter import Jitter, jittered
+from ...analysis.stored import LastStores, values_of
 from ...core.outcome import distance
 from ...ir import Module
 from ...machine import dtypes
-from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.events import Listener
-from ...machine.memory import Allocation, Snapshot, View
+from ...machine.memory import Allocation, Snapshot
 from ...toolchain.compiler import Compiled
 from ...toolchain.passes import SOURCE
 
@@ -33,21 +33,12 @@ class Difference:
     count: int
 
 
-class _Written(Listener):
-    def __init__(self) -> None:
-        self.how: dict[Allocation, tuple[View, str]] = {}
-
-    def accessing(self, access: Access) -> None:
-        if access.kind != "load":
-            self.how[access.view.allocation] = access.view, access.element
-
-
 class Judge:
     """Memory must be as it was before the launch, and remember its stores. It is left so."""
 
     def __init__(self, context: Context, source: Compiled, programs: Sequence[range]) -> None:
         self._context, self._source, self._programs = context, source, programs
-        self._written = _Written()
+        self._written = LastStores()
         self._right = self._stored(source.module(SOURCE), self._written)
         self._noise: dict[Key, Array] = {}
         self._pairs = 0
@@ -70,16 +61,16 @@ class Judge:
         module = jittered(self._source.module(SOURCE, own=True))
         for sign in (1, -1):
             for key, content in self._stored(module, Jitter(self._pairs, sign)).items():
-                if key[0] in self._written.how:
+                if key[0] in self._written.last:
                     self._noise[key] = np.maximum(self._noise.get(key, 0.0), self._gap(key, content))
         self._pairs += 1
 
     def _beyond_noise(self, stored: Snapshot) -> Difference | None:
         for key, content in stored.items():
-            if key[0] not in self._written.how or np.array_equal(self._wanted(key), content):
+            if key[0] not in self._written.last or np.array_equal(self._wanted(key), content):
                 continue
-            (view, element), gap = self._written.how[key[0]], self._gap(key, content)
-            right, found = (_values(each, element) for each in (self._wanted(key), content))
+            (_, view, element), gap = self._written.last[key[0]], self._gap(key, content)
+            right, found = (values_of(each, element) for each in (self._wanted(key), content))
             own = 2 * dtypes.epsilon(element) if dtypes.held_as(element).kind == "f" else 0.0
             size = np.abs(np.where(np.isfinite(right), right, 0).astype(np.float64))
             wrong = gap > _MARGIN * self._noise.get(key, 0.0) + own * size
@@ -93,11 +84,6 @@ class Judge:
         return self._right.get(key, self._context.memory.before(key))
 
     def _gap(self, key: Key, content: Array) -> Array:
-        right, found = (_values(each, self._written.how[key[0]][1]) for each in (self._wanted(key), content))
+        right, found = (values_of(each, self._written.last[key[0]][2]) for each in (self._wanted(key), content))
         gap = np.nan_to_num(distance(right, found), nan=np.inf, posinf=np.inf)
         return gap if right.dtype.kind == "f" else np.maximum(gap, right != found)
-
-
-def _values(content: Array, element: str) -> Array:
-    size = dtypes.itemsize(element)
-    return dtypes.from_bits(content[: len(content) // size * size].view(dtypes.WORDS[size]), element)

@@ -9,6 +9,7 @@ from collections import Counter
 
 from ...analysis.context import Context
 from ...analysis.fact_log import FactLog
+from ...analysis.stored import LastStores
 from ...core.errors import Unsupported
 from ...core.facts import Fact
 from ...core.launch import Launch
@@ -48,7 +49,7 @@ def is_pipelined(ttir: Module, ttgir: Module) -> bool:
 class Pipeline(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._stores = comparison.Stores()
+        self._stores = LastStores()
         self._source_order: History | None = None
         try:
             ttgir = context.compiled.module("ttgir")

@@ -7,30 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...analysis.context import Context
+from ...analysis.stored import LastStores, values_of
 from ...core.outcome import distance
 from ...ir import Op
 from ...machine import dtypes
-from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.events import Listener
-from ...machine.memory import Allocation, Snapshot, View
+from ...machine.memory import Snapshot
 from ...machine.programs import Programs
 from ...machine.values import Value
 
 _ULPS = 4  # of the stored type, at the largest stored value
 _NOISE_ULPS = 16
 _NOISE_MARGIN = 8
-
-
-class Stores(Listener):
-    """The last store into each allocation, and the type that it stores."""
-
-    def __init__(self) -> None:
-        self.last: dict[Allocation, tuple[Op, View, str]] = {}
-
-    def accessing(self, access: Access) -> None:
-        if access.kind != "load":
-            self.last[access.view.allocation] = access.op, access.view, access.element
 
 
 class _Noise(Listener):
@@ -47,7 +36,7 @@ class _Noise(Listener):
                 value.overwrite(dtypes.rounded(data + size * self._random.uniform(-1, 1, data.shape), element)[0])
 
 
-def compare(context: Context, stores: Stores, expected: Snapshot, actual: Snapshot) -> None:
+def compare(context: Context, stores: LastStores, expected: Snapshot, actual: Snapshot) -> None:
     """The compiler may reorder sums, and cancellation can magnify that without bound.
 
     So a difference counts only if it is also far larger than what noise in the sums does to the TTIR's own result.
@@ -88,8 +77,7 @@ def compare(context: Context, stores: Stores, expected: Snapshot, actual: Snapsh
 
 
 def _values(content: Array, element: str) -> Array:
-    size = dtypes.itemsize(element)
-    return dtypes.from_bits(content[: len(content) // size * size].view(dtypes.WORDS[size]), element).astype(np.float64)
+    return values_of(content, element).astype(np.float64)
 
 
 def _distance(a: Array, b: Array) -> Array:
