@@ -75,10 +75,10 @@ class Context:
         output: Callable[[str], Any] = lambda text: None,
         only: range | None = None,
     ) -> None:
-        launch = self.launch
+        launch, lowering = self.launch, Lowering.of(self.compiled)
         with Progress(f"Checking {launch.name}", len(only) if only else math.prod(launch.grid), "programs") as progress:
-            run = Run(plan(module), launch.grid, self.memory, listeners, self.settings.limits, only=only)
-            run.output, run.tick, run.lowering = output, progress.advance, Lowering.of(self.compiled)
+            run = Run(plan(module), lowering, launch.grid, self.memory, listeners, self.settings.limits)
+            run.output, run.tick, run.only = output, progress.advance, only
             run.batch_size = plan(self.module).batch_size  # the same for every stage, so that atomics keep their order
             execute(run, self.arguments.values(module))
 

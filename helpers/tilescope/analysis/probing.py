@@ -173,8 +173,9 @@ class Probed:
         """Tells of the visits of `programs`, and returns the launch with what has been stored."""
         launch, memory = self.launch.copy(), Memory()
         arguments = Arguments(describe(launch).runtime_args, memory).values(self.plan.module)
-        run = Run(self.plan, launch.grid, memory, [_Follower(self, memory, programs, hear, writing)], self.limits)
-        run.lowering, run.output, run.tick = Lowering.of(self.compiled), lambda text: None, tick
+        follower = _Follower(self, memory, programs, hear, writing)
+        run = Run(self.plan, Lowering.of(self.compiled), launch.grid, memory, [follower], self.limits)
+        run.output, run.tick = lambda text: None, tick
         run.only = programs if self.independent else None
         with contextlib.suppress(Enough):
             execute(run, arguments)

@@ -81,10 +81,6 @@ class Value:
         """The value for some of the programs."""
         return self.reshaped(lambda array: array[rows] if len(array) > 1 else array)
 
-    def overwrite(self, data: Array) -> None:
-        """For a listener that runs an experiment, on a result that nothing has used yet."""
-        self._data, self.terms, self._span = data, None, None
-
     def add_taint(self, lanes: Array, bit: int) -> None:
         self.taint = either(self.taint, tainted(lanes, bit))
 

@@ -67,7 +67,7 @@ def stored(
     launch, module, memory = launch.copy(), compiled.module(stage), Memory()
     arguments = Arguments(describe(launch).runtime_args, memory).values(module)
     with Progress(f"Running {launch.name}", math.prod(launch.grid), "programs") as progress:
-        settings = Run(plan(module), launch.grid, memory, listeners, limits or Limits(), SCHEDULES[schedule])
-        settings.tick, settings.lowering = progress.advance, Lowering.of(compiled)
+        settings = Run(plan(module), Lowering.of(compiled), launch.grid, memory, listeners, limits or Limits())
+        settings.tick, settings.schedule = progress.advance, SCHEDULES[schedule]
         execute(settings, arguments)
     return launch.tensors()

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...analysis.judging import Difference, Judge
 from ...core.errors import Unsupported
 from ...ir import Op
 from ...toolchain.compiler import Compiled
 from ...toolchain.passes import SOURCE, Pass
-from .judging import Difference, Judge
 
 _INCIDENTAL = (
     "arith.constant",

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...analysis.context import Context
+from ...analysis.judging import Difference, Judge
 from ...core.errors import Unsupported
 from ...ir import Op
 from ...toolchain.compiler import Compiled
 from ...toolchain.passes import SOURCE, pass_by_pass, unoptimised
 from ..base import Check
 from . import bisecting, sampling
-from .judging import Difference, Judge
 
 KIND = "miscompile"
 _UNDEFINED = frozenset({"out-of-bounds", "race", "missing-barrier", "promise", "int-overflow", "uninitialised"})

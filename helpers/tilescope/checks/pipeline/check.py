@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import math
 from collections import Counter
 
 from ...analysis.context import Context
 from ...analysis.fact_log import FactLog
+from ...analysis.judging import Judge
 from ...analysis.stored import LastStores
 from ...core.errors import Unsupported
 from ...core.facts import Fact
@@ -22,7 +24,7 @@ from ...machine.tiles.barriers import Deadlock
 from ...toolchain.compiler import compile, naming_passes
 from ...toolchain.passes import pass_by_pass
 from ..base import Check
-from . import comparison, hoisting
+from . import hoisting
 from .hoisting import History
 from .slot_hazards import SlotHazards
 from .unstaging import unstaged
@@ -99,8 +101,22 @@ class Pipeline(Check):
             actual = context.memory.rewind()
             hoisting.compare(context, self._source_order, issued, hazards)
             hazards.finish()
-            comparison.compare(context, self._stores, expected, actual)
+            if not any(fact.kind == KIND and fact.severity == "error" for fact in context.facts):
+                self._compare(context, expected, actual)
         return [fact for fact in context.facts if fact.kind == KIND]
+
+    def _compare(self, context: Context, expected: Snapshot, actual: Snapshot) -> None:
+        """This catches what the pipeliner breaks in ways that no rule knows."""
+        programs = [range(math.prod(context.launch.grid))]
+        judge = Judge(context, self.context.compiled, programs, "ttir", (self._stores, expected))
+        if (gap := judge.difference_in(actual)) is not None:
+            fields = {
+                "message": f"what the compiled kernel stores in {gap.tensor} differs from its source, beyond rounding",
+                "example": f"{gap.tensor}{gap.index} is {gap.found:g} from the TTGIR, and {gap.right:g} from the TTIR",
+                "details": {"tensor": gap.tensor, "index": gap.index},
+                "symptom": True,
+            }
+            context.facts.note(KIND, "error", ["differs"], [(gap.store, "this differs too")], gap.count, fields.copy)
 
     def _pipeliner(self) -> str | None:
         """The first pass after which the kernel is pipelined."""

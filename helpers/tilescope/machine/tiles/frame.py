@@ -30,12 +30,12 @@ SCHEDULES = {"earliest": Schedule(False, False), "latest": Schedule(True, True),
 @dataclass(eq=False)
 class Run:
     plan: Plan
+    lowering: Lowering
     grid: tuple[int, int, int]
     memory: Memory
     listeners: Sequence[Listener] = ()
     limits: Limits = field(default_factory=Limits)
     schedule: Schedule = SCHEDULES["earliest"]
-    lowering: Lowering = field(default_factory=Lowering)
     batch_size: int | None = None  # by default, what fits the cache
     only: range | None = None  # the programs to run; by default, all
     output: Callable[[str], Any] = print  # receives device prints

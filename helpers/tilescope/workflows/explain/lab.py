@@ -33,6 +33,7 @@ from ...machine.events import Listener
 from ...machine.tiles.binding import Arguments
 from ...machine.tiles.frame import Run
 from ...machine.tiles.interpreter import execute
+from ...machine.tiles.lowering import Lowering
 from ...machine.tiles.plan import plan
 from ...session.script import run_script
 from ...session.session import Session
@@ -162,7 +163,7 @@ class Lab:
             listeners.append(observer)
             observer.launching(launch, compiled)
         arguments = Arguments(described.runtime_args, memory).values(module)
-        execute(Run(plan(module), launch.grid, memory, listeners, limits), arguments)
+        execute(Run(plan(module), Lowering.of(compiled), launch.grid, memory, listeners, limits), arguments)
         usage = Usage(module, arguments, memory)
         written = (allocation.storage for allocation in memory.allocations.values() if usage.is_written(allocation))
         session.executed_unchecked(flow(compiled.module("ttir")).ops, written)

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...analysis.context import Context
-from ...analysis.jitter import Jitter, jittered
-from ...analysis.stored import LastStores, values_of
-from ...core.outcome import distance
-from ...ir import Module
-from ...machine import dtypes
-from ...machine.dtypes import Array
-from ...machine.events import Listener
-from ...machine.memory import Allocation, Snapshot
-from ...toolchain.compiler import Compiled
-from ...toolchain.passes import SOURCE
+from ..core.outcome import distance
+from ..ir import Module, Op
+from ..machine import dtypes
+from ..machine.dtypes import Array
+from ..machine.events import Listener
+from ..machine.memory import Allocation, Snapshot
+from ..toolchain.compiler import Compiled
+from ..toolchain.passes import SOURCE
+from .context import Context
+from .jitter import Jitter, jittered
+from .stored import LastStores, values_of
 
 _MARGIN = 4  # times the furthest that jitter moves an element
 _PAIRS = 6  # of jittered runs, at most; a value beside a threshold flips in only some of them
@@ -31,20 +31,31 @@ class Difference:
     right: float
     found: float
     count: int
+    store: Op  # the last one into that tensor
 
 
 class Judge:
     """Memory must be as it was before the launch, and remember its stores. It is left so."""
 
-    def __init__(self, context: Context, source: Compiled, programs: Sequence[range]) -> None:
-        self._context, self._source, self._programs = context, source, programs
-        self._written = LastStores()
-        self._right = self._stored(source.module(SOURCE), self._written)
+    def __init__(
+        self,
+        context: Context,
+        source: Compiled,
+        programs: Sequence[range],
+        stage: str = SOURCE,
+        known: tuple[LastStores, Snapshot] | None = None,
+    ) -> None:
+        """The reference is `stage` of `source`. `known` is what it stores, if it has been executed already."""
+        self._context, self._source, self._programs, self._stage = context, source, programs, stage
+        self._written = known[0] if known else LastStores()
+        self._right = known[1] if known else self._stored(source.module(stage), self._written)
         self._noise: dict[Key, Array] = {}
         self._pairs = 0
 
     def difference(self, module: Module) -> Difference | None:
-        stored = self._stored(module, self._written)
+        return self.difference_in(self._stored(module, self._written))
+
+    def difference_in(self, stored: Snapshot) -> Difference | None:
         while (found := self._beyond_noise(stored)) and self._pairs < _PAIRS:
             self._add_noise()
         return found
@@ -58,7 +69,7 @@ class Judge:
         return stored
 
     def _add_noise(self) -> None:
-        module = jittered(self._source.module(SOURCE, own=True))
+        module = jittered(self._source.module(self._stage, own=True))
         for sign in (1, -1):
             for key, content in self._stored(module, Jitter(self._pairs, sign)).items():
                 if key[0] in self._written.last:
@@ -69,7 +80,7 @@ class Judge:
         for key, content in stored.items():
             if key[0] not in self._written.last or np.array_equal(self._wanted(key), content):
                 continue
-            (_, view, element), gap = self._written.last[key[0]], self._gap(key, content)
+            (op, view, element), gap = self._written.last[key[0]], self._gap(key, content)
             right, found = (values_of(each, element) for each in (self._wanted(key), content))
             own = 2 * dtypes.epsilon(element) if dtypes.held_as(element).kind == "f" else 0.0
             size = np.abs(np.where(np.isfinite(right), right, 0).astype(np.float64))
@@ -77,7 +88,7 @@ class Judge:
             if wrong.any():
                 worst = int(np.argmax(np.where(wrong, gap, 0)))
                 index = view.coordinates((key[1] + worst * dtypes.itemsize(element)) // view.itemsize)
-                return Difference(view.name, index, right[worst].item(), found[worst].item(), int(wrong.sum()))
+                return Difference(view.name, index, right[worst].item(), found[worst].item(), int(wrong.sum()), op)
         return None
 
     def _wanted(self, key: Key) -> Array:
