@@ -17,7 +17,7 @@ import sys
 import textwrap
 from dataclasses import dataclass, field, fields, is_dataclass
 from types import CodeType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, get_args
 
 import triton.language as tl
 
@@ -79,6 +79,11 @@ def describe(launch: Launch) -> Description:
     options = {"debug": True} if getattr(launch.kernel, "debug", None) else {}
     encoded = {name: encoder.value(value) for name, value in {**options, **launch.options}.items()}
     return Description(encoder.functions, params, encoded, encoder.sources, runtime_args, encoder.spans)
+
+
+def encoded(value: Any) -> Json:
+    """A constant that holds no function, as a description would give it."""
+    return _Encoder().value(value)
 
 
 def element_type(dtype: Any) -> str:
@@ -178,12 +183,30 @@ class _Encoder:
             members = {name: self.value(member.value) for name, member in value.__members__.items()}  # type: ignore[var-annotated]
             base = next((kind.__name__ for kind in (int, str) if issubclass(value, kind)), None)
             return {"is": "enum", "name": value.__name__, "members": members, "base": base}
+        if isinstance(value, type) and hasattr(value, "__triton_aggregate__"):
+            return self._aggregate(value)
         if isinstance(value, type) and hasattr(value, "_fields"):
             return {"is": "namedtuple", **_fields(value)}
         if isinstance(value, type) and value.__module__ != "__main__" and "<locals>" not in value.__qualname__:
             source = inspect.getsource(sys.modules[value.__module__])  # only so that an edit changes the cache key
             return {"is": "import", "module": value.__module__, "name": value.__qualname__, "source": source}
         return {"is": "opaque", "type": getattr(value, "__name__", type(value).__name__)}
+
+    def _aggregate(self, wrapper: Any) -> Json:
+        """A class of values that kernels pass around. Only its constructor's closure holds the class as written."""
+        written = inspect.getclosurevars(wrapper.__new__).nonlocals["cls"]
+        annotations = inspect.get_annotations(wrapper) or inspect.get_annotations(written)
+        members = dict(getattr(wrapper, "__aggregate_defaults__", {}))
+        for name, member in inspect.getmembers(written):
+            function = member.fn if hasattr(member, "src") else member
+            if inspect.isfunction(function) and not _is_shared(function) and not name.startswith("__annotate"):
+                members[name] = member
+        return {
+            "is": "aggregate",
+            "name": wrapper.__name__,
+            "fields": [[name, self.value(get_args(kind) or (kind,))] for name, kind in annotations.items()],
+            "members": {name: self.value(member) for name, member in members.items()},
+        }
 
     def _function(self, wrapper: Any, function: Any) -> int:
         if id(wrapper) in self._numbers:

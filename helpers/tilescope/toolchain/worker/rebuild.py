@@ -9,6 +9,7 @@ import functools
 import importlib
 import inspect
 import linecache
+import operator
 import sys
 from types import ModuleType
 from typing import Any
@@ -27,6 +28,7 @@ class Rebuilder:
     def __init__(self, functions: list[Any], user_path: list[str]) -> None:
         self._user_path = user_path
         self.opaque: dict[str, str] = {}  # globals that could not travel, and their types
+        self._aggregates: dict[str, Any] = {}  # each is made once, since values are tested against it
         modules = [ModuleType(f"function{number}") for number in range(len(functions))]
         sys.modules.update({module.__name__: module for module in modules})  # old releases find globals through it
         scopes = [vars(module) for module in modules]
@@ -87,6 +89,10 @@ class Rebuilder:
                 kind = self.value(encoded["class"])
                 known = inspect.signature(kind).parameters  # a field that was left empty may be new, or gone
                 return kind(**{name: item for name, item in given.items() if item or name in known})
+            case "aggregate":
+                if str(encoded) not in self._aggregates:
+                    self._aggregates[str(encoded)] = self._aggregate(encoded)
+                return self._aggregates[str(encoded)]
             case "module":
                 module = ModuleType(encoded["name"])
                 for name, member in encoded["members"].items():
@@ -99,6 +105,19 @@ class Rebuilder:
             case "member":
                 return self.value(encoded["enum"])[encoded["name"]]
         raise LookupError(encoded["type"])
+
+    def _aggregate(self, encoded: Any) -> Any:
+        members = {name: self.value(member) for name, member in encoded["members"].items()}
+        members["__annotations__"] = {name: self._field_type(kinds) for name, kinds in encoded["fields"]}
+        members["__module__"] = f"aggregate{len(self._aggregates)}"  # types are told apart by their full names
+        return self._imported("triton.language.core", "_aggregate")(type(encoded["name"], (), members))
+
+    def _field_type(self, encoded: Any) -> Any:
+        """A field whose type this release does not have takes any value."""
+        try:
+            return functools.reduce(operator.or_, self.value(encoded))
+        except (LookupError, TypeError):
+            return object
 
     def _imported(self, module: str, name: str) -> Any:
         homes: tuple[str, ...] = (module,)
