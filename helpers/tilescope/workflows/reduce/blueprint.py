@@ -92,7 +92,10 @@ class Blueprint:
             main = "\n".join([*inputs, call, hint, *(f'print("{name}", {name})' for name in self.used_buffers)])
         else:
             main = "\n".join([*inputs, call, "torch.cuda.synchronize()"])
-        needed = [statement for name, statement in self.globals.items() if name in _words(self.source + main)]
+        used = _words(self.source + main)
+        for name, statement in reversed(self.globals.items()):  # a constant may name those before it
+            used |= _words(statement.partition(" = ")[2]) if name in used else set()
+        needed = [statement for name, statement in self.globals.items() if name in used]
         imports = ["import torch", "import triton", "import triton.language as tl"]
         imports += sorted({line for line in needed if line.startswith(("import ", "from "))} - set(imports))
         constants = "\n".join(line for line in needed if line not in imports)

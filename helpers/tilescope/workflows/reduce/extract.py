@@ -50,8 +50,7 @@ def attach(session: Session, patches: Patches) -> list[dict[str, Any]]:
 class _Writer:
     def __init__(self, session: Session, launch: Launch) -> None:
         self.session, self.launch, self.described = session, launch, description.describe(launch)
-        self.globals = {"TensorDescriptor": "from triton.tools.tensor_descriptor import TensorDescriptor"}
-        self.globals |= {module: f"import {module}" for module in ("base64", "zlib")}
+        self.globals = {module: f"import {module}" for module in ("base64", "zlib")}
         self.buffers: dict[str, Any] = {}
         self._storages: dict[int, tuple[str, torch.Tensor]] = {}
         self.names: list[str] = []
@@ -95,9 +94,12 @@ class _Writer:
             "builtin": "@tl.core.builtin\n",
             "ConstexprFunction": "@triton.constexpr_function\n",
         }
-        return decorators.get(entry["kind"], f"@triton.jit{'(noinline=True)' * entry['noinline']}\n") + ast.unparse(
-            function
-        )
+        home = self._import("triton.experimental", "gluon") if entry["kind"] == "GluonJITFunction" else "triton"
+        jit = f"@{home}.jit{'(noinline=True)' * entry['noinline']}\n"
+        return decorators.get(entry["kind"], jit) + ast.unparse(function)
+
+    def _import(self, module: str, name: str) -> str:
+        return self._global(name, {"is": "import", "module": module, "name": name})
 
     def _global(self, name: str, value: Any) -> str:
         if isinstance(value, dict) and value["is"] == "function":
@@ -130,7 +132,16 @@ class _Writer:
                 return self._global(value["name"].rpartition(".")[2], value)
             case "member":
                 return self._code(value["enum"]["members"][value["name"]])
-        raise Unsupported(f"it uses a {value.get('type', value['is'])} that cannot be written into a script")
+            case "layout":
+                fields = ", ".join(f"{name}={self._field(item)}" for name, item in value["fields"].items())
+                return f"{self._code(value['class'])}({fields})"
+        raise Unsupported(f"it uses a value that cannot be written into a script ({value.get('type', value['is'])})")
+
+    def _field(self, value: Any) -> int | str:
+        """A layout that holds a list does not equal one that holds a tuple."""
+        if isinstance(value, dict) and value["is"] == "list":
+            return "[" + ", ".join(str(self._field(item)) for item in value["items"]) + "]"
+        return self._code(value)
 
     def _argument(self, name: str, value: Any, param: Any) -> int | str:
         if "constant" in param:
@@ -145,7 +156,12 @@ class _Writer:
         if isinstance(value, RawPointer):
             return f"{code}[{value.byte_offset // tensor.element_size()}:]" if value.byte_offset else code
         if hasattr(value, "block_shape"):
-            return f"TensorDescriptor({code}, {list(value.shape)}, {list(value.strides)}, {list(value.block_shape)})"
+            given = [code, *(str(list(each)) for each in (value.shape, value.strides, value.block_shape))]
+            home = "triton.tools.tensor_descriptor"
+            if hasattr(value, "layout"):  # Gluon's
+                home = type(value).__module__
+                given.append(str(self._code(description.encoded(value.layout))))
+            return f"{self._import(home, 'TensorDescriptor')}({', '.join(given)})"
         return (
             code
             if value is tensor

@@ -175,7 +175,7 @@ def _simplifications(plan: Blueprint, tree: cst.Module, root: Any) -> Iterator[C
         if isinstance(node, cst.Call):
             positional = [arg for arg in node.args if arg.keyword is None and not arg.star]
             method = isinstance(node.func, cst.Attribute) and not _code(node.func).startswith(
-                ("tl.", "triton.", "libdevice.")
+                ("tl.", "gl.", "triton.", "libdevice.")
             )
             parts = [node.func.value] if method else [arg.value for arg in positional]  # type: ignore[attr-defined]
             parts = (
