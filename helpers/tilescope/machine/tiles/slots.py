@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import Unsupported
-from ...ir import Op
+from ...ir import Op, Type
 from ...ir.traits import DOTS
 from .. import dtypes
 from ..dtypes import Array
@@ -52,6 +52,7 @@ class Slot:
     content: Value | None = None
     flights: list[Flight] = field(default_factory=list)
     barrier: Queue | None = None  # where the slot holds an mbarrier
+    writers: dict[Slot, Array] = field(default_factory=dict)  # the loans that wrote it last, and in which programs
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,16 @@ class Window:
         return np.asarray(cells[0])
 
     def overlaps(self, other: Window) -> bool:
-        return not (self.changes and other.changes) or bool(np.isin(self.cells, other.cells).any())
+        comparable = self.buffer is other.buffer and self.changes and other.changes
+        return not comparable or bool(np.isin(self.cells, other.cells).any())
+
+
+@dataclass(frozen=True)
+class Loan:
+    """Slots of a buffer under another type. It has contents of its own, since layouts decide how the two relate."""
+
+    lender: Op
+    slots: int  # how many it covers, from the one that it is numbered after
 
 
 class PendingDot(Value):
@@ -98,6 +108,10 @@ def _unwritten(buffer: Op, dtype: Any) -> Array:
     return np.array(junk if buffer.name == "ttng.tmem_alloc" else 0, dtype)
 
 
+def _bytes(type: Type) -> int:
+    return type.size * dtypes.itemsize(type.element)
+
+
 def _spread(value: Value, shape: tuple[int, ...]) -> Value:
     return Value(widened(value.data, shape), None if value.taint is None else widened(value.taint, shape))
 
@@ -118,6 +132,7 @@ class Shared:
         self._numbers: dict[Any, int] = {}
         self._slots: dict[tuple[Op, int], Slot] = {}
         self._sizes: dict[Op, int] = {}
+        self._loans: dict[Op, Loan] = {}
 
     @property
     def copies(self) -> Queue:
@@ -156,6 +171,23 @@ class Shared:
         derived = Window(window.buffer, (*window.changes, change), shape)
         return Value(desc.data, owner=self._number((op, desc.owner), derived))
 
+    def borrow(self, desc: Value, op: Op) -> Value:
+        """The memory from `desc` on, as the type of `op`."""
+        given = op.operands[0].type
+        if self.is_part(desc):
+            raise Unsupported("reinterpreting a part of a slot of shared memory is not modelled")
+        lender = self._sized(desc, given.shape).buffer
+        loan = Loan(lender, -(-_bytes(op.type) // _bytes(given)))
+        if (int(desc.data.max()) + loan.slots) * _bytes(given) > _bytes(lender.type):
+            raise Unsupported("reinterpreted shared memory that runs past the end of its buffer is not modelled")
+        self._loans[op] = loan
+        return self.allocate(op, desc.data)
+
+    def is_part(self, desc: Value) -> bool:
+        """Whether it shows something else than a buffer or a slot as they were allocated."""
+        window = self.window(desc)
+        return bool(window.changes) or window.buffer in self._loans
+
     def window(self, desc: Value) -> Window:
         if not isinstance(desc.owner, int):
             raise Unsupported("programs that hold different shared-memory buffers are not modelled")
@@ -165,20 +197,44 @@ class Shared:
         """Each slot that the memdesc names, with the positions in the frame of the programs that name it."""
         buffer, numbers = self.window(desc).buffer, desc.data
         for number in np.unique(numbers).tolist() if len(numbers) > 1 else numbers.tolist():
-            if (buffer, number) not in self._slots:
-                self._slots[buffer, number] = Slot(buffer, number)
-            yield self._slots[buffer, number], np.flatnonzero(frame.each(numbers) == number)
+            yield self._slot(buffer, number), np.flatnonzero(frame.each(numbers) == number)
+
+    def _slot(self, buffer: Op, number: int) -> Slot:
+        if (buffer, number) not in self._slots:
+            self._slots[buffer, number] = Slot(buffer, number)
+        return self._slots[buffer, number]
+
+    def _beneath(self, frame: Frame, desc: Value) -> Iterator[tuple[Slot, Slot, Array]]:
+        """Each slot that the memdesc names, each allocated slot that holds its bytes, and the programs' rows."""
+        for named, positions in self.slots(frame, desc):
+            loan = self._loans.get(named.buffer) or Loan(named.buffer, 1)
+            for number in range(named.number, named.number + loan.slots):
+                yield named, self._slot(loan.lender, number), frame.rows[positions]
+
+    def _claim(self, frame: Frame, desc: Value) -> None:
+        for named, slot, rows in self._beneath(frame, desc):
+            if named is not slot:
+                slot.writers.setdefault(named, np.zeros(self.programs, np.bool_))
+            for writer, programs in slot.writers.items():
+                programs[rows] = writer is named
+
+    def _require_claimed(self, frame: Frame, desc: Value) -> None:
+        for named, slot, rows in self._beneath(frame, desc):
+            writers = {writer: programs[rows] for writer, programs in slot.writers.items()}
+            if any(map(np.any, writers.values())) if named is slot else not np.all(writers.get(named, False)):
+                raise Unsupported(
+                    "reading shared memory through another reinterpretation than wrote it is not modelled"
+                )
 
     def touch(self, frame: Frame, op: Op, desc: Value, action: str, queue: Queue | None = None) -> list[Flight]:
         """Announces a use, with whatever it collides with. With a `queue`, the use stays in flight on it."""
         writes, started, window = action in ("fill", "store"), [], self.window(desc)
-        for slot, positions in self.slots(frame, desc):
-            rows = frame.rows[positions]
+        for _, slot, rows in self._beneath(frame, desc):
             event = SlotEvent(action, op, slot.buffer, slot.number, rows)
             for flight in slot.flights:
                 if flight.queue is queue is self.tensor:  # these run in order
                     continue
-                collides = flight.writes != writes or (writes and flight.op.name in DOTS)
+                collides = flight.writes != writes or action == "store" or (writes and flight.op.name in DOTS)
                 if collides and (pending := flight.pending(rows)).any() and window.overlaps(flight.window):
                     event = SlotEvent(action, op, slot.buffer, slot.number, rows[pending], flight.op)
                     break
@@ -221,6 +277,8 @@ class Shared:
 
     def put(self, frame: Frame, desc: Value, value: Value, shape: tuple[int, ...]) -> None:
         window, value = self._sized(desc, shape), _spread(value, shape)
+        if self._loans:
+            self._claim(frame, desc)
         if window.changes:
             desc, shape = self.allocate(window.buffer, desc.data), window.shape
 
@@ -245,6 +303,8 @@ class Shared:
 
     def get(self, frame: Frame, desc: Value, element: str, shape: tuple[int, ...]) -> Value:
         parts, window = [], self._sized(desc, shape)
+        if self._loans:
+            self._require_claimed(frame, desc)
         for slot, positions in self.slots(frame, desc):
             if slot.content is None:
                 value = Value(np.full((1, *shape), _unwritten(slot.buffer, dtypes.held_as(element))))

@@ -38,7 +38,7 @@ def narrow(frame: Frame, op: Op, desc: Value, *offsets: Value) -> Value:
     shared, picks_slot = Shared.of(frame), len(shape) < len(whole) or op.name == "ttg.memdesc_index"
     picks_slot |= op.type.element == "i64" and shape == (1,)  # one of a row of mbarriers
     if picks_slot:
-        if shared.window(desc).changes or desc.data.any():
+        if shared.is_part(desc) or desc.data.any():
             raise Unsupported("indexing into a part of a shared-memory buffer is not modelled")
         desc, offsets = Value(offsets[0].data.astype(np.int64), owner=desc.owner), offsets[1:]
         if shape == (1,) or shape == whole[1:]:
@@ -48,6 +48,11 @@ def narrow(frame: Frame, op: Op, desc: Value, *offsets: Value) -> Value:
     starts = op.attrs.get("offsets") or [int(offset.data[0]) for offset in offsets]
     where = (slice(None), *(slice(start, start + size) for start, size in zip(starts, shape)))
     return shared.derive(desc, op, lambda array: array[where])
+
+
+@executes("ttg.memdesc_reinterpret")
+def reinterpret(frame: Frame, op: Op, desc: Value) -> Value:
+    return Shared.of(frame).borrow(desc, op)
 
 
 @executes("ttg.local_load")

@@ -1,0 +1,128 @@
+"""What Gluon's users write beyond a plain kernel: classes of values, borrowed buffers, and reductions of those."""
+
+import pytest
+import torch
+from support import assert_clean, assert_finds, empty, gpu
+from triton.language import core
+
+import tilescope
+
+gluon = pytest.importorskip("triton.experimental.gluon")
+gl = pytest.importorskip("triton.experimental.gluon.language")
+from triton.experimental.gluon.language.nvidia.ampere import async_copy  # noqa: E402
+
+LANES = gl.constexpr(gl.BlockedLayout([1], [32], [4], [0]))
+PLAIN = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
+
+
+def cursor_class(step):
+    STEP = gl.constexpr(step)
+
+    @core._aggregate
+    class Cursor:
+        at: gl.tensor
+        width: gl.constexpr
+
+        @gluon.constexpr_function
+        def __init__(self, at, width):
+            self.at = at
+            self.width = gl.constexpr(width)
+
+        @gluon.jit
+        def advanced(self):
+            return Cursor(self.at + STEP, self.width)
+
+        @gluon.jit
+        def read(self, x):
+            return gl.load(x + self.at + gl.arange(0, self.width, layout=LANES))
+
+    return Cursor
+
+
+@gluon.jit
+def two_rows(x, out, First: gl.constexpr, Second: gl.constexpr):
+    first, second = First(gl.program_id(0), 128), Second(gl.program_id(0), 128)
+    gl.store(out + gl.arange(0, 128, layout=LANES), first.advanced().read(x) + second.advanced().read(x))
+
+
+@pytest.mark.parametrize("release", ["3.6.0", "3.9.0"])
+def test_aggregates_travel_with_their_methods(checked, release):
+    def script(step):
+        x, out = gpu(256), empty(128)
+        two_rows[(1,)](x, out, cursor_class(0), cursor_class(step))
+        assert step > 128 or torch.equal(out, x[:128] + x[128:])
+
+    assert_clean(checked(script, 128, triton=release))
+    assert_finds(checked(script, 129, triton=release), "out-of-bounds", "error", "self.at + gl.arange")
+
+
+@gluon.jit
+def borrowing(x, out, start, busy, STALE: gl.constexpr):
+    narrow, wide = gl.arange(0, 128, layout=LANES), gl.arange(0, 256, layout=LANES)
+    ring = gl.allocate_shared_memory(gl.float32, [3, 128], PLAIN)
+    async_copy.async_copy_global_to_shared(ring.index(busy), x + narrow)
+    async_copy.commit_group()
+    tile = ring.index(start)._reinterpret(gl.float32, [256], PLAIN)
+    tile.store(gl.load(x + wide))
+    async_copy.wait_group(0)
+    gl.store(out + wide, tile.load(LANES))
+    gl.store(out + 256 + narrow, ring.index(start + 1 if STALE else busy).load(LANES))
+
+
+def borrow(start, busy, stale=False):
+    x, out = gpu(256), empty(384)
+    borrowing[(1,)](x, out, start, busy, stale)
+    return torch.equal(out, torch.cat([x, x[:128]]))
+
+
+def test_two_slots_are_borrowed_as_one_tile(checked):
+    def script():
+        assert borrow(0, 2) and borrow(1, 0)
+
+    assert_clean(checked(script))
+
+
+def test_a_borrowed_slot_that_is_still_being_filled(checked):
+    @gluon.jit
+    def too_soon(x):
+        ring = gl.allocate_shared_memory(gl.float32, [2, 128], PLAIN)
+        async_copy.async_copy_global_to_shared(ring.index(1), x + gl.arange(0, 128, layout=LANES))
+        async_copy.commit_group()
+        tile = ring.index(0)._reinterpret(gl.float32, [256], PLAIN)
+        tile.store(gl.zeros([256], gl.float32, LANES))
+        async_copy.wait_group(0)
+
+    assert_finds(checked(lambda: too_soon[(1,)](gpu(128))), "race", "error", "tile.store")
+
+
+@pytest.mark.parametrize(("arguments", "words"), [((0, 2, True), "another reinterpretation"), ((2, 0), "past the end")])
+def test_what_a_loan_cannot_tell_is_unchecked(checked, arguments, words):
+    report = checked(borrow, *arguments)
+    assert report.exit_status() == 2 and words in str(report)
+
+
+SCRIPT = """\
+import torch
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+
+ROW = gl.constexpr(gl.SliceLayout(0, gl.BlockedLayout([1, 1], [1, 32], [1, 4], [1, 0])))
+
+
+@gluon.jit
+def fill(out, like, WIDE: gl.constexpr):
+    gl.store(out + gl.convert_layout(gl.arange(0, 128, layout=ROW), WIDE), like.shape[0])
+
+
+tiles = gl.NVMMASharedLayout.get_default_for([16, 32], gl.float32)
+like = TensorDescriptor.from_tensor(torch.zeros(16, 32, device="cuda"), [16, 32], tiles)
+fill[(1,)](torch.zeros(100, device="cuda"), like, gl.BlockedLayout([4], [32], [4], [0]))
+"""
+
+
+def test_a_reduction_stays_in_gluon(tmp_path):
+    (tmp_path / "fill.py").write_text(SCRIPT)
+    reduction = tilescope.reduce(tmp_path / "fill.py", output=tmp_path / "small.py", timeout=1)
+    assert "@gluon.jit" in reduction.script and "NVMMASharedLayout(" in reduction.script
+    assert reduction.finding.kind == "out-of-bounds"
