@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from ...ir import Module, Op, Var
 from ...ir.flow import flow, made_by
-from ...ir.traits import ACCESSES, LOADS
+from ...ir.traits import ACCESSES, ATOMICS, WRITES
 
-_FROM_ANYWHERE = frozenset(["tt.int_to_ptr", "tt.load"])
+_FROM_ANYWHERE = frozenset(["tt.int_to_ptr", "tt.load", "ttng.reinterpret_tensor_descriptor"])
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def deciders(loop: Op, module: Module) -> Deciders:
     read = _roots([op for op in ops if op.name in ACCESSES], module)
     if any(op.attrs.get("pure") is False or op.name.startswith(("ttg.", "ttng.")) for op in ops):
         read = None
-    writes = [op for op in _inside(loop, module) if op.name in ACCESSES - LOADS or op.name.startswith("ttng.async")]
+    writes = [op for op in _inside(loop, module) if op.name in WRITES | ATOMICS]
     return Deciders(carried, read, _roots(writes, module))
 
 
