@@ -138,3 +138,53 @@ def test_a_store_to_tensor_memory_that_loses_its_predicate(release):
     assert_agrees(launch, release, "tmem_subslice")
     report = tilescope.check(launch.replace(K=0), triton=release, arch="sm100")
     assert [finding.details.get("pass") for finding in report.findings] == ["TritonNvidiaGPUOptimizeTMemLayoutsPass"]
+
+
+@triton.jit
+def mixed(a, b, scales, c, K: tl.constexpr, ON_DEVICE: tl.constexpr):
+    """8 bits by 4. The narrow operand is padded in shared memory, so the hardware counts it in half bytes."""
+    if ON_DEVICE:
+        b = tl.make_tensor_descriptor(b, [128, K // 2], [K // 2 + 64, 1], [128, 64])
+    m = tl.arange(0, 128)
+    scales += m[:, None] * 4 + tl.arange(0, 4)[None, :]
+    acc = tl.zeros((128, 128), tl.float32)
+    for i in range(K // 128 + 1):  # the last tile of b is padding
+        left, right = tl.load(scales + i * 512), tl.load(scales + (i + 4) * 512)
+        acc = tl.dot_scaled(a.load([0, i * 128]), left, "e4m3", b.load([0, i * 64]).T, right, "e2m1", acc)
+    tl.store(c + m[:, None] * 128 + m[None, :], acc)
+
+
+def mixed_launch(on_device):
+    torch.manual_seed(0)
+    a = TensorDescriptor.from_tensor(torch.randn(128, 512).to(torch.float8_e4m3fn), [128, 128])
+    b = torch.randint(0, 256, (128, 256), dtype=torch.uint8)
+    b = b if on_device else TensorDescriptor.from_tensor(b[:, :192], [128, 64])
+    scales = torch.randint(124, 130, (8, 128, 4), dtype=torch.uint8)
+    return tilescope.Launch.of(mixed, (1,), a, b, scales, torch.zeros(128, 128), 384, on_device)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize("release", RELEASES)
+def test_descriptors_of_padded_4_bit_operands_are_clean(release, on_device):
+    assert_agrees(mixed_launch(on_device), release, "fp4Padded")
+
+
+@triton.jit
+def tile_after_tile(a, b, c, M):
+    rows = tl.make_tensor_descriptor(a, [M, 64], [64, 1], [64, 64])
+    result = tl.make_tensor_descriptor(c, [M, 64], [64, 1], [64, 64])
+    m = tl.arange(0, 64)
+    start = tl.program_id(0) * 64
+    while start < M:
+        acc = tl.zeros((64, 64), tl.float32)
+        for k in range(M // 64):
+            acc = tl.dot(rows.load([start, 0]), tl.load(b + (k * 64 + m[:, None]) * 64 + m[None, :]), acc)
+        result.store([start, 0], acc.to(tl.float16))
+        start += tl.num_programs(0) * 64
+
+
+@pytest.mark.parametrize("arch", ["sm90", "sm100"])
+def test_bulk_stores_in_a_while_loop_are_clean(arch):
+    a, b = torch.randn(2, 256, 64).half()
+    launch = tilescope.Launch.of(tile_after_tile, (2,), a, b, torch.zeros_like(a), 256)
+    assert_clean(tilescope.check(launch, arch=arch, compiler="all"))

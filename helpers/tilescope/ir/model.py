@@ -23,6 +23,7 @@ class Type:
     pointee: Type | None = None  # of a ptr or a desc
     shared: bool = False  # a view of shared memory
     unsigned: bool = False  # of a desc's elements; elsewhere the op says how integers are read
+    nibbles: bool = False  # of a desc whose bytes the hardware takes as two 4-bit elements each
 
     @property
     def size(self) -> int:

@@ -37,6 +37,7 @@ class _Parser:
         self.tokens = [*tokens, ""]
         self.at = 0
         self.aliases: dict[str, list[str]] = {}
+        self.padded: set[str] = {"fp4Padded"}  # that word, and the layouts that have it
         self.resolved: dict[str, tuple[Location, ...]] = {}
         self.located: list[tuple[Op, list[str]]] = []
         self.names: dict[str, Var] = {}
@@ -82,7 +83,8 @@ class _Parser:
                 return self.tokens[start : self.at]
 
     def type(self) -> Type:
-        return read_type("".join(self.term()))
+        tokens = self.term()
+        return read_type("".join(tokens), nibbles=not self.padded.isdisjoint(tokens))
 
     def trailing_location(self) -> list[str]:
         return self.term() if self.accept("loc") else []
@@ -94,6 +96,8 @@ class _Parser:
                 name = self.next()
                 self.next("=")
                 self.aliases[name] = self.trailing_location() or self.term()
+                if "fp4Padded" in self.aliases[name]:
+                    self.padded.add(name)
             else:
                 roots.append(self.op(None, {}))
         if len(roots) != 1 or not roots[0].regions or not roots[0].regions[0]:

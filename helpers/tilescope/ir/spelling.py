@@ -47,15 +47,16 @@ _WORD = re.compile(r"[!\w.]*")
 
 
 @functools.lru_cache(maxsize=4096)
-def read_type(text: str, depth: int = 0) -> Type:
+def read_type(text: str, depth: int = 0, nibbles: bool = False) -> Type:
     if depth > 4:
         raise ValueError("a type is nested too deeply")
     if shaped := _SHAPED.match(text):
         inner = read_type(text[shaped.end() :], depth + 1)
         shape = tuple(int(size) for size in shaped[2].split("x")[:-1])
         tile = Type(inner.element, shape, inner.pointee, shared=shaped[1].endswith("memdesc"))
-        unsigned = text.startswith("ui", shaped.end())
-        return Type("desc", pointee=tile, unsigned=unsigned) if shaped[1].endswith("tensordesc") else tile
+        if not shaped[1].endswith("tensordesc"):
+            return tile
+        return Type("desc", pointee=tile, unsigned=text.startswith("ui", shaped.end()), nibbles=nibbles)
     if text.startswith("!tt.ptr<"):
         return Type("ptr", pointee=read_type(text[8:], depth + 1))
     word = _WORD.match(text)

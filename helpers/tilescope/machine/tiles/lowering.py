@@ -14,10 +14,12 @@ class Lowering:
     tf32: bool = True  # without the hardware, a dot that allows tf32 is done in full float32
     histogram_wraps: bool = True  # it reads a value's low bits alone, and so counts what is out of range
     warp_size: int = 32
+    nibble_columns: bool = False  # a bulk copy of padded 4-bit data counts its columns in half bytes
 
     @classmethod
     def of(cls, compiled: Compiled) -> Lowering:
         card = target(compiled.arch)
         if card.backend == "cuda":
-            return cls(tf32=card.capability >= (8, 0), histogram_wraps=order(compiled.triton) < (3, 8))
+            release = order(compiled.triton)
+            return cls(card.capability >= (8, 0), histogram_wraps=release < (3, 8), nibble_columns=release < (3, 7))
         return cls(tf32=card.name == "gfx942", histogram_wraps=True, warp_size=card.warp_size)

@@ -46,6 +46,8 @@ def reinterpret(frame: Frame, op: Op, place: Value) -> Value:
     if not set(places) <= known.keys():
         raise Unsupported("a tensor descriptor that was built as raw bytes is not modelled")
     table = np.stack([known[name][row] for name, row in zip(places, frame.rows)])
+    if op.type.nibbles:
+        table[:, table.shape[1] // 2] //= 2  # the length of the last axis
     return Value(table[:, :-1], owner=table[:, -1:])
 
 
@@ -90,6 +92,8 @@ def copy_in(frame: Frame, op: Op, *operands: Value) -> None:
     tile = op.operands[-2].type
     *source, signalled, target, predicate = operands
     for part, barrier, (desc, *corner, slot) in barriers(frame, signalled, predicate, *source, target):
+        if op.operands[0].type.nibbles and frame.run.lowering.nibble_columns:
+            corner[-1] = Value(corner[-1].data // 2, corner[-1].taint)
 
         def fetch(part: Frame = part, desc: Value = desc, corner: list[Value] = corner) -> Value:
             return read(part, op, tile, *window(part, op, desc, corner, tile), padding(desc, tile))
