@@ -117,6 +117,55 @@ def test_the_wrap_of_a_matmul_is_a_fault_only_inside_a_vector(m, n, stride, expe
 
 
 @triton.jit
+def clamped(x, table, out, n, HOW: tl.constexpr):
+    i = tl.arange(0, 512)
+    if HOW == "minimum":
+        at = tl.max_contiguous(tl.minimum(i, n - 1), 512)
+    else:
+        at = tl.max_contiguous(tl.where(i < n, i if HOW == "where" else tl.load(table + i), 0), 512)
+    tl.store(out + i, tl.load(x + at))
+
+
+@pytest.mark.parametrize(
+    "how, n, expected",
+    [
+        ("where", 99, None),
+        ("minimum", 99, None),
+        ("table", 99, ("promise", "warning", "max_contiguous")),
+    ],
+)
+def test_last_lanes_that_are_sent_to_one_place(how, n, expected):
+    table = torch.arange(512, dtype=torch.int32).flip(0)
+    expect(check(clamped, torch.randn(513)[1:], table, torch.zeros(512), n, how), expected)
+
+
+@triton.jit
+def clamped_in_vectors(x, out, n):
+    i = tl.arange(0, 512)
+    at = tl.max_contiguous(tl.multiple_of(tl.where(i < n, i, 0), 512), 512)
+    tl.store(out + i, tl.load(x + at))
+
+
+def test_such_lanes_are_a_fault_inside_a_vector():
+    assert_finds(check(clamped_in_vectors, torch.randn(512), torch.zeros(512), 99), *error("max_contiguous"))
+
+
+@triton.jit
+def aligned_rows(x, out, stride, WIDTH: tl.constexpr):
+    row, column = tl.arange(0, 8)[:, None], tl.arange(0, WIDTH)[None, :]
+    tile = tl.load(tl.multiple_of(x + row * stride + column, [16, 16]))
+    tl.store(out + row * WIDTH + column, tile)
+
+
+@pytest.mark.parametrize(
+    "stride, width, expected",
+    [(68, 64, None), (66, 64, error("multiple_of")), (66, 4, ("promise", "warning", "multiple_of"))],
+)
+def test_a_multiple_on_both_axes_speaks_of_the_starts_of_rows(stride, width, expected):
+    expect(check(aligned_rows, torch.randn(600), torch.zeros(512), stride, width), expected)
+
+
+@triton.jit
 def dropped(x, first, low, high, STEP: tl.constexpr):
     first = tl.multiple_of(first, 16)
     for at in range(low, high, STEP):

@@ -29,8 +29,11 @@ from . import meaning
 from .rules import KIND
 
 _LAYOUT, _CONSTANCY = "false layout", "false constancy"
+_IDIOM = "false layout, by custom"  # no warning, but still an error where it breaks a vector
+_ALL = _LAYOUT, _CONSTANCY, _IDIOM
 _HOST_ALIGNMENT = 64  # of torch's allocations here; a GPU's are aligned to more
 _WRAPPING = ("arith.remsi", "arith.remui")
+_CLAMPING = ("arith.select", "arith.minsi", "arith.minui")
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,17 @@ class Hints(Check):
                     false = meaning.misaligned(along, multiple, max(groups[axis], 1) if groups else None, step)
                 else:
                     false = meaning.off_course(along, number, step if hint == "max_contiguous" else 0)
-                if false.any():
-                    lanes = np.moveaxis(false, -1, axis + 1).reshape(len(data), *type.shape)
-                    result.add_taint(lanes, self._bit(frame, op, hint, number, data.reshape(lanes.shape), lanes))
+                if not false.any():
+                    continue
+                false = np.moveaxis(false, -1, axis + 1)
+                excused = _by_custom(op, hint, axis + 1, data, false, step)
+                own = _CONSTANCY if hint == "max_constancy" else _LAYOUT
+                for kind, part in ((own, false & ~excused), (_IDIOM, false & excused)):
+                    if (lanes := part.reshape(len(data), *type.shape)).any():
+                        bit = self._bit(frame, op, kind, hint, number, data.reshape(lanes.shape), lanes)
+                        result.add_taint(lanes, bit)
 
-    def _bit(self, frame: Programs, op: Op, hint: str, number: int, data: Array, lanes: Array) -> int:
+    def _bit(self, frame: Programs, op: Op, kind: str, hint: str, number: int, data: Array, lanes: Array) -> int:
         def sample() -> _Lie:
             row, *lane = map(int, np.argwhere(lanes)[0])
             program, value = self.context.program(frame.programs[row]), data[(row, *lane)]
@@ -75,10 +84,10 @@ class Hints(Check):
             who = f"program {program}" + (f", lane {lane}," if lane else "")
             return _Lie(hint, number, f"{who} holds {held}", {"program": list(program), "lane": lane, "hint": hint})
 
-        return self.taints.bit(_CONSTANCY if hint == "max_constancy" else _LAYOUT, op, sample, hint)
+        return self.taints.bit(kind, op, sample, hint)
 
     def accessing(self, access: Access) -> None:
-        if not self.taints.bits(_LAYOUT, _CONSTANCY):
+        if not self.taints.bits(*_ALL):
             return
         guides = [value for value in (access.pointer, access.guard) if value is not None]
         for origin, _ in self.taints.origins(taint_in(access, *guides, access.value), _CONSTANCY):
@@ -86,8 +95,9 @@ class Hints(Check):
         # A vector follows its first lane, so even a lane that is off can mislead it.
         suspects = {
             (origin.op, origin.facts.hint): origin
+            for kinds in ([_IDIOM], [_LAYOUT, _CONSTANCY])  # the later one's example is the more telling
             for value in guides
-            for origin, _ in self.taints.origins(value.taint, _LAYOUT, _CONSTANCY)
+            for origin, _ in self.taints.origins(value.taint, *kinds)
         }
         if suspects and (width := self._broken_vector(access)):
             for origin in suspects.values():
@@ -95,12 +105,10 @@ class Hints(Check):
                 self._report(access, origin, "error", harm)
             return
         for origin, _ in self.taints.origins(taint_in(access, *guides), _LAYOUT):
-            # Wrapping a tile's last lanes round is the usual way to do without a mask.
-            if not (origin.op.name in _WRAPPING and origin.facts.hint == "max_contiguous"):
-                self._report(access, origin, "warning", "no access was seen to suffer, but with other sizes one may")
+            self._report(access, origin, "warning", "no access was seen to suffer, but with other sizes one may")
 
     def loaded(self, access: Access, result: Value) -> None:
-        if bits := self.taints.bits(_LAYOUT, _CONSTANCY):
+        if bits := self.taints.bits(*_ALL):
             result.clear_taint(bits)
 
     def _broken_vector(self, access: Access) -> int:
@@ -127,6 +135,21 @@ class Hints(Check):
         fact = self.facts.note(KIND, severity, [place], ops, len(access.frame.rows), fields.copy)
         if fact.count == len(access.frame.rows):
             fact.places[0] = _line_of(lie.hint, place), ""
+
+
+def _by_custom(op: Op, hint: str, axis: int, data: Array, false: Array, step: int) -> Array:
+    """The lanes of which working kernels promise too much as a matter of course.
+
+    To do without a mask, they wrap a tile's last lanes round, or send them all to one place. And `multiple_of` takes a
+    number for every axis, even where only the starts of the rows are meant.
+    """
+    excused = np.zeros(data.shape, np.bool_)
+    if hint == "max_contiguous":
+        excused |= op.name in _WRAPPING or (op.name in _CLAMPING and meaning.hold_one_value(data, false))
+    elif hint == "multiple_of":
+        for other in set(range(1, data.ndim)) - {axis}:
+            excused.swapaxes(other, -1)[..., 1:] |= np.diff(data.swapaxes(other, -1)) == step
+    return excused
 
 
 def _line_of(hint: str, made: Place) -> Place:

@@ -33,6 +33,12 @@ def misaligned(data: Array, multiple: int, group: int | None, step: int) -> Arra
     return np.asarray(np.take_along_axis(data, first, -1) % multiple != 0)
 
 
+def hold_one_value(data: Array, lanes: Array) -> bool:
+    """Whether, within each program, these lanes are all equal."""
+    programs, values = np.nonzero(lanes)[0], data[lanes]
+    return not ((np.diff(programs) == 0) & (np.diff(values) != 0)).any()
+
+
 def fits_vectors(index: Array, active: Array, width: int) -> bool:
     """Whether each `width` lanes are all off, or all on and at consecutive elements that start at a multiple."""
     index, active = (array.reshape(-1, width) for array in (index, active))
