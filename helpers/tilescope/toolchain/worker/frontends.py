@@ -89,7 +89,8 @@ def _flat(request: Any, rebuilder: Rebuilder) -> tuple[dict[int, str], dict[int,
 
 def _range_hint(backend: Any) -> list[Any]:
     """What this back end says of a pointer into less than 2 GiB, apart from its alignment."""
-    pointer = SimpleNamespace(data_ptr=lambda: 1, ptr_range=lambda: 0)
+    pointer = SimpleNamespace(data_ptr=lambda: 1)
+    type(backend).is_within_2gb = staticmethod(lambda pointer: True)  # the real one imports torch, in every fork
     if hasattr(backend, "get_tensor_specialization"):
         return list(backend.parse_attr(backend.get_tensor_specialization(pointer, align=False)))
     return list(backend.parse_attr(backend.get_arg_specialization(pointer, "tensor", align=False)))
