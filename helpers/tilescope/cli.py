@@ -187,8 +187,11 @@ def _check(args: Any) -> int:
     releases.location(releases.resolve(args.triton))
 
     from .core.findings import Unchecked
-    from .session.script import run_script
-    from .session.session import Session
+    from .core.process import lasting
+
+    with lasting():
+        from .session.script import run_script
+        from .session.session import Session
 
     session = Session(settings)
     stop = None

@@ -13,7 +13,6 @@ from ..machine import dtypes
 from ..machine.dtypes import Array
 from ..machine.events import Listener
 from ..machine.memory import Allocation, Snapshot
-from ..toolchain.compiler import Compiled
 from ..toolchain.passes import SOURCE
 from .context import Context
 from .jitter import Jitter, jittered
@@ -40,15 +39,14 @@ class Judge:
     def __init__(
         self,
         context: Context,
-        source: Compiled,
         programs: Sequence[range],
         stage: str = SOURCE,
         known: tuple[LastStores, Snapshot] | None = None,
     ) -> None:
-        """The reference is `stage` of `source`. `known` is what it stores, if it has been executed already."""
-        self._context, self._source, self._programs, self._stage = context, source, programs, stage
+        """The reference is `stage`. `known` is what it stores, if it has been executed already."""
+        self._context, self._programs, self._stage = context, programs, stage
         self._written = known[0] if known else LastStores()
-        self._right = known[1] if known else self._stored(source.module(stage), self._written)
+        self._right = known[1] if known else self._stored(context.compiled.module(stage), self._written)
         self._noise: dict[Key, Array] = {}
         self._pairs = 0
 
@@ -69,7 +67,7 @@ class Judge:
         return stored
 
     def _add_noise(self) -> None:
-        module = jittered(self._source.module(self._stage, own=True))
+        module = jittered(self._context.compiled.module(self._stage, own=True))
         for sign in (1, -1):
             for key, content in self._stored(module, Jitter(self._pairs, sign)).items():
                 if key[0] in self._written.last:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 import subprocess
@@ -38,7 +39,19 @@ def python_running(module: str, *first_on_path: Path) -> list[str]:
     """The command that calls `module.main()`, wherever this package was imported from."""
     home = str(Path(__file__).parents[2])
     path = f"sys.path = {[str(folder) for folder in first_on_path]!r} + [p for p in sys.path if p] + [{home!r}]"
-    return [sys.executable, "-c", f"import sys; {path}; from {module} import main; main()"]
+    imports = f"gc.disable(); from {module} import main; gc.freeze(); gc.enable()"  # as `lasting` does
+    return [sys.executable, "-c", f"import gc, sys; {path}; {imports}; main()"]
+
+
+@contextlib.contextmanager
+def lasting() -> Iterator[None]:
+    """For a process's first imports. Collecting among the objects that they make takes a third of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def resident_megabytes(pid: int) -> float:

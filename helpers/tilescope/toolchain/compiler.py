@@ -20,9 +20,8 @@ from ..core.limits import Limits
 from . import environment, releases, targets, workers
 from .description import Description, Sources, describe
 
-_CACHE_LAYOUT = 3  # part of every key: raise it when a worker's answer changes
+_CACHE_LAYOUT = 4  # part of every key: raise it when a worker's answer changes
 _PROBES = 1  # likewise, for worker/probes.py
-_BETWEEN = 1  # and for worker/passes.py
 _STOPS = ("ttir", "ttgir", "llir", "binary", "sass")
 # Naming the pass that failed takes a second compile. A reduction, which fails hundreds of times, turns it off.
 naming_passes = contextvars.ContextVar("naming_passes", default=True)
@@ -65,9 +64,10 @@ class Compiled:
     def module(self, stage: str, own: bool = False) -> ir.Module:
         """The parsed IR. Everybody gets the same object, unless they ask for their `own`, to change it.
 
-        A Gluon kernel starts at TTGIR, which therefore stands for its TTIR too.
+        `source` is the TTIR before it is optimised, from Triton 3.0 on and if the compiler went past the TTIR.
+        A Gluon kernel starts at TTGIR, which therefore stands for the earlier stages too.
         """
-        stage = "ttgir" if stage == "ttir" and self.description.is_gluon else stage
+        stage = "ttgir" if stage in ("source", "ttir") and self.description.is_gluon else stage
         text = self._generic.get(stage)
         if text is None:
             raise Unsupported(f"Triton {self.triton} compiles this kernel, but its {stage.upper()} cannot be read back")
@@ -92,12 +92,13 @@ def compile(
     ttgir: str | None = None,
     limits: Limits | None = None,
     probed: bool = False,
-    between: str | None = None,
+    each_pass: bool = False,
 ) -> Compiled:
     """Compiles in a worker process, installing the release on first use. Results are cached.
 
     `until` stops early, after `ttir`, `ttgir` or `llir`, or goes on to `sass`. `ttgir` is edited IR to use in place
-    of the compiler's own. `probed` makes the kernel announce its variables, for tracing. `between` is for `passes.py`.
+    of the compiler's own. `probed` makes the kernel announce its variables, for tracing. For `each_pass`, see
+    `passes.py`.
     """
     if until not in _STOPS:
         raise TilescopeError(f"until={until!r} is not one of {', '.join(_STOPS)}")
@@ -106,7 +107,7 @@ def compile(
     if described.is_gluon:
         if releases.order(release) < (3, 4):
             raise Unsupported(f"Triton {release} has no Gluon; use 3.4.0 or later")
-        if between:
+        if each_pass:
             raise Unsupported("a Gluon kernel starts at TTGIR, so it has no earlier stage")
         until = "ttgir" if until == "ttir" else until
     knobs = environment.knobs()
@@ -118,8 +119,8 @@ def compile(
         "within_2gb": [name for name, span in described.spans.items() if span < 2**31 and target.backend == "hip"],
         "until": until,
         "ttgir": ttgir,
-        "environment": {**knobs, "MLIR_ENABLE_DUMP": "1"} if between == "passes" else knobs,
-        **({"between": [between, _BETWEEN]} if between else {}),
+        "environment": {**knobs, "MLIR_ENABLE_DUMP": "1"} if each_pass else knobs,
+        "each_pass": each_pass,
     }
     key = digest([_CACHE_LAYOUT, releases.build(release), request, list(described.params), naming_passes.get()])
     answer = _recent.get(key) or cache_load("compiled", key)
@@ -140,7 +141,8 @@ def compile(
         message = f"out of shared memory: it needs {metadata['shared']} bytes, {target.name} has {target.shared_bytes}"
         failure = Failure("compile-error", "llir", message, None, next(iter(described.sources.files.values())))
     binary = base64.b64decode(answer["binary"]) if "binary" in answer else None
-    stages, generic = dict(answer["stages"]), answer["generic"]
+    stages = {name: text for name, text in answer["stages"].items() if name != "source" or each_pass}
+    generic = {"source": answer["generic"].get("ttir"), **answer["generic"]}
     unknown = tuple(answer.get("unknown_options", ()))
     return Compiled(launch.name, release, target.name, failure, stages, metadata, binary, generic, described, unknown)
 
@@ -171,8 +173,6 @@ _recent: dict[str, Any] = {}
 
 def _still_holds(answer: dict[str, Any], limits: Limits) -> bool:
     """A hang may end under wider limits. A failure that was timed by the wall, or its pass, may be the load's doing."""
-    if answer["generic"].get("ttir") and answer["generic"].get("ttgir", "") is None:  # from an older worker
-        return False
     caps = [limits.compile_seconds, limits.compile_megabytes]
     within = all(now <= then for now, then in zip(caps, answer.get("stopped_at", caps)))
     return "metadata" in answer or (within and answer.get("clock") == "cpu")

@@ -1,4 +1,4 @@
-"""What a kernel looks like before the compiler optimises it, and after each pass that changes it."""
+"""What a kernel looks like after each pass that changes it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ..core.launch import Launch
 from ..core.limits import Limits
 from .compiler import Compiled, compile
 
-SOURCE = "source"
+SOURCE = "source"  # the stage that says what the source means
 
 
 @dataclass(frozen=True)
@@ -19,19 +19,10 @@ class Pass:
     key: str  # of its result among the stages
 
 
-def unoptimised(launch: Launch, like: Compiled, limits: Limits) -> Compiled:
-    """Its stage `SOURCE` is what the source means."""
-    return _whole(compile(launch, like.triton, like.arch, until="ttir", limits=limits, between="source"))
-
-
 def pass_by_pass(launch: Launch, like: Compiled, limits: Limits) -> tuple[Compiled, list[Pass]]:
     """The passes that change the kernel, in order, from TritonCombineOps to the end of the TTGIR."""
-    compiled = _whole(compile(launch, like.triton, like.arch, until="ttgir", limits=limits, between="passes"))
-    named = [(key.split(" "), key) for key in compiled.stages if " " in key]
-    return compiled, [Pass(name, stage, key) for (_, stage, name), key in sorted(named, key=lambda n: int(n[0][0]))]
-
-
-def _whole(compiled: Compiled) -> Compiled:
+    compiled = compile(launch, like.triton, like.arch, until="ttgir", limits=limits, each_pass=True)
     if compiled.failure is not None:
         raise Unsupported(f"the IR between the passes could not be had: {compiled.failure}")
-    return compiled
+    named = [(key.split(" "), key) for key in compiled.stages if " " in key]
+    return compiled, [Pass(name, stage, key) for (_, stage, name), key in sorted(named, key=lambda n: int(n[0][0]))]

@@ -20,7 +20,7 @@ from ..machine.tiles.lowering import Lowering
 from ..machine.tiles.plan import plan
 from ..toolchain.compiler import Compiled, compile_edited
 from ..toolchain.description import describe
-from ..toolchain.passes import SOURCE, pass_by_pass, unoptimised
+from ..toolchain.passes import SOURCE, pass_by_pass
 
 
 @unobserved()
@@ -45,9 +45,7 @@ def run(
     if edit is not None and stage != "ttgir":
         raise TilescopeError("an edit changes the TTGIR, so it needs stage='ttgir'")
     compiled = compile_edited(launch, triton, arch, "llir", edit, limits)
-    if stage == SOURCE:
-        compiled = unoptimised(launch, compiled, limits or Limits())
-    elif stage not in ("ttir", "ttgir"):
+    if stage not in (SOURCE, "ttir", "ttgir"):
         compiled, passes = pass_by_pass(launch, compiled, limits or Limits())
         keys = {each.name: each.key for each in reversed(passes)}
         if stage not in keys:

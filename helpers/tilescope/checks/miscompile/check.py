@@ -10,8 +10,7 @@ from ...analysis.context import Context
 from ...analysis.judging import Difference, Judge
 from ...core.errors import Unsupported
 from ...ir import Op
-from ...toolchain.compiler import Compiled
-from ...toolchain.passes import SOURCE, pass_by_pass, unoptimised
+from ...toolchain.passes import SOURCE, pass_by_pass
 from ..base import Check
 from . import bisecting, sampling
 
@@ -36,14 +35,13 @@ class Miscompile(Check):
         context, memory = self.context, self.context.memory
         result, depth, sample = memory.rewind(), context.remarks["compared"], sampling.programs(context)
         try:
-            source = unoptimised(context.launch, context.compiled, context.settings.limits)
-            judge = Judge(context, source, sample)
+            judge = Judge(context, sample)
             for stage, difference in self._compared(judge):
                 depth.update(stage=stage, programs=sum(map(len, sample)))
                 if difference is not None:
-                    self._name_the_pass(judge, source, stage, difference)
+                    self._name_the_pass(judge, stage, difference)
                     if stage == "ttir":  # the script's tensors get what the source means
-                        context.execute(source.module(SOURCE), [])
+                        context.execute(context.compiled.module(SOURCE), [])
                         result = memory.rewind()
                     return
         except Unsupported as error:
@@ -67,14 +65,14 @@ class Miscompile(Check):
             yield "ttir", judge.difference(module("ttir"))
         yield "ttgir", last
 
-    def _name_the_pass(self, judge: Judge, source: Compiled, stage: str, difference: Difference) -> None:
+    def _name_the_pass(self, judge: Judge, stage: str, difference: Difference) -> None:
         context = self.context
         details: dict[str, Any] = {"stage": stage, "pass": None, "triton": context.compiled.triton}
         ops = [context.module.kernel]
         try:
             compiled, passes = pass_by_pass(context.launch, context.compiled, context.settings.limits)
         except Unsupported:
-            compiled, passes = source, []
+            compiled, passes = context.compiled, []
         passes = [each for each in passes if stage == "ttgir" or each.stage == stage]
         if culprit := bisecting.bisect(judge, compiled, passes):
             ops, difference = bisecting.changed_ops(compiled, culprit), culprit.difference

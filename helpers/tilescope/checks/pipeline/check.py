@@ -108,7 +108,7 @@ class Pipeline(Check):
     def _compare(self, context: Context, expected: Snapshot, actual: Snapshot) -> None:
         """This catches what the pipeliner breaks in ways that no rule knows."""
         programs = [range(math.prod(context.launch.grid))]
-        judge = Judge(context, self.context.compiled, programs, "ttir", (self._stores, expected))
+        judge = Judge(context, programs, "ttir", (self._stores, expected))
         if (gap := judge.difference_in(actual)) is not None:
             fields = {
                 "message": f"what the compiled kernel stores in {gap.tensor} differs from its source, beyond rounding",

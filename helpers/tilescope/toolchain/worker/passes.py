@@ -31,10 +31,13 @@ def unoptimised(step: Callable[[Any], Any], module: Any) -> Any:
             manager.run(module)
         raise _Reached
 
-    passes.add_combine = stop  # this process ends with the compile
-    with contextlib.suppress(_Reached):
+    real, passes.add_combine = passes.add_combine, stop
+    try:
         return step(module)
-    return module
+    except _Reached:
+        return module
+    finally:
+        passes.add_combine = real
 
 
 @contextlib.contextmanager

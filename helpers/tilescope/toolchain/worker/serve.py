@@ -9,6 +9,7 @@ from __future__ import annotations
 import base64
 import ctypes
 import functools
+import gc
 import json
 import os
 import re
@@ -31,6 +32,7 @@ def main() -> None:
     from . import frontends  # imports Triton: a failure here is no compile error
 
     frontends.warm_up()
+    gc.freeze()  # a collection in a fork would copy every page that it looks at
 
     def answer(request: Any) -> None:
         os.environ.update(request["environment"])
@@ -58,7 +60,7 @@ def main() -> None:
 
 
 def _compile(request: Any) -> Iterator[dict[str, Any]]:
-    from .frontends import NoBackend, pipeline
+    from .frontends import VERSION, NoBackend, pipeline
     from .rebuild import Rebuilder
 
     rebuilder = None
@@ -67,10 +69,10 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
         rebuilder = Rebuilder(request["functions"], request["path"])
         plan = pipeline(request, rebuilder)
         yield {"unknown_options": [name for name in plan.unknown_options if name not in request["params"]]}
-        module, ptx = None, ""
-        if "between" in request:
-            yield from _between_stages(plan, request["between"][0] == "passes")
-        for name, step in () if "between" in request else plan.steps.items():
+        module, ptx, source = None, "", ""
+        if request["each_pass"]:
+            yield from _each_pass(plan)
+        for name, step in () if request["each_pass"] else plan.steps.items():
             yield {"begin": name}
             print("Stage begins", file=sys.stderr, flush=True)
             module = step(module)
@@ -83,27 +85,45 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
             elif isinstance(module, str):
                 ptx = module if name == "ptx" else ptx
                 yield {"stage": name, "text": module}
-            elif name != "source":
+            elif name == "source":
+                source = module.str()
+            else:
                 text = module.str()
                 yield {"stage": name, "text": text, "generic": _generic(plan, text, functools.partial(plan.make, name))}
             if name == request["until"]:
                 break
+        if source and VERSION >= (3, 0) and "ttir" in plan.steps and request["until"] != "ttir":
+            yield _unoptimised(plan, source)
     except NoBackend as error:
         yield {"done": True, "unsupported": str(error)}
     except Exception as error:
         yield {"done": True, **_explain(error, rebuilder)}
     else:
         simple = {key: value for key, value in plan.metadata.items() if isinstance(value, int | str)}
-        yield {"done": True, "metadata": simple}
+        yield {"done": True, "metadata": {**simple, "tensordesc_meta": plan.metadata.get("tensordesc_meta") or []}}
 
 
-def _between_stages(plan: Any, each_pass: bool) -> Iterator[dict[str, Any]]:
-    """The unoptimised IR, as the stage `source`. With `each_pass` also "NUMBER STAGE PASS" for each change."""
-    from .passes import dumped, unoptimised
+def _unoptimised(plan: Any, source: str) -> dict[str, Any]:
+    """The stage `source`. The front end is slow, so its result is read back where that is possible."""
+    from .passes import unoptimised
+
+    Path("source.mlir").write_text(source)
+    try:
+        module = plan.parse(Path("source.mlir"))
+    except (RuntimeError, AttributeError):
+        module = plan.make("source")
+    text = unoptimised(plan.steps["ttir"], module).str()
+    return {"stage": "source", "text": text, "generic": _generic(plan, text)}
+
+
+def _each_pass(plan: Any) -> Iterator[dict[str, Any]]:
+    """A stage "NUMBER STAGE PASS" for each pass that changes the IR, and `source`."""
+    from .passes import dumped
 
     given: list[tuple[str, str, str]] = []
-    module: Any = plan.steps["source"](None) if each_pass else None
-    for stage in ("ttir", "ttgir") if each_pass else ():
+    module = plan.make("source")
+    source = module.str()
+    for stage in ("ttir", "ttgir"):
         with dumped() as dumps:
             module = plan.steps[stage](module)
         given += [(stage, name, text) for name, text in dumps]
@@ -113,8 +133,8 @@ def _between_stages(plan: Any, each_pass: bool) -> Iterator[dict[str, Any]]:
         if number >= first and before.strip() != after.strip():
             yield {"stage": f"{number} {stage} {name}", "text": after, "generic": _generic(plan, after)}
     with dumped():
-        text = unoptimised(plan.steps["ttir"], plan.steps["source"](None)).str()
-    yield {"stage": "source", "text": text, "generic": _generic(plan, text)}
+        event = _unoptimised(plan, source)
+    yield event
 
 
 def _inspect_binary(ptx: str, cubin: bytes, disassemble: bool) -> Iterator[dict[str, Any]]:
