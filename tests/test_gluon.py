@@ -6,6 +6,8 @@ from support import assert_clean, assert_finds, empty, gpu
 from triton.language import core
 
 import tilescope
+from tilescope.workflows.explain.edits import Source
+from tilescope.workflows.explain.kernel_edits import KernelEdits
 
 gluon = pytest.importorskip("triton.experimental.gluon")
 gl = pytest.importorskip("triton.experimental.gluon.language")
@@ -126,3 +128,9 @@ def test_a_reduction_stays_in_gluon(tmp_path):
     reduction = tilescope.reduce(tmp_path / "fill.py", output=tmp_path / "small.py", timeout=1)
     assert "@gluon.jit" in reduction.script and "NVMMASharedLayout(" in reduction.script
     assert reduction.finding.kind == "out-of-bounds"
+
+
+def test_explain_spells_its_edits_as_the_kernel_does():
+    source = Source("k.py", "def k(x):\n    gl.store(x, gl.load(x + gl.program_id(0)).to(gl.float16))\n")
+    texts = [change.text for edit in KernelEdits(source, source.tree.body[0], {}, False) for change in edit.changes]
+    assert "gl.float32" in texts and not any("tl." in text for text in texts)

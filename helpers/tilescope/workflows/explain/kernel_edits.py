@@ -25,7 +25,9 @@ class KernelEdits:
     def __init__(self, source: Source, function: ast.FunctionDef, scope: dict[str, Kind], narrow: bool) -> None:
         """`narrow` says that some tensor of the launch has a float type below float32."""
         self.source, self.function = source, function
-        self.narrow = narrow or bool(re.search(r"tl\.(b?float16|float8)", source.code(function)))
+        spelt = re.search(r"(?<![\w.])(\w+)\.(constexpr|program_id|arange)\b", source.code(function))
+        self.tl = spelt[1] if spelt else "tl"  # what it calls the language: `gl` in Gluon
+        self.narrow = narrow or bool(re.search(rf"{self.tl}\.(b?float16|float8)", source.code(function)))
         self.steps = list(roles.statements(function.body, scope))
         read = {node.id for node in ast.walk(function) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
         self.unused = {name for _, seen in self.steps for name in seen} - read  # a stride that nobody reads is a lead
@@ -73,7 +75,7 @@ class KernelEdits:
                 yield from self._of_call(each, scope)
             names_a_type = getattr(each, "attr", "") in ("float16", "bfloat16", "element_ty", "dtype")
             if names_a_type and not isinstance(source.parents[each], ast.Attribute | ast.Compare):
-                yield source.swap(each, "tl.float32", Family.PRECISION, 0.7)
+                yield source.swap(each, f"{self.tl}.float32", Family.PRECISION, 0.7)
         sizes = [
             each for each in nodes if isinstance(each, ast.Name | ast.Subscript) and kind(each, scope).role == Role.SIZE
         ]
@@ -159,7 +161,7 @@ class KernelEdits:
         """Those that fit the tile: named ones, and those that the kernel's loads use."""
         texts = {name: each for name, each in scope.items() if each.role == Role.MASK}
         for text, guard in self._guards.items():
-            if all(node.id in scope or node.id == "tl" for node in ast.walk(guard) if isinstance(node, ast.Name)):
+            if all(node.id in scope or node.id == self.tl for node in ast.walk(guard) if isinstance(node, ast.Name)):
                 for part in (each for each in ast.walk(guard) if isinstance(each, ast.Compare)):
                     texts[self.source.code(part)] = kind(part, scope)
                 texts[text] = kind(guard, scope)
@@ -171,7 +173,7 @@ class KernelEdits:
                 if mask.shape == tile.shape[:1]:
                     yield f"{grouped}[:, None]"
                 elif mask.shape == (tile.shape[1], 1):
-                    yield f"tl.trans({text})"
+                    yield f"{self.tl}.trans({text})"
 
     def _padding(self, call: ast.Call, scope: Scope) -> Iterator[Edit]:
         source, name, given = self.source, called(call), operands(call, scope)
@@ -188,7 +190,7 @@ class KernelEdits:
         mixes = name in REDUCTIONS | SCANS and isinstance(call.func, ast.Attribute)
         for tile in given[: 2 if name == "dot" else mixes]:
             for mask in self._masks(kind(tile, scope), scope):
-                text = f"tl.where({mask}, {source.code(tile)}, {_NEUTRAL.get(name, '0')})"
+                text = f"{self.tl}.where({mask}, {source.code(tile)}, {_NEUTRAL.get(name, '0')})"
                 yield source.swap(tile, text, Family.PADDING, 0.65 if mixes else 0.3)
         if name in ("load", "store") or name.startswith("atomic_"):
             guard = argument(call, scope, 1 if name == "load" else 2, "mask")
@@ -202,7 +204,7 @@ class KernelEdits:
         source, name, given = self.source, called(call), operands(call, scope)
 
         def widened(node: ast.expr, prior: float) -> Edit:
-            return source.swap(node, f"{source.operand(node)}.to(tl.float32)", Family.PRECISION, prior)
+            return source.swap(node, f"{source.operand(node)}.to({self.tl}.float32)", Family.PRECISION, prior)
 
         if name == "dot" and len(given) > 1:
             old_spelling = any(keyword.arg == "allow_tf32" for keyword in call.keywords)
@@ -213,7 +215,7 @@ class KernelEdits:
                 bare = [
                     operands(n, scope)[0] if isinstance(n, ast.Call) and called(n) == "to" else n for n in given[:2]
                 ]
-                casts = [source.replacing(n, f"{source.operand(b)}.to(tl.float32)") for n, b in zip(given, bare)]
+                casts = [source.replacing(n, f"{source.operand(b)}.to({self.tl}.float32)") for n, b in zip(given, bare)]
                 yield replace(exact, changes=(*casts, *exact.changes), prior=0.6, words="this product taken in float32")
         elif (
             name == "to"
@@ -221,8 +223,8 @@ class KernelEdits:
             and "int" in source.code(given[1])
             and kind(given[0], scope).role == Role.DATA
         ):
-            yield source.swap(given[0], f"tl.floor({source.code(given[0])} + 0.5)", Family.PRECISION, 0.55)
-            yield source.swap(given[0], f"tl.floor({source.code(given[0])})", Family.PRECISION, 0.3)
+            yield source.swap(given[0], f"{self.tl}.floor({source.code(given[0])} + 0.5)", Family.PRECISION, 0.55)
+            yield source.swap(given[0], f"{self.tl}.floor({source.code(given[0])})", Family.PRECISION, 0.3)
         elif not self.narrow or not given:
             return
         elif name == "to" and len(given) > 1 and "float32" not in source.code(given[1]):
@@ -262,11 +264,11 @@ class KernelEdits:
             yield source.swap(call.func, f"{source.code(call.func.value)}.atomic_add", Family.LOGIC, 0.25)
         if name in ("max", "exp", "sqrt", "log") and given:
             yield source.swap(
-                given[0], f"tl.abs({source.code(given[0])})", Family.FORMULA, 0.3 if name == "max" else 0.1
+                given[0], f"{self.tl}.abs({source.code(given[0])})", Family.FORMULA, 0.3 if name == "max" else 0.1
             )
         for tile in given[: 2 * (name == "dot")]:
             if (shape := kind(tile, scope).shape) and shape[0] == shape[-1]:
-                yield source.swap(tile, f"tl.trans({source.code(tile)})", Family.FORMULA, 0.3)
+                yield source.swap(tile, f"{self.tl}.trans({source.code(tile)})", Family.FORMULA, 0.3)
 
     def _results(self, node: ast.stmt, scope: Scope) -> list[ast.expr]:
         """The values that a statement assigns, stores or returns."""
@@ -320,7 +322,7 @@ class KernelEdits:
                 and isinstance(parent, ast.For | ast.While)
             ):
                 target, value = node.targets[0].id, source.code(node.value)
-                for text in (f"{target} += {value}", f"{target} = tl.maximum({target}, {value})"):
+                for text in (f"{target} += {value}", f"{target} = {self.tl}.maximum({target}, {value})"):
                     yield source.swap(node, text, Family.FORMULA, 0.4)
         siblings = next(body for _, body in ast.iter_fields(parent) if isinstance(body, list) and node in body)
         read = {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
@@ -330,7 +332,7 @@ class KernelEdits:
             for side in (
                 ("before", "after") if other is parent else ["after" if other.lineno > node.lineno else "before"]
             ):
-                if side == "after" or read - written <= {*dict(self.steps).get(other, ()), "tl", "float"}:
+                if side == "after" or read - written <= {*dict(self.steps).get(other, ()), self.tl, "float"}:
                     moved = source.inserting(other, code) if side == "before" else source.appending(other, code)
                     gone = source.deleting(node)
                     if not gone.start <= moved.start < gone.stop:
