@@ -134,3 +134,17 @@ def test_explain_spells_its_edits_as_the_kernel_does():
     source = Source("k.py", "def k(x):\n    gl.store(x, gl.load(x + gl.program_id(0)).to(gl.float16))\n")
     texts = [change.text for edit in KernelEdits(source, source.tree.body[0], {}, False) for change in edit.changes]
     assert "gl.float32" in texts and not any("tl." in text for text in texts)
+
+
+def test_cublas_serves_as_a_reference(checked):
+    def script():
+        from triton._C.libtriton import nvidia
+
+        library = nvidia.cublas.CublasLt(empty(64, dtype=torch.uint8))
+        a, b, c, d = gpu(4, 8), gpu(6, 8), empty(4, 6), empty(4, 6)
+        library.matmul(a, b, c)
+        library.gemm(a, b, c, d, 2.0, -0.5)
+        torch.testing.assert_close(d, 1.5 * a @ b.T)
+        assert borrow(0, 2)
+
+    assert_clean(checked(script))

@@ -15,6 +15,7 @@ from triton.runtime.jit import JITFunction
 
 from ..core.launch import Launch
 from ..toolchain.compiler import Compiled
+from . import cublas
 from .patching import Patches
 
 
@@ -107,3 +108,4 @@ def intercept(patches: Patches, launcher: Launcher) -> None:
     patches.set(triton, "jit", compiled_anyway(triton.jit))
     for name in ("do_bench", "do_bench_cudagraph"):
         patches.set(triton.testing, name, bench)
+    cublas.stand_in(patches)
