@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core.facts import Fact
 from ..ir import Op
+from ..ir.ptx_model import Instruction
 from ..toolchain.compiler import Compiled
 
 
@@ -23,7 +24,7 @@ class FactLog:
         kind: str,
         severity: str,
         causes: Sequence[Hashable],
-        ops: Sequence[tuple[Op, str]],
+        ops: Sequence[tuple[Op | Instruction, str]],
         count: int,
         describe: Callable[[], dict[str, Any]],
     ) -> Fact:

@@ -83,7 +83,7 @@ def intercept(patches: Patches, launcher: Launcher) -> None:
             launch = Launch.of(kernel, (1,) if warmup else grid, *args, **kwargs)
         except TypeError as error:
             launcher.refuse(kernel.fn.__name__, error)
-        return Handle(launcher, launch, launcher.compile(launch, "llir") if warmup else launcher.launch(launch))
+        return Handle(launcher, launch, launcher.compile(launch, "ptx") if warmup else launcher.launch(launch))
 
     def bench(function: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
         function()

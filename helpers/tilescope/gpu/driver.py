@@ -72,12 +72,11 @@ def launches(
     launch = launch.copy()
     compiled = compile_edited(launch, triton, present_arch(), "binary", edit)
     metadata, memory, module = compiled.metadata, Memory(), compiled.module("ttgir")
-    types = [var.type for var in module.kernel.regions[0][0].args]
-    if any(type.element == "desc" for type in types) or metadata.get("num_ctas", 1) > 1:
+    values = Arguments(compiled.description.runtime_args, memory).parameters(compiled)
+    if any(type.element == "desc" for _, type in values) or metadata.get("num_ctas", 1) > 1:
         raise Unsupported("host-side tensor descriptors and clusters cannot be launched on the GPU by tilescope")
     if any(op.name == "tt.int_to_ptr" for op in module.root.walk()):
         raise Unsupported("a kernel that makes pointers from integers cannot be launched on copies of its tensors")
-    values = Arguments(compiled.description.runtime_args, memory).values(module)
     _call("cuCtxSetCurrent", _context())
     with contextlib.ExitStack() as cleanup:
 
@@ -88,7 +87,7 @@ def launches(
 
         twins = {host: (allocate(host.size), host.words(1).copy()) for host in memory.allocations.values()}
         parameters = []
-        for value, type in zip(values, types):
+        for value, type in values:
             data = value.data
             if type.element == "ptr":
                 host = memory.views[value.owner].allocation

@@ -21,6 +21,7 @@ class Allocation:
     storage: Any  # torch's
     address: int
     size: int
+    buffer: Any = None  # what keeps memory alive that is no tensor's
     _words: dict[int, Array] = field(default_factory=dict)
 
     def words(self, itemsize: int) -> Array:
@@ -104,7 +105,7 @@ class Memory:
         owners = np.full(addresses.shape, self.nowhere)
         pending = np.unique(addresses)
         while pending.size:
-            allocation = self._containing(int(pending[0]))
+            allocation = self.containing(int(pending[0]))
             if allocation is None:
                 pending = pending[1:]
                 continue
@@ -118,7 +119,7 @@ class Memory:
             pending = pending[pending >= end]
         return owners
 
-    def _containing(self, address: int) -> Allocation | None:
+    def containing(self, address: int) -> Allocation | None:
         for allocation in self.allocations.values():
             if 0 <= address - allocation.address < allocation.size:
                 return allocation

@@ -44,7 +44,7 @@ def examine(
     compiled = context = None
 
     def build(launch: Launch) -> Compiled:
-        return compile(launch, report.triton, report.arch, until="llir", limits=settings.limits)
+        return compile(launch, report.triton, report.arch, until="ptx", limits=settings.limits)
 
     def refuse(found: Iterator[refusals.Refusal]) -> None:
         for refusal in found:

@@ -80,7 +80,7 @@ class Trials:
 
     def _context(self, launch: Launch, memory: Memory) -> Context | None:
         report = self.host.verdict.report
-        compiled = compile(launch, report.triton, report.arch, until="llir", limits=self.host.settings.limits)
+        compiled = compile(launch, report.triton, report.arch, until="ptx", limits=self.host.settings.limits)
         if any(isinstance(refusal.error, OutOfResources) for refusal in of_resources(compiled)):
             raise _DoesNotFit
         if compiled.failure is None:

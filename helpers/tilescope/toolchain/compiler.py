@@ -17,12 +17,14 @@ from ..core.errors import TilescopeError, Unsupported
 from ..core.files import cache_load, cache_store, digest
 from ..core.launch import Launch
 from ..core.limits import Limits
+from ..ir.ptx_model import Instruction, Kernel
+from ..ir.ptx_parser import parse_ptx
 from . import environment, releases, targets, workers
 from .description import Description, Sources, describe
 
 _CACHE_LAYOUT = 4  # part of every key: raise it when a worker's answer changes
 _PROBES = 1  # likewise, for worker/probes.py
-_STOPS = ("ttir", "ttgir", "llir", "binary", "sass")
+_STOPS = ("ttir", "ttgir", "llir", "ptx", "binary", "sass")
 # Naming the pass that failed takes a second compile. A reduction, which fails hundreds of times, turns it off.
 naming_passes = contextvars.ContextVar("naming_passes", default=True)
 # For the hundreds of throw-away kernels of a search: they stay out of the cache, and the worker compiles them itself.
@@ -73,7 +75,12 @@ class Compiled:
             raise Unsupported(f"Triton {self.triton} compiles this kernel, but its {stage.upper()} cannot be read back")
         return ir.parse(text) if own else _parse(text)
 
-    def place(self, op: ir.Op) -> tuple[str, int]:
+    def ptx(self) -> Kernel:
+        if "ptx" not in self.stages:
+            raise Unsupported(f"there is no PTX of this kernel for {self.arch}")
+        return _parse_ptx(self.stages["ptx"])
+
+    def place(self, op: ir.Op | Instruction) -> tuple[str, int]:
         """The innermost line of the user's own code behind an op, else the kernel's `def`."""
         sources = self.description.sources
         places = (sources.locate(frame.file, frame.line) for frame in op.location)
@@ -81,6 +88,7 @@ class Compiled:
 
 
 _parse = functools.lru_cache(maxsize=256)(ir.parse)
+_parse_ptx = functools.lru_cache(maxsize=32)(parse_ptx)
 
 
 def compile(
@@ -96,8 +104,8 @@ def compile(
 ) -> Compiled:
     """Compiles in a worker process, installing the release on first use. Results are cached.
 
-    `until` stops early, after `ttir`, `ttgir` or `llir`, or goes on to `sass`. `ttgir` is edited IR to use in place
-    of the compiler's own. `probed` makes the kernel announce its variables, for tracing. For `each_pass`, see
+    `until` stops early, after `ttir`, `ttgir`, `llir` or `ptx`, or goes on to `sass`. `ttgir` is edited IR to use in
+    place of the compiler's own. `probed` makes the kernel announce its variables, for tracing. For `each_pass`, see
     `passes.py`.
     """
     if until not in _STOPS:
@@ -110,6 +118,7 @@ def compile(
         if each_pass:
             raise Unsupported("a Gluon kernel starts at TTGIR, so it has no earlier stage")
         until = "ttgir" if until == "ttir" else until
+    until = "llir" if until == "ptx" and target.backend != "cuda" else until
     knobs = environment.knobs()
     request = {
         "functions": [{**entry, "probed": _PROBES} if probed else entry for entry in described.functions],

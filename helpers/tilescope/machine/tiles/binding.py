@@ -10,6 +10,7 @@ import numpy as np
 from ...core.errors import Unsupported
 from ...core.launch import RawPointer, tensor_of
 from ...ir import Module, Type
+from ...toolchain.compiler import Compiled
 from .. import dtypes
 from ..memory import Memory
 from ..values import Value
@@ -31,7 +32,18 @@ class Arguments:
         self._memory = memory
 
     def values(self, module: Module) -> list[Value]:
-        types = [var.type for var in module.kernel.regions[0][0].args]
+        return self._as([var.type for var in module.kernel.regions[0][0].args])
+
+    def parameters(self, compiled: Compiled) -> list[tuple[Value, Type]]:
+        """For the PTX or the binary. Where the IR cannot be read, the signature has the types."""
+        try:
+            types = [var.type for var in compiled.module("ttgir").kernel.regions[0][0].args]
+        except Unsupported:
+            named = (param["type"] for param in compiled.description.params.values() if "type" in param)
+            types = [Type("ptr" if name[0] == "*" else name.replace("fp", "f").replace("u", "i")) for name in named]
+        return list(zip(self._as(types), types))
+
+    def _as(self, types: list[Type]) -> list[Value]:
         values: list[Value] = []
         for value, owner in self._entries:
             scalars = [value]

@@ -189,7 +189,7 @@ def _sweep_launches(
             if deadline is not None and time.monotonic() > deadline:
                 raise TilescopeError("the time ran out")
             launch = variants[cell.variant].replace(**cell.options)
-            compiled = compile(launch, cell.triton, cell.arch, until="llir", limits=limits)
+            compiled = compile(launch, cell.triton, cell.arch, until="ptx", limits=limits)
         except TilescopeError as error:
             cell.report = _unavailable(cell, error)
             return

@@ -2,6 +2,7 @@
 
 from . import (
     amd,
+    assembly,
     atomics,
     control,
     descriptors,
@@ -20,6 +21,6 @@ from . import (
 )
 
 __all__ = [
-    "amd", "atomics", "control", "descriptors", "dot", "floats", "integers",
+    "amd", "assembly", "atomics", "control", "descriptors", "dot", "floats", "integers",
     "libdevice", "loads", "microscaling", "reductions", "shapes", "shared", "tensor_memory", "tma", "warps",
 ]  # fmt: skip

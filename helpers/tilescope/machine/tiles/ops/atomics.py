@@ -9,6 +9,7 @@ import numpy as np
 from ....ir import Op, Type
 from ... import dtypes
 from ...access import Access
+from ...arithmetic import turns
 from ...dtypes import Array
 from ...values import Value
 from ..frame import Frame
@@ -54,22 +55,13 @@ def _take_turns(frame: Frame, access: Access, change: Callable[..., Array], give
         change.at(words.view(brought[0].dtype), index, brought[0])
     else:
         old = np.empty_like(before)
-        for lanes in _turns(index):
+        for lanes in turns(index):
             old[lanes] = words[index[lanes]]
             new = change(dtypes.from_bits(old[lanes], element), *(values[lanes] for values in brought))
             words[index[lanes]] = dtypes.to_bits(dtypes.rounded(new, element)[0], element)
         seen[active] = old
     frame.run.changes += not np.array_equal(before, words[index])
     return seen
-
-
-def _turns(index: Array) -> list[Array]:
-    """The lanes in groups with no address twice: first each address's first lane, then each one's second, ..."""
-    order = np.argsort(index, kind="stable")
-    ordered, steps = index[order], np.arange(index.size)
-    starts = np.concatenate([[True], ordered[1:] != ordered[:-1]])
-    turn = steps - np.maximum.accumulate(steps * starts)
-    return np.split(order[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn))[:-1])
 
 
 @executes("tt.atomic_rmw")

@@ -9,6 +9,7 @@ import numpy as np
 from ....core.errors import Unsupported
 from ....ir import Op
 from ... import dtypes
+from ...arithmetic import cut_to_tf32
 from ...dtypes import Array
 from ...values import Value, either, widened
 from ..frame import Frame
@@ -28,13 +29,8 @@ def spread(flags: Sequence[Array | None]) -> Array | None:
 def product(frame: Frame, op: Op, a: Value, b: Value, c: Value) -> Value:
     x, y = (widened(value.data, var.type.shape) for value, var in zip((a, b), op.operands))
     if op.operands[0].type.element == "f32" and op.attrs.get("inputPrecision") == _TF32 and frame.run.lowering.tf32:
-        x, y = _tf32(x), _tf32(y)
+        x, y = cut_to_tf32(x), cut_to_tf32(y)
     return _accumulate(frame, op, x, y, (a, b, c))
-
-
-def _tf32(data: Array) -> Array:
-    """Tensor cores do not round float32 operands: they ignore the 13 lowest bits."""
-    return (data.view(np.uint32) & np.uint32(0xFFFFE000)).view(np.float32)
 
 
 def _accumulate(frame: Frame, op: Op, x: Array, y: Array, operands: Sequence[Value]) -> Value:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from ....ir import Op
 from ... import dtypes
+from ...arithmetic import saturated
 from ...dtypes import Array
 from ...values import Value, either
 from ..frame import Frame
@@ -99,17 +99,9 @@ def compare(frame: Frame, op: Op, a: Value, b: Value) -> Value:
 def convert(frame: Frame, op: Op, value: Value) -> Value:
     if op.name == "arith.extf":
         return Value(value.data.astype(dtypes.held_as(op.type.element), copy=False), value.taint)
-    if (op.operands[0].type.element, op.type.element) == ("f8E5M2", "bf16"):
-        return Value(_with_top_exponent_finite(value.data), value.taint)
     frame.run.raised = False
     data, overflowed = dtypes.rounded(value.data, op.type.element, toward_zero=op.attrs.get("rounding") == 0)
     return frame.announce(op, (value,), Value(data, value.taint), overflowed or frame.run.raised)
-
-
-def _with_top_exponent_finite(data: Array) -> Array:
-    """Triton widens e5m2 to bfloat16 with shifts and a multiplication, which know no infinity and no NaN."""
-    finite = (dtypes.unsigned(data) & np.uint32(0x80600000)) | np.float32(2.0**16).view(np.uint32)
-    return np.where(np.isfinite(data), data, finite.view(np.float32))
 
 
 @executes("arith.sitofp", "arith.uitofp")
@@ -122,16 +114,6 @@ def from_integer(frame: Frame, op: Op, value: Value) -> Value:
         return data.astype(np.float64) if op.type.element in dtypes.NARROW else data
 
     return compute(frame, op, exact, (value,))
-
-
-def saturated(data: Array, dtype: Any) -> Array:
-    """Whole floats as integers, the GPU's way: clamped. A NaN gives 0, or the top bit if either type has 64 bits."""
-    limits = np.iinfo(dtype)
-    high = data >= float(limits.max)
-    inside = np.where(high | np.isnan(data), 0, np.maximum(data, float(limits.min))).astype(dtype)
-    if 64 in (limits.bits, 8 * data.itemsize):
-        inside = np.where(np.isnan(data), np.array(limits.min or 1 << (limits.bits - 1), dtype), inside)
-    return np.where(high, np.array(limits.max, dtype), inside)
 
 
 @executes("arith.fptosi", "arith.fptoui")

@@ -10,6 +10,7 @@ import numpy as np
 
 from ....ir import Op
 from ... import dtypes
+from ...arithmetic import high_product, quotient_of, remainder_of
 from ...dtypes import Array, unsigned
 from ...values import TAINT, Span, Value, add_terms, either, tidy, total
 from ..frame import Frame
@@ -23,33 +24,14 @@ def _as_unsigned(function: Binary) -> Binary:
     return lambda a, b: function(unsigned(a), unsigned(b)).view(a.dtype)
 
 
-def _quotient(a: Array, b: Array) -> Array:
-    """Rounds towards zero, as C does. Dividing by zero sets every bit, as NVIDIA's hardware does."""
-    quotient = a // b if a.min() >= 0 and b.min() > 0 else (a - np.fmod(a, b)) // b
-    return quotient if b.all() else np.where(b == 0, ~a.dtype.type(0), quotient)
-
-
-def _remainder(a: Array, b: Array) -> Array:
-    return np.fmod(a, b) if b.all() else np.where(b == 0, ~a.dtype.type(0), np.fmod(a, b))
-
-
-def high_product(a: Array, b: Array) -> Array:
-    """The upper half of the product of two unsigned arrays."""
-    if a.itemsize < 8:
-        return ((a.astype(np.uint64) * b) >> np.uint64(8 * a.itemsize)).astype(a.dtype)
-    half, low = np.uint64(32), np.uint64(0xFFFFFFFF)
-    middle = (a >> half) * (b & low) + (((a & low) * (b & low)) >> half)
-    return (a >> half) * (b >> half) + (middle >> half) + (((a & low) * (b >> half) + (middle & low)) >> half)
-
-
 BINARY: dict[str, Binary] = {
     "arith.addi": np.add,
     "arith.subi": np.subtract,
     "arith.muli": np.multiply,
-    "arith.divsi": _quotient,
-    "arith.divui": _as_unsigned(_quotient),
-    "arith.remsi": _remainder,
-    "arith.remui": _as_unsigned(_remainder),
+    "arith.divsi": quotient_of,
+    "arith.divui": _as_unsigned(quotient_of),
+    "arith.remsi": remainder_of,
+    "arith.remui": _as_unsigned(remainder_of),
     "arith.ceildivsi": lambda a, b: -(-a // b),
     "arith.floordivsi": np.floor_divide,
     "arith.andi": np.bitwise_and,

@@ -1,4 +1,4 @@
-"""Calls into NVIDIA's libdevice and AMD's OCML, and the one-instruction inline assembly that is common."""
+"""Calls into NVIDIA's libdevice and AMD's OCML."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ import numpy as np
 from ....core.errors import Unsupported
 from ....ir import Op
 from ... import dtypes
+from ...arithmetic import high_product, saturated
 from ...dtypes import Array, unsigned
 from ...values import Value, either
 from ..frame import Frame
 from ..table import executes
-from .floats import compute, fused_multiply_add, saturated, special
-from .integers import high_product
+from .floats import compute, fused_multiply_add, special
 
 Function = Callable[..., Array]
 
@@ -165,30 +165,3 @@ def external(frame: Frame, op: Op, *operands: Value) -> Value:
         return compute(frame, op, function, operands)
     data = function(*(value.data for value in operands)).astype(dtypes.held_as(op.type.element))
     return frame.announce(op, operands, Value(data, either(*(value.taint for value in operands))))
-
-
-def _nearest_tf32(x: Array) -> Array:
-    return np.where(np.isfinite(x), ((unsigned(x) + np.uint32(0x1000)) & np.uint32(0xFFFFE000)).view(np.float32), x)
-
-
-_INSTRUCTIONS: dict[str, Function] = {
-    "cvt.rna.tf32.f32": _nearest_tf32,
-    "tanh.approx.f32": np.tanh,
-    "ex2.approx.f32": np.exp2,
-    "lg2.approx.f32": np.log2,
-    "rcp.approx.f32": np.reciprocal,
-    "sqrt.approx.f32": np.sqrt,
-    "rsqrt.approx.f32": FUNCTIONS["rsqrt"],
-}
-
-
-@executes("tt.elementwise_inline_asm")
-def assembly(frame: Frame, op: Op, *operands: Value) -> Value:
-    text = " ".join(op.attrs["asm_string"].split())
-    if re.fullmatch(r"griddepcontrol\.\w+;( //.*)?", text):  # orders launches, and here they never overlap
-        return Value(np.zeros(1, np.int32))
-    match = re.fullmatch(r"(\S+) \$0, ?\$1 ?;", text)
-    function = _INSTRUCTIONS.get(match[1].replace(".ftz", "")) if match else None
-    if function is None or [var.type.element for var in (*op.operands, *op.results)] != ["f32", "f32"]:
-        raise Unsupported(f"inline assembly (tt.elementwise_inline_asm) is not modelled: `{text[:80]}`")
-    return compute(frame, op, function, operands)

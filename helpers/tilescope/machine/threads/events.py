@@ -1,0 +1,84 @@
+"""What the machine tells its listeners. Threads are numbered through the batch, block after block."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...core.errors import Unsupported
+from ...ir.ptx_model import Instruction
+from ..dtypes import Array
+from ..memory import Allocation
+
+
+class Fault(Unsupported):
+    """A GPU would end the kernel here with an error, or never end it."""
+
+    def __init__(self, reason: str, instruction: Instruction, program: int, thread: int) -> None:
+        super().__init__(reason)
+        self.instruction, self.program, self.thread = instruction, program, thread
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A batch. A program is a cluster of blocks, mostly of one."""
+
+    programs: Array  # their numbers in the grid
+    cluster: int
+    block: int  # threads in each
+
+    @property
+    def blocks(self) -> int:
+        return len(self.programs) * self.cluster
+
+    @property
+    def count(self) -> int:
+        return self.blocks * self.block
+
+    def name(self, thread: int) -> tuple[int, int]:
+        """A thread's program, and its number there."""
+        row, number = divmod(int(thread), self.block * self.cluster)
+        return int(self.programs[row]), number
+
+
+@dataclass(eq=False)
+class Touch:
+    """Some threads meet one area of memory. Each array has a row for each piece, and a thread may have several."""
+
+    instruction: Instruction
+    kind: str  # load, store or atomic
+    area: Allocation  # a tensor's; or, with no storage, the batch's shared memory
+    threads: Array
+    offsets: Array
+    data: Array  # bytes. A listener may change them: a load then gives those, and a store writes those
+    before: Array | None = None  # what a store or an atomic overwrites
+
+
+class ThreadListener:
+    """Every event does nothing until a subclass wants it."""
+
+    def starting(self, geometry: Geometry) -> None:
+        """Before a batch."""
+
+    def touching(self, touch: Touch) -> None:
+        """At an access. An asynchronous one is told when it is issued."""
+
+    def completed(self, touch: Touch) -> None:
+        """Its threads have waited for an asynchronous access. It may have happened at any time since it was issued."""
+
+    def met(self, threads: Array | None, group: int) -> None:
+        """These threads (None for all) have waited for each other, within each run of `group`: a warp, or more."""
+
+    def released(self, threads: Array, addresses: Array) -> None:
+        """What these threads have done is handed to whoever acquires that address: an mbarrier's, or an atomic's."""
+
+    def acquired(self, threads: Array, addresses: Array) -> None:
+        """The other end of `released`."""
+
+    def looping(self) -> None:
+        """At a branch that leads back."""
+
+    def printed(self, form: str, arguments: Array, threads: Array) -> None:
+        """At a `printf`, with a row of its arguments' bytes for each thread."""
+
+    def ended(self) -> None:
+        """After a batch, even one that stopped short."""
