@@ -34,6 +34,14 @@ def test_the_line_and_the_pass(case, capsys):
     assert float(capsys.readouterr().out.split()[-1]) < 1e-4  # the script got what its source means
 
 
+@pytest.mark.parametrize("case", [c for c in CASES if CASES[c]["level"] == "llvm"], ids=lambda c: c.name)
+def test_the_line_and_the_instructions(case, capsys):
+    (finding,) = check(case / "bug.py").findings
+    assert (finding.kind, finding.details["stage"]) == ("miscompile", "ptx") and finding.line in CASES[case]["lines"]
+    assert finding.details["op"] and finding.details["instructions"][0] in str(finding)
+    assert float(capsys.readouterr().out.split()[-1]) == 0
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_way_around_is_clean(case):
     assert_clean(check(case / "fixed.py"))
@@ -82,7 +90,7 @@ def test_the_report_says_how_deep_it_went(checked, compiler, programs):
     report = checked(twice, triton="3.6.0", compiler=compiler)
     assert_clean(report)
     assert [entry["compared"]["programs"] for entry in report.launches] == programs
-    assert {entry["compared"]["stage"] for entry in report.launches} == {None if compiler == "off" else "ttgir"}
+    assert {entry["compared"]["stage"] for entry in report.launches} == {None if compiler == "off" else "ptx"}
 
 
 def test_run_takes_any_pass():

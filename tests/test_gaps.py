@@ -25,5 +25,5 @@ def test_the_verdict_is_the_expected_one(script):
         session = Session(settings)
         run_script(session, script, (), lambda: 2)
         report = session.report
-    assert str(report.exit_status()) in statuses.split(" or "), str(report)
-    assert set(words) & set(KINDS) <= report.kinds and set(words) <= {*KINDS, "--all-configs"}, str(report)
+    assert str(report.exit_status("--strict" in words)) in statuses.split(" or "), str(report)
+    assert set(words) & set(KINDS) <= report.kinds and set(words) <= {*KINDS, "--all-configs", "--strict"}, str(report)

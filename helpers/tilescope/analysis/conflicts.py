@@ -24,12 +24,11 @@ from ..machine.numba_loops import numba_loop
 from ..machine.paging import zeros
 from ..machine.programs import Programs
 from ..machine.values import Value
-from .ordering import RELAXED, Ordering
+from .ordering import Ordering
 from .usage import Usage
 
 LOAD, STORE, ATOMIC, VOLATILE = range(4)
 _LANE_BITS = 24
-_WARP = 32
 
 
 @dataclass
@@ -63,9 +62,9 @@ class _Cells:
 
 
 class Conflicts(Listener):
-    def __init__(self, graph: Flow, usage: Usage, programs: int, fenced_atomics: bool) -> None:
+    def __init__(self, graph: Flow, usage: Usage, programs: int, warp_size: int) -> None:
         self._usage, self._programs, self._ops = usage, programs, graph.ops
-        self._fenced_atomics = fenced_atomics
+        self._warp_size = warp_size
         self.ordering = Ordering(graph)
         self.between_programs: list[Callable[[Conflict], None]] = []  # checks add themselves to these
         self.within_program: list[Callable[[Conflict], None]] = []
@@ -74,6 +73,7 @@ class Conflicts(Listener):
         self._count = 1
         self._sites = np.zeros((len(graph.ops) + 1, 3), np.int64)  # by op number: kind, lanes, used by all threads
         # For each program, the first visit after its last barrier. Row 0 counts for loads followed by stores only.
+        # Only the guess for AMD needs them.
         self._fences = zeros(2 * programs, np.int64).reshape(2, programs)
         self._splatted = graph.behind(op.operands[0] for op in graph.ops if op.name == "tt.splat")
         self._found = np.empty((0, 2), np.int64)
@@ -84,21 +84,14 @@ class Conflicts(Listener):
     def combined(self, frame: Programs, op: Op, results: Sequence[Value]) -> None:
         """Every thread contributes to a reduction to a scalar. If it spans warps, it holds a real barrier."""
         if op.name == "tt.reduce" and op.type.size == 1:
-            self._fences[: 1 + (op.operands[0].type.size > _WARP), frame.programs] = self._count
+            self._fences[: 1 + (op.operands[0].type.size > self._warp_size), frame.programs] = self._count
 
     def loaded(self, access: Access, result: Value) -> None:
         """A scalar atomic's result is handed to all threads through shared memory, behind a barrier."""
-        shared = access.kind == "atomic" and not access.shape and any(var.users for var in access.op.results)
-        if shared or self._is_fenced(access):
+        if access.kind == "atomic" and not access.shape and any(var.users for var in access.op.results):
             self.barrier(access.frame)
-
-    def _is_fenced(self, access: Access) -> bool:
-        atomic = access.kind == "atomic" or access.op.name in ORDERED
-        return self._fenced_atomics and atomic and access.op.attrs.get("sem") != RELAXED
 
     def accessing(self, access: Access) -> None:
-        if self._is_fenced(access):
-            self.barrier(access.frame)
         cells = self._cells_of(access.view.allocation)
         if cells is None:
             return
@@ -135,7 +128,7 @@ class Conflicts(Listener):
             if allocation.size and usage.is_written(allocation):
                 is_read, granule = usage.is_read(allocation), usage.granule(allocation)
                 is_read |= any(op.name in ORDERED for op in usage.ops(allocation))  # atomics are kept with the reads
-                if is_read or self._programs > 1:
+                if (is_read and self.within_program) or self._programs > 1:
                     cells = _Cells(granule, allocation.size // granule, is_read)
                     cells.claimed = None if is_read else zeros(cells.count, np.uint8)
             self._cells[allocation] = cells
@@ -146,7 +139,8 @@ class Conflicts(Listener):
         room = 3 * programs * height * cols.shape[2]
         if len(self._found) < room:
             self._found = np.empty((room, 2), np.int64)
-        return self._found[: _observe(*cells.arrays, *visit, self._visits, self._sites, self._fences, self._found)]
+        tables = self._visits, self._sites, self._fences, bool(self.within_program)
+        return self._found[: _observe(*cells.arrays, *visit, *tables, self._found)]
 
     def _judge(self, access: Access, first: int, found: Array) -> None:
         if not len(found):
@@ -197,6 +191,7 @@ def _observe(
     visits: Array,
     sites: Array,
     fences: Array,
+    within: bool,
     found: Array,
 ) -> int:
     """Enters one access into the cells. Writes each conflict to `found` as (lane, earlier cell), and counts them."""
@@ -221,6 +216,8 @@ def _observe(
                     other_thread = cell & lane_mask != lane or sites[visits[visit, 1], 1] != size
                     if other_program:
                         meets = kind == STORE or their_kind == STORE or kind + their_kind == LOAD + ATOMIC
+                    elif not within:
+                        meets = False
                     elif kind == STORE:
                         meets = their_kind in (LOAD, ATOMIC) and other_thread and visit >= fences[0, me]
                     elif kind == ATOMIC:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from ..core.errors import Unsupported
@@ -16,9 +17,11 @@ from ..core.settings import Settings
 from ..core.source import Place
 from ..ir import Module, Op
 from ..ir.flow import flow
+from ..ir.ptx_model import Instruction
 from ..machine.events import Listener
-from ..machine.memory import Memory
+from ..machine.memory import Memory, Snapshot
 from ..machine.programs import program_id
+from ..machine.threads.scheduler import Refused
 from ..machine.tiles.binding import Arguments
 from ..machine.tiles.frame import Run
 from ..machine.tiles.interpreter import execute
@@ -26,21 +29,30 @@ from ..machine.tiles.lowering import Lowering
 from ..machine.tiles.plan import plan
 from ..machine.tiles.table import CannotExecute
 from ..toolchain.compiler import Compiled
-from ..toolchain.releases import fences_atomics
+from ..toolchain.targets import target
 from .conflicts import Conflicts
 from .examples import Examples
 from .fact_log import FactLog
 from .reach import Offsets
+from .sampling import kind_of_launch, sample
 from .shadows import Shadows
 from .spoilage import Spoilage
 from .stores import Stores
 from .taint import Taints
 from .usage import Usage
 
+Compared = dict[Hashable, dict[str, Any]]  # the kinds of launch that were followed through the stages, and how far
+
 
 class Context:
     def __init__(
-        self, launch: Launch, compiled: Compiled, memory: Memory, shadows: Shadows, settings: Settings
+        self,
+        launch: Launch,
+        compiled: Compiled,
+        memory: Memory,
+        shadows: Shadows,
+        settings: Settings,
+        compared: Compared,
     ) -> None:
         self.launch, self.compiled, self.settings = launch, compiled, settings
         self.memory, self.shadows = memory, shadows
@@ -53,16 +65,38 @@ class Context:
         taken = shadows.addresses
         memory.meant = Offsets(launch, self.graph, memory, lambda: itertools.chain(*taken.values())).meant
         programs = min(math.prod(launch.grid), settings.limits.max_programs)  # a larger grid is refused anyway
-        self.conflicts = Conflicts(self.graph, self.usage, programs, fences_atomics(compiled.triton))
+        self.conflicts = Conflicts(self.graph, self.usage, programs, target(compiled.arch).warp_size)
         self.stores = Stores(compiled.place)
-        self.compared: dict[Hashable, dict[str, Any]] = {}  # the kinds of launch whose stages were found to agree
+        self.has_ptx = target(compiled.arch).backend == "cuda"
+        self.threads: Any = None  # see `thread_runs.first_run`
         # What the checks have to say:
         self.facts = FactLog(compiled)
         self.unchecked: list[Unchecked] = []
         self.kinds: list[str] = []  # of its findings, some of which come only once its outputs are used
         self.remarks: dict[str, Any] = {}  # for the launch's entry in the report
+        self.compared, self.kind = compared, kind_of_launch(compiled)
+        self.sample = self._sample()  # the programs to follow through the compiler's stages; perhaps none
 
-    def place(self, op: Op) -> Place:
+    def _sample(self) -> list[range]:
+        how, count = self.settings.compiler, math.prod(self.launch.grid)
+        earlier = self.compared.get(self.kind) if how == "sample" else None
+        self.remarks["compared"] = {**earlier, "programs": 0} if earlier else {"stage": None, "programs": 0}
+        if how == "off" or earlier or not count:
+            return []
+        self.memory.remember()
+        return [range(count)] if how == "all" else sample(count, plan(self.module))
+
+    @contextlib.contextmanager
+    def rewound(self) -> Iterator[Snapshot]:
+        """Meanwhile memory is as it was before the launch. Then it gets the snapshot, which is the launch's result."""
+        result = self.memory.rewind()
+        try:
+            yield result
+        finally:
+            self.memory.rewind()
+            self.memory.restore(result)
+
+    def place(self, op: Op | Instruction) -> Place:
         return self.compiled.place(op)
 
     def program(self, number: Any) -> tuple[int, int, int]:
@@ -84,5 +118,6 @@ class Context:
 
     def skip(self, error: Unsupported, prefix: str = "") -> None:
         """Says that something could not be checked."""
-        file, line = self.place(error.op) if isinstance(error, CannotExecute) else (None, None)
+        at = error.op if isinstance(error, CannotExecute) else error.instruction if isinstance(error, Refused) else None
+        file, line = (None, None) if at is None else self.place(at)
         self.unchecked.append(Unchecked(self.launch.name, prefix + str(error), file and shown(file), line))

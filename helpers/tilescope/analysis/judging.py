@@ -48,15 +48,16 @@ class Judge:
         self._written = known[0] if known else LastStores()
         self._right = known[1] if known else self._stored(context.compiled.module(stage), self._written)
         self._noise: dict[Key, Array] = {}
-        self._pairs = 0
+        self._pairs, self._jitter = 0, Jitter(0, 1)
 
     def difference(self, module: Module) -> Difference | None:
         return self.difference_in(self._stored(module, self._written))
 
-    def difference_in(self, stored: Snapshot) -> Difference | None:
-        while (found := self._beyond_noise(stored)) and self._pairs < _PAIRS:
+    def difference_in(self, stored: Snapshot, any_order: bool = False) -> Difference | None:
+        """With `any_order`, lanes and programs may have taken their turns otherwise than in the tile machine."""
+        while (found := self._beyond_noise(stored, any_order)) and self._pairs < _PAIRS:
             self._add_noise()
-        return found
+        return None if any_order and self._jitter.turns_matter else found
 
     def _stored(self, module: Module, listener: Listener) -> Snapshot:
         try:
@@ -69,12 +70,13 @@ class Judge:
     def _add_noise(self) -> None:
         module = jittered(self._context.compiled.module(self._stage, own=True))
         for sign in (1, -1):
-            for key, content in self._stored(module, Jitter(self._pairs, sign)).items():
+            self._jitter = Jitter(self._pairs, sign)
+            for key, content in self._stored(module, self._jitter).items():
                 if key[0] in self._written.last:
                     self._noise[key] = np.maximum(self._noise.get(key, 0.0), self._gap(key, content))
         self._pairs += 1
 
-    def _beyond_noise(self, stored: Snapshot) -> Difference | None:
+    def _beyond_noise(self, stored: Snapshot, any_order: bool) -> Difference | None:
         for key, content in stored.items():
             if key[0] not in self._written.last or np.array_equal(self._wanted(key), content):
                 continue
@@ -82,12 +84,20 @@ class Judge:
             right, found = (values_of(each, element) for each in (self._wanted(key), content))
             own = 2 * dtypes.epsilon(element) if dtypes.held_as(element).kind == "f" else 0.0
             size = np.abs(np.where(np.isfinite(right), right, 0).astype(np.float64))
-            wrong = gap > _MARGIN * self._noise.get(key, 0.0) + own * size
+            leeway = self._leeway(key, len(gap), dtypes.itemsize(element)) if any_order else 0.0
+            wrong = gap > _MARGIN * self._noise.get(key, 0.0) + own * size + leeway
             if wrong.any():
                 worst = int(np.argmax(np.where(wrong, gap, 0)))
                 index = view.coordinates((key[1] + worst * dtypes.itemsize(element)) // view.itemsize)
                 return Difference(view.name, index, right[worst].item(), found[worst].item(), int(wrong.sum()), op)
         return None
+
+    def _leeway(self, key: Key, count: int, size: int) -> Array:
+        total = np.zeros(count)
+        for offsets, amounts in self._jitter.leeway[key[0]]:
+            inside = (offsets >= key[1]) & (offsets < key[1] + count * size)
+            np.add.at(total, (offsets[inside] - key[1]) // size, np.broadcast_to(amounts, offsets.shape)[inside])
+        return total
 
     def _wanted(self, key: Key) -> Array:
         return self._right.get(key, self._context.memory.before(key))

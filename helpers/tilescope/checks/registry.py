@@ -8,7 +8,8 @@ from .broadcast import Broadcast
 from .gather import Gather
 from .in_flight import InFlight
 from .miscompile.check import Miscompile
-from .missing_barrier import MissingBarrier
+from .missing_barrier.guess import GuessedBarrier
+from .missing_barrier.proof import MissingBarrier
 from .numeric import Numeric
 from .overflow.large import Large
 from .overflow.wrapping import Overflow
@@ -32,6 +33,7 @@ CHECKS: tuple[type[Check], ...] = (
     Numeric,
     Race,
     MissingBarrier,
+    GuessedBarrier,
     InFlight,
     Pipeline,
     Miscompile,

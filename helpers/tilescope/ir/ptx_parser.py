@@ -15,6 +15,7 @@ from .ptx_model import Address, Group, Immediate, Instruction, Kernel, Label, Re
 
 _NAME = r"[\w$%]+"
 _COMMENT = re.compile(r"^([ \t]*\.(?:loc|file)\b.*)|//.*|/\*(?s:.*?)\*/", re.MULTILINE)
+_INLINE = re.compile(r"// begin inline asm.*?(// end inline asm|\Z)", re.DOTALL)
 _STATEMENT = re.compile(rf"\s*(\.loc\b.*|[{{}};]|{_NAME}\s*:(?!:)|[^;]+)")
 _FUNCTION = re.compile(rf"\.(entry|func)\s*(?:\(([^)]*)\))?\s*({_NAME})\s*(?:\(([^)]*)\))?([^{{;]*)([{{;])")
 _VARIABLE = re.compile(
@@ -47,6 +48,9 @@ class _Scope:
 
 def parse_ptx(text: str) -> Kernel:
     try:
+        text = _INLINE.sub(
+            lambda found: re.sub(r"\.loc\s.*", "", found[0]), text
+        )  # LLVM counts its lines as the user's
         return _Parser(_COMMENT.sub(lambda found: found[1] or "", text)).kernel
     except (ValueError, IndexError, KeyError, OverflowError, RecursionError, struct.error) as error:
         raise ParseError(f"cannot parse the PTX: {error}") from None

@@ -27,9 +27,9 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
 
 
 def samples(finding: Finding) -> list[str]:
-    """Actual beside expected, as the lines of a table; or the lines of the IR that a pass changed."""
-    if "ir" in finding.details:
-        return list(finding.details["ir"])
+    """Actual beside expected, as the lines of a table; or the lines of the IR that a pass changed, or of the PTX."""
+    if finding.kind == "miscompile":
+        return list(finding.details.get("ir") or finding.details.get("instructions", ()))
     rows = [
         [
             str(sample["index"]),
@@ -81,7 +81,10 @@ def summary(report: Report) -> str:
     if report.silenced:
         verdict += f"; {report.silenced:,} silenced by comments"
     if shallow := sum("reason" in entry.get("compared", {}) for entry in report.launches):
-        verdict += f"; the compiler's passes were not compared in {counted(shallow, 'launch')} (see --compiler all)"
+        verdict += (
+            f"; the compiler's work and the barriers were not checked down to PTX in {counted(shallow, 'launch')}"
+        )
+        verdict += " (see --compiler all)"
     if report.unchecked_configs:
         verdict += f"; {counted(report.unchecked_configs, 'autotune config')} unchecked (see --all-configs)"
     return f"{counted(len(report.launches), 'launch')} on the CPU, Triton {report.triton} for {report.arch}: {verdict}"

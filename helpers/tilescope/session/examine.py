@@ -62,8 +62,8 @@ def examine(
             refuse(refusals.of_host(launch, compiled, out_of_reach))
         refuse(refusals.of_grid(launch, compiled))
         facts += refusals.stale_handle(launch, compiled, build)
-        context = Context(launch, compiled, memory, shadows, settings)
-        entry["kinds"], context.compared = context.kinds, verdict.compared
+        context = Context(launch, compiled, memory, shadows, settings, verdict.compared)
+        entry["kinds"] = context.kinds
         _run_checks(context, executed)
     except Unsupported as error:
         if context and isinstance(error, Trap):

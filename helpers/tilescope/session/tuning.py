@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -84,7 +85,8 @@ class Trials:
         if any(isinstance(refusal.error, OutOfResources) for refusal in of_resources(compiled)):
             raise _DoesNotFit
         if compiled.failure is None:
-            return Context(launch, compiled, memory, self.host.shadows, self.host.settings)
+            settings = dataclasses.replace(self.host.settings, compiler="off")
+            return Context(launch, compiled, memory, self.host.shadows, settings, {})
         if compiled.failure.message.startswith(("out of shared memory", "static assertion")):
             raise _DoesNotFit
         return None

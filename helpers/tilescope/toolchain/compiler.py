@@ -69,11 +69,14 @@ class Compiled:
         `source` is the TTIR before it is optimised, from Triton 3.0 on and if the compiler went past the TTIR.
         A Gluon kernel starts at TTGIR, which therefore stands for the earlier stages too.
         """
-        stage = "ttgir" if stage in ("source", "ttir") and self.description.is_gluon else stage
-        text = self._generic.get(stage)
-        if text is None:
-            raise Unsupported(f"Triton {self.triton} compiles this kernel, but its {stage.upper()} cannot be read back")
+        text = self.generic("ttgir" if stage in ("source", "ttir") and self.description.is_gluon else stage)
         return ir.parse(text) if own else _parse(text)
+
+    def generic(self, stage: str) -> str:
+        """The IR in MLIR's generic form."""
+        if (text := self._generic.get(stage)) is None:
+            raise Unsupported(f"Triton {self.triton} compiles this kernel, but its {stage.upper()} cannot be read back")
+        return text
 
     def ptx(self) -> Kernel:
         if "ptx" not in self.stages:

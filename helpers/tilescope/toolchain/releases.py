@@ -82,11 +82,6 @@ def order(release: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", release)[:3])
 
 
-def fences_atomics(release: str) -> bool:
-    """Whether its back end makes a program's threads wait for each other around an atomic that is not relaxed."""
-    return order(release) >= (3, 9)
-
-
 def location(release: str) -> Path:
     """The folder that holds this release's `triton` package. Installs it on first use."""
     if release == installed():

@@ -1,18 +1,20 @@
-"""miscompile: executes the final TTGIR and the unoptimised TTIR, and bisects over the passes if they differ."""
+"""miscompile: executes the final TTGIR, the PTX and the unoptimised TTIR, and finds the pass or op where they part."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
 from ...analysis.context import Context
 from ...analysis.judging import Difference, Judge
+from ...analysis.thread_runs import first_run
 from ...core.errors import Unsupported
 from ...ir import Op
+from ...ir.ptx_model import Instruction
+from ...machine.threads.events import Fault
 from ...toolchain.passes import SOURCE, pass_by_pass
 from ..base import Check
-from . import bisecting, sampling
+from . import bisecting, lowering
 
 KIND = "miscompile"
 _UNDEFINED = frozenset({"out-of-bounds", "race", "missing-barrier", "promise", "int-overflow", "uninitialised"})
@@ -21,41 +23,39 @@ _UNDEFINED = frozenset({"out-of-bounds", "race", "missing-barrier", "promise", "
 class Miscompile(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._kind, self._found = sampling.kind_of_launch(context), list[tuple[list[Op], Difference, dict[str, Any]]]()
-        earlier = context.compared.get(self._kind) if context.settings.compiler == "sample" else None
-        self._is_due = context.settings.compiler != "off" and earlier is None and math.prod(context.launch.grid) > 0
-        self._is_due &= not context.compiled.description.is_gluon  # it has no earlier stage
-        context.remarks["compared"] = {**earlier, "programs": 0} if earlier else {"stage": None, "programs": 0}
-        if self._is_due:
-            context.memory.remember()
+        self._found: list[tuple[list[Op], Difference, dict[str, Any]]] = []
+        self._lowered: tuple[Op | Instruction, int, dict[str, Any]] | None = None
 
     def follow_up(self) -> None:
-        if not self._is_due or any(fact.kind == "pipeline" and not fact.symptom for fact in self.facts):
+        context, depth = self.context, self.context.remarks["compared"]
+        if not context.sample or any(fact.kind == "pipeline" and not fact.symptom for fact in self.facts):
             return
-        context, memory = self.context, self.context.memory
-        result, depth, sample = memory.rewind(), context.remarks["compared"], sampling.programs(context)
-        try:
-            judge = Judge(context, sample)
-            for stage, difference in self._compared(judge):
-                depth.update(stage=stage, programs=sum(map(len, sample)))
-                if difference is not None:
-                    self._name_the_pass(judge, stage, difference)
-                    if stage == "ttir":  # the script's tensors get what the source means
-                        context.execute(context.compiled.module(SOURCE), [])
-                        result = memory.rewind()
-                    return
-        except Unsupported as error:
-            depth["reason"] = str(error)
-            if context.settings.compiler == "all":
-                context.skip(error, "the comparison of the compiler's stages alone: ")
-        finally:
-            memory.rewind()
-            memory.restore(result)
-        context.compared[self._kind] = depth
+        with context.rewound() as result:
+            try:
+                judge = Judge(context, context.sample)
+                for stage, difference in self._compared(judge):
+                    depth.update(stage=stage, programs=sum(map(len, context.sample)))
+                    if difference is not None:
+                        self._name_the_pass(judge, stage, difference)
+                        if stage == "ttir":  # the script's tensors get what the source means
+                            context.execute(context.compiled.module(SOURCE), [])
+                            result.update(context.memory.rewind())
+                        return
+                if context.has_ptx:
+                    self._compare_threads(judge)
+                    depth.update(stage="ptx", programs=sum(map(len, context.sample)))
+            except Unsupported as error:
+                depth["reason"] = str(error)
+                if context.settings.compiler == "all":
+                    context.skip(error, "the comparison of the compiler's stages alone: ")
+        if self._lowered is None:
+            context.compared[context.kind] = depth
 
     def _compared(self, judge: Judge) -> Iterator[tuple[str, Difference | None]]:
         """In the compiler's order. A TTGIR that is right vouches for the TTIR, which is then not executed."""
         module = self.context.compiled.module
+        if self.context.compiled.description.is_gluon:  # its TTGIR is its source
+            return
         try:
             last = judge.difference(module("ttgir"))
         except Unsupported:
@@ -64,6 +64,21 @@ class Miscompile(Check):
         if last is not None:
             yield "ttir", judge.difference(module("ttir"))
         yield "ttgir", last
+
+    def _compare_threads(self, judge: Judge) -> None:
+        context, result = self.context, first_run(self.context)[0]
+        if result.stopped is not None and not isinstance(result.stopped, Fault):
+            raise result.stopped
+        if self._is_open():
+            return
+        if isinstance(result.stopped, Fault):
+            self._lowered = lowering.of_fault(context, result.stopped)
+        elif (difference := judge.difference_in(result.stored, any_order=True)) is not None:
+            self._lowered = lowering.of_difference(context, difference)
+
+    def _is_open(self) -> bool:
+        """Even a warning leaves the PTX free to differ, since its threads and programs take other turns."""
+        return any(fact.kind in _UNDEFINED for fact in self.facts)
 
     def _name_the_pass(self, judge: Judge, stage: str, difference: Difference) -> None:
         context = self.context
@@ -83,6 +98,9 @@ class Miscompile(Check):
 
     def finish(self) -> None:
         """Where the source leaves the result open, no stage is wrong. What the pipeliner broke keeps its kind."""
+        if self._lowered is not None and not self._is_open():
+            at, count, fields = self._lowered
+            self.facts.note(KIND, "error", ["ptx"], [(at, "")], count, fields.copy)
         known = [fact for fact in self.facts if fact.severity == "error" and not fact.symptom]
         hazards = [fact for fact in self.facts if fact.kind == "pipeline"]
         for ops, difference, details in self._found:

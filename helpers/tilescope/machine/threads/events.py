@@ -51,6 +51,7 @@ class Touch:
     offsets: Array
     data: Array  # bytes. A listener may change them: a load then gives those, and a store writes those
     before: Array | None = None  # what a store or an atomic overwrites
+    serial: int = 0  # for a listener to number it by
 
 
 class ThreadListener:
@@ -68,16 +69,16 @@ class ThreadListener:
     def met(self, threads: Array | None, group: int) -> None:
         """These threads (None for all) have waited for each other, within each run of `group`: a warp, or more."""
 
-    def released(self, threads: Array, addresses: Array) -> None:
+    def released(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
         """What these threads have done is handed to whoever acquires that address: an mbarrier's, or an atomic's."""
 
-    def acquired(self, threads: Array, addresses: Array) -> None:
+    def acquired(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
         """The other end of `released`."""
 
     def looping(self) -> None:
         """At a branch that leads back."""
 
-    def printed(self, form: str, arguments: Array, threads: Array) -> None:
+    def printed(self, instruction: Instruction, form: str, arguments: Array, threads: Array) -> None:
         """At a `printf`, with a row of its arguments' bytes for each thread."""
 
     def ended(self) -> None:

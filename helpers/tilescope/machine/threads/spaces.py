@@ -59,7 +59,11 @@ def _in_global(t: Threads, threads: Array, addresses: Array, size: int, low: int
         area = next((own for own in t.run.areas if 0 <= low - own.address < own.size), None)
         area = area or t.run.memory.containing(low)
         if area is None or low + size > area.address + area.size:
-            raise t.fault("illegal address: it is in no tensor", threads[rows[np.argmin(addresses[rows])]])
+            if not t.run.forgiving:
+                raise t.fault("illegal address: it is in no tensor", threads[rows[np.argmin(addresses[rows])]])
+            rows = rows[addresses[rows] > low]
+            low = int(addresses[rows].min()) if len(rows) else 0
+            continue
         if high <= area.address + area.size and len(rows) == len(addresses):
             yield slice(None), area, addresses - area.address
             return

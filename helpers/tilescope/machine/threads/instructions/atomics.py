@@ -35,7 +35,7 @@ def update(
 ) -> Array:
     """`given` and the result have a row of words for each address. The result is what was there."""
     word, size = given[0].dtype, given[0].itemsize * given[0].shape[1]
-    seen = np.empty_like(given[0])
+    seen = np.zeros_like(given[0])
     for rows, area, offsets in spaces.locate(t, space, threads, addresses, size):
         brought = [words[rows] for words in given]
         old, new = np.empty_like(brought[0]), np.empty_like(brought[0])
@@ -66,9 +66,9 @@ def atomic(i: Instruction, name: str, change: str, type: str) -> Action:
         old = update(t, space, threads, addresses, change, type, [t.chosen(read(t)) for read in given])
         for listener in t.run.listeners:
             if releases:
-                listener.released(threads, addresses)
+                listener.released(threads, addresses, False)
             if acquires:
-                listener.acquired(threads, addresses)
+                listener.acquired(threads, addresses, False)
         if write is not None:
             write(t, t.spread(old))
             t.polled, t.changes = True, t.changes + 1

@@ -1,28 +1,26 @@
-"""missing-barrier: one program stores and loads an address from possibly different threads, with no barrier between."""
+"""missing-barrier on AMD, whose threads are not executed. It guesses that different lanes are in different threads."""
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
 
-from ..analysis.conflicts import Conflict
-from ..analysis.context import Context
-from ..ir import Op
-from ..ir.flow import flow, made_by
-from ..ir.traits import ACCESSES, ATOMICS, LOADS, MIXING, STORES
-from .base import Check
-
-KIND = "missing-barrier"
-_RELAYING = frozenset({"ttg.convert_layout"})
+from ...analysis.conflicts import Conflict
+from ...analysis.context import Context
+from ...ir import Op
+from ...ir.flow import made_by
+from ...ir.traits import ACCESSES, LOADS, MIXING, STORES
+from ..base import Check
+from .proof import KIND
 
 
-class MissingBarrier(Check):
+class GuessedBarrier(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.graph = context.graph
-        context.conflicts.within_program.append(self.judge)
+        if not context.has_ptx:
+            context.conflicts.within_program.append(self.judge)
         self._awaited: dict[Op, set[Op | None]] = {}
 
     def judge(self, conflict: Conflict) -> None:
@@ -30,8 +28,6 @@ class MissingBarrier(Check):
         if access.op.name not in ACCESSES or earlier.name not in ACCESSES:  # waits order async copies, not barriers
             return
         if access.kind == "store" and earlier in self._loads_awaited_by(access.op):
-            return
-        if access.kind == "atomic" and access.op.location in self._relaid:
             return
         before = "load" if earlier.name in LOADS else "store" if earlier.name in STORES else "atomic"
 
@@ -46,7 +42,8 @@ class MissingBarrier(Check):
                 **fields,
                 "sites": frozenset({(access.op, access.view), (earlier, access.view)}),
                 "message": f"this {access.kind} may overtake another thread's {before} "
-                f"of the same elements of {access.view.name}",
+                f"of the same elements of {access.view.name} "
+                "(a guess: for AMD, which thread holds which lane is not known)",
                 "example": f"{fields['example']}, which {who} touched",
                 "advice": f"put tl.debug_barrier() between the {before} and the {access.kind}",
             }
@@ -60,12 +57,6 @@ class MissingBarrier(Check):
             self.examples.tally(KIND, access, conflict.as_mask()),
             describe,
         )
-
-    @functools.cached_property
-    def _relaid(self) -> set[Any]:
-        """Where the atomics are whose operands the compiler first moves between threads, behind a barrier."""
-        ops = flow(self.context.compiled.module("ttgir")).ops
-        return {op.location for op in ops if op.name in ATOMICS and any(made_by(v, _RELAYING) for v in op.operands)}
 
     def _loads_awaited_by(self, store: Op) -> set[Op | None]:
         """A stored value that needs a reduction or a dot cannot exist before the loads that feed those are done."""

@@ -1,0 +1,42 @@
+"""What to say when the TTGIR is right and the PTX is not: the place, a count, and the rest of a fact."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...analysis.context import Context
+from ...analysis.judging import Difference
+from ...ir import Op
+from ...ir.ptx_model import Instruction
+from ...machine.threads.events import Fault
+from .locating import instructions, locate
+
+
+def of_fault(context: Context, fault: Fault) -> tuple[Instruction, int, dict[str, Any]]:
+    example = f"in program {context.program(fault.program)}, thread {fault.thread}: {fault}"
+    return fault.instruction, 1, _fields(context, "makes this line fail", example, [fault.instruction.text[:110]], {})
+
+
+def of_difference(context: Context, difference: Difference) -> tuple[Op, int, dict[str, Any]]:
+    stored = f"{difference.tensor}{difference.index} is {difference.right:.7g}, and {difference.found:.7g} from the PTX"
+    details: dict[str, Any] = {"tensor": difference.tensor, "index": difference.index}
+    if (parting := locate(context)) is None:
+        op, what, example = difference.store, "changes what this line stores; no earlier value was seen to part", stored
+    else:
+        op, what = parting.op, f"changes the value of this line's {parting.op.name}"
+        example = (
+            f"in program {context.program(parting.program)}, lane {parting.lane} should be {parting.right:.7g}, and "
+            f"thread {parting.thread} holds {parting.found:.7g}. In the end {stored}"
+        )
+        details |= {"op": op.name, "lane": parting.lane, "thread": parting.thread}
+    return op, difference.count, _fields(context, what, example, instructions(context.compiled, op), details)
+
+
+def _fields(context: Context, what: str, example: str, code: list[str], details: dict[str, Any]) -> dict[str, Any]:
+    compiled = context.compiled
+    return {
+        "message": f"the compiler's lowering to PTX {what} (Triton {compiled.triton}, {compiled.arch})",
+        "example": example,
+        "advice": "write this line in another form or use another release, and report it to Triton",
+        "details": {"stage": "ptx", "pass": None, "triton": compiled.triton, "instructions": code, **details},
+    }
