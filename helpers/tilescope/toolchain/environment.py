@@ -6,20 +6,33 @@ Triton's families counts, unless it is known to change nothing that we read, or 
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 _FAMILIES = re.compile(
     r"(TRITON|AMDGCN|PTXAS|NVPTX|LLVM|MLIR)_.*|(DIS|EN)ABLE_(MMA|LLVM|PTXAS|FAST|TMA).*|USE_\w+_LOC|ALLOW_LHS_TMEM.*"
 )
 _WITHHELD = re.compile(r".*(INTERPRET|DUMP|CACHE|REDIS|AUTOTUNING|OVERRIDE|LINE_INFO|EXTRACT_DI).*|.*_LOC|TRITON_HOME")
+_ours = contextvars.ContextVar[dict[str, str]]("knobs")
 
 
 def knobs() -> dict[str, str]:
     """Those that may change what the compiler emits. They travel with each request, and are part of its cache key."""
-    return {name: os.environ[name] for name in _tritons() if not _WITHHELD.fullmatch(name)}
+    return {name: os.environ[name] for name in _tritons() if not _WITHHELD.fullmatch(name)} | _ours.get({})
+
+
+@contextlib.contextmanager
+def setting(**values: str) -> Iterator[None]:
+    """Knobs for our own compiles within the block. The script's environment and its other threads see nothing."""
+    token = _ours.set(values)
+    try:
+        yield
+    finally:
+        _ours.reset(token)
 
 
 def inherited() -> dict[str, str]:

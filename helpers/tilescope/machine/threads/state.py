@@ -41,6 +41,7 @@ class Run:
     late_reads: bool = False  # a wgmma reads shared memory when it is waited for, and not when it is issued
     late_fills: bool = False  # likewise, a cp.async writes it then
     forgiving: bool = False  # outside all tensors, a load gives zero and a store is dropped
+    stray: Callable[[Array], Array] | None = None  # gives the error of an inexact result; see leeway.py
     budget: float = float("inf")  # in the table's units of cost
     spent: float = 0
     max_trips: int = 1 << 20

@@ -9,7 +9,7 @@ import numpy as np
 from ....ir.ptx_model import Instruction
 from ...arithmetic import turns
 from ...dtypes import Array
-from .. import spaces
+from .. import leeway, spaces
 from ..events import Touch
 from ..operands import address, from_words, matrix_reader, matrix_writer, size_of, to_words
 from ..state import Threads
@@ -44,6 +44,8 @@ def update(
             old[lanes] = spaces.fetch(area, offsets[lanes], size).view(word)
             values = [from_words(words[lanes].reshape(-1), type) for words in (old, *brought)]
             result = flushed(UPDATES[name](*map(flushed, values))) if flushes else UPDATES[name](*values)
+            if name == "add":  # in another order, other partial sums are rounded
+                result = leeway.moved(t, result, leeway.last_place, np.abs(values[0]) + np.abs(values[1]), type)
             new[lanes] = to_words(result, type).reshape(len(lanes), -1)
             spaces.deposit(t, area, offsets[lanes], new[lanes].view(np.uint8))
         after, before = new.view(np.uint8), old.view(np.uint8)

@@ -9,6 +9,7 @@ import numpy as np
 from ....ir.ptx_model import Instruction
 from ...arithmetic import fused, rounding
 from ...dtypes import Array
+from .. import leeway
 from ..operands import lanewise
 from ..table import Action, instruction
 from .integers import flushed
@@ -53,6 +54,8 @@ def exact(i: Instruction, name: str, mode: str | None, ftz: str | None, clamp: s
         with rounding(mode or ""):
             return function(*arrays)
 
+    if (name, mode) == ("mul", None):
+        return leeway.inexact(i, finished(function, type, ftz, clamp), type, leeway.of_fusing(type))
     return lanewise(i, finished(function if mode in (None, "rn") else directed, type, ftz, clamp), type)
 
 
@@ -73,7 +76,8 @@ def approximate(i: Instruction, name: str, how: str, ftz: str | None, type: str)
             arrays = arrays[0], np.where(np.abs(arrays[1]) > 2.0**126, arrays[1] * np.float32("inf"), arrays[1])
         return _APPROXIMATE[name](*(x.astype(np.float64) for x in arrays)).astype(arrays[0].dtype)
 
-    return lanewise(i, finished(function, type, ftz if type != "f64" else None), type)
+    whole = finished(function, type, ftz if type != "f64" else None)
+    return leeway.inexact(i, whole, type, leeway.of_approximation(name, type))
 
 
 def _upper_word(x: Array) -> Array:

@@ -12,7 +12,7 @@ from ....ir.ptx_model import Instruction
 from ... import dtypes
 from ...arithmetic import cut_to_tf32
 from ...dtypes import WORDS, Array
-from .. import spaces
+from .. import leeway, spaces
 from ..operands import (
     NARROW,
     address,
@@ -91,14 +91,19 @@ def left_operand(registers: Array, type: str, down: int) -> Array:
     return factors(blocks.reshape(len(blocks), 8 * down, -1), type)
 
 
-def accumulated(product: Array, registers: Array, type: str, saturates: bool) -> Array:
+def accumulated(t: Threads, x: Array, y: Array, registers: Array, type: str, factor: str, saturates: bool) -> Array:
     """Adds each warp's product to its accumulator, whose threads hold pairs of neighbours. It rounds once.
 
     Tensor cores keep fewer bits between the terms, and cut where this rounds. `docs/limits.md` has the bound.
     """
-    warps, height, width = product.shape
-    own = product.reshape(warps, height // 8, 8, width // 8, 4, 2).transpose(0, 2, 4, 3, 1, 5).reshape(warps * WARP, -1)
-    total = own + factors(registers, type)
+    warps, width, before = len(registers) // WARP, y.shape[1], factors(registers, type)
+
+    def summed(x: Array, y: Array, before: Array) -> Array:
+        blocks = (x @ y.swapaxes(1, 2)).reshape(warps, -1, 8, width // 8, 4, 2)
+        return blocks.transpose(0, 2, 4, 3, 1, 5).reshape(warps * WARP, -1) + before
+
+    total = summed(x, y, before)
+    total = leeway.moved(t, total, lambda: leeway.of_tensor_cores(summed(abs(x), abs(y), abs(before)), type, factor))
     if type == "s32":
         total = (np.clip(total, -(2**31), 2**31 - 1) if saturates else total).astype(np.int64)
     return np.ascontiguousarray(to_words(total, type)).view(registers.dtype)
@@ -113,7 +118,7 @@ def multiply(i: Instruction, name: str, height: str, saturates: str | None, type
 
     def act(t: Threads) -> None:
         t.warps()
-        product = left_operand(a(t), left, int(height) // 8) @ left_operand(b(t), right, 1).swapaxes(1, 2)
-        write(t, accumulated(product, c(t), type, bool(saturates)))
+        x, y = left_operand(a(t), left, int(height) // 8), left_operand(b(t), right, 1)
+        write(t, accumulated(t, x, y, c(t), type, left, bool(saturates)))
 
     return act

@@ -77,9 +77,9 @@ def multiply(i: Instruction, name: str, width: str, type: str, left: str, right:
                 x = _matrix(t, warps, _pieces(given_a[warps], rows, size, turn_a), left, turn_a, log)
             rows = np.arange(0, int(width), 16 // size if turn_b else 1)[None]
             y = _matrix(t, groups, _pieces(given_b[groups], rows, size, turn_b), right, turn_b, log)
-            product = (sign * x.reshape(len(groups), 64, -1) @ y.swapaxes(1, 2)).reshape(len(warps), 16, -1)
+            x = sign * x.reshape(len(groups), 64, -1)
             before = t.chosen(read(t) if keep.all() else read(t) * keep[:, None])
-            write(t, t.spread(accumulated(product, before, type, "satfinite" in i.modifiers)))
+            write(t, t.spread(accumulated(t, x, y, before, type, left, "satfinite" in i.modifiers)))
 
         flights.issue(t, "wgmma", work, t.run.late_reads)
 
