@@ -25,7 +25,7 @@ class Clocks:
 
     def meet(self, threads: Array | None, group: int) -> None:
         there: Any = (
-            np.ones(self.warps, np.bool_) if threads is None else threads.reshape(-1, WARP).any(1)[: self.warps]
+            np.ones(self.warps, np.bool_) if threads is None else threads[: self.warps * WARP].reshape(-1, WARP).any(1)
         )
         self.joined = np.where(there, np.int32(self.time), self.joined)
         if group > WARP:

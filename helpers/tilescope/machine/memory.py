@@ -21,13 +21,15 @@ class Allocation:
     storage: Any  # torch's
     address: int
     size: int
-    buffer: Any = None  # what keeps memory alive that is no tensor's
+    buffer: Array | None = None  # its bytes, if it is no tensor's; then the address need not be real
     _words: dict[int, Array] = field(default_factory=dict)
 
     def words(self, itemsize: int) -> Array:
         if itemsize not in self._words:
             count = self.size // itemsize
-            raw: Any = (ctypes.c_char * self.size).from_address(self.address) if count else bytearray()
+            raw: Any = self.buffer
+            if raw is None:
+                raw = (ctypes.c_char * self.size).from_address(self.address) if count else bytearray()
             self._words[itemsize] = np.frombuffer(raw, WORDS[itemsize], count)
         return self._words[itemsize]
 

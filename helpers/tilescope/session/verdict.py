@@ -30,8 +30,7 @@ class Verdict:
         for fact in sorted(facts, key=lambda fact: (fact.severity, fact.rank)):
             (silenced if any(silences(place, fact.kind) for place, _ in fact.places) else heard).append(fact)
         self._count_silenced(silenced)
-        errors = [fact for fact in heard if fact.severity == "error"]
-        standing = [fact for fact in heard if not any(_explains(error, fact) for error in errors)]
+        standing = [fact for fact in heard if not any(_explains(cause, fact) for cause in heard)]
         findings = [(_merged(group), group[0].origin) for group in _by_cause(standing)]
         for finding, origin in findings:
             self._add(finding, origin)
@@ -74,11 +73,18 @@ class Verdict:
             self._by_origin[finding.kind, origin] = known or finding
 
 
-def _explains(error: Fact, fact: Fact) -> bool:
-    """An access that overruns its share collides with the neighbours', and any such fault changes the results."""
+def _explains(cause: Fact, fact: Fact) -> bool:
+    """An access that overruns its share collides with the neighbours', and any such fault changes the results.
+
+    Threads are unordered too where a slot of shared memory is reused too soon.
+    """
+    if fact.kind == "missing-barrier" and not fact.sites and cause.kind in ("pipeline", "race"):
+        return {place for place, _ in fact.places} <= {place for place, _ in cause.places}
+    if cause.severity != "error":
+        return False
     if fact.symptom:
-        return not error.symptom
-    return error.kind == "out-of-bounds" and fact.kind in _COLLISIONS and bool(error.sites & fact.sites)
+        return not cause.symptom
+    return cause.kind == "out-of-bounds" and fact.kind in _COLLISIONS and bool(cause.sites & fact.sites)
 
 
 def _by_cause(facts: list[Fact]) -> list[list[Fact]]:

@@ -17,7 +17,7 @@ from ..memory import Memory
 from ..values import Value
 from . import tensor_maps
 from .scheduler import execute
-from .state import WARP, Run, Threads, private
+from .state import MODULE_ADDRESS, SCRATCH_ADDRESS, WARP, Run, Threads, private
 
 BATCH = 16  # programs; more would be a little quicker, but listeners keep tables for every pair of warps
 _MOST_THREADS = 1 << 18  # of programs that may wait for each other, and must therefore all run at once
@@ -36,7 +36,7 @@ def prepare(
         raise Unsupported(f"a grid of {math.prod(grid):,} programs is over the limit; raise {flag('max_programs')}")
     run = Run(kernel, grid, memory, kernel.threads or WARP * metadata["num_warps"], metadata.get("num_ctas", 1))
     run.shared, run.max_trips = metadata["shared"], limits.max_trips
-    scratch = private(metadata.get("global_scratch_size", 0) * math.prod(grid) * run.cluster)
+    scratch = private(metadata.get("global_scratch_size", 0) * math.prod(grid) * run.cluster, 0, SCRATCH_ADDRESS)
     maps, given = iter(metadata.get("tensordesc_meta", ())), list[bytes]()
     for value, type in arguments:
         if type.element != "desc":
@@ -50,7 +50,7 @@ def prepare(
     module = bytearray(kernel.module)
     for place, data in zip(kernel.parameters, [*given, scratch.address.to_bytes(8, "little")]):
         module[place.offset : place.offset + place.size] = data.ljust(place.size, b"\0")[: place.size]
-    run.areas = [private(len(module), np.frombuffer(module, np.uint8)), scratch]
+    run.areas = [private(len(module), np.frombuffer(module, np.uint8), MODULE_ADDRESS), scratch]
     return run
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...ir.ptx_model import Address, Group, Immediate, Instruction, Register, Variable
 from .. import dtypes
 from ..dtypes import WORDS, Array
-from .state import Threads
+from .state import MODULE_ADDRESS, Threads
 from .table import Action
 
 Reader = Callable[[Threads], Array]
@@ -100,11 +100,11 @@ def items(operand: Any) -> tuple[Any, ...]:
 
 
 def address(operand: Any) -> Reader:
-    """As int64. A variable of the module has a real address; one in shared or local memory has its offset there."""
+    """As int64. A variable of the module has a global address; one in shared or local memory has its offset there."""
     base, offset = operand[:2] if isinstance(operand, Address) else (operand, 0)
     if isinstance(base, Variable):
-        fixed = np.array([base.offset + offset])
-        return (lambda t: fixed + t.run.areas[0].address) if base.space == "module" else lambda t: fixed
+        fixed = np.array([base.offset + offset + (MODULE_ADDRESS if base.space == "module" else 0)])
+        return lambda t: fixed
     if isinstance(base, Register) and base.bits == 32:
         narrow, step = reader(base, "u32"), np.uint32(offset % 2**32)
         return lambda t: (narrow(t) + step).astype(np.int64)

@@ -17,15 +17,14 @@ from ..memory import Allocation, Memory
 from .events import Fault, Geometry, ThreadListener
 
 WARP = 32
+# Where no tensor can be. The address of a parameter must fit in 32 bits.
+MODULE_ADDRESS, SCRATCH_ADDRESS = 1 << 16, 1 << 59
 _UNWRITTEN = 0xFF  # in shared memory; as a float of any width it is a NaN
 
 
-def private(size: int, content: Any = 0) -> Allocation:
-    """Memory that is no tensor's. It has a real address, so it is reached as tensors are."""
-    raw = np.empty(size + 256, np.uint8)
-    start = -raw.ctypes.data % 256
-    raw[start : start + size] = content
-    return Allocation(None, raw.ctypes.data + start, size, raw)
+def private(size: int, content: Any = 0, address: int = 0) -> Allocation:
+    """Memory that is no tensor's."""
+    return Allocation(None, address, size, np.full(size, content, np.uint8))
 
 
 @dataclass(eq=False)
