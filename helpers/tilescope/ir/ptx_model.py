@@ -16,6 +16,10 @@ class Register(NamedTuple):
 
 class Immediate(NamedTuple):
     value: int | float
+    float_bits: int = 0  # if `value` is the bits of a float: how many
+
+    def negative(self) -> Immediate:
+        return self._replace(value=int(self.value) ^ 1 << self.float_bits - 1 if self.float_bits else -self.value)
 
 
 class Variable(NamedTuple):

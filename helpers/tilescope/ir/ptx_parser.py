@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import struct
 from collections import ChainMap
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,7 +24,7 @@ _VARIABLE = re.compile(
 _INSTRUCTION = re.compile(rf"(?:@\s*(!?\s*{_NAME})\s+)?([a-z][\w.:]*)\s*(.*)", re.DOTALL)
 _TOKEN = re.compile(r"[\w$%.]+(?:(?<=\d[eE])[-+]\d+)?|\S")
 _CLOSERS = {"{": "}", "(": ")"}
-_MOST_INSTRUCTIONS, _DEEPEST = 1 << 21, 64
+_MOST_INSTRUCTIONS, _DEEPEST, _MOST_BYTES = 1 << 21, 64, 1 << 28
 
 
 @dataclass
@@ -52,7 +51,7 @@ def parse_ptx(text: str) -> Kernel:
             lambda found: re.sub(r"\.loc\s.*", "", found[0]), text
         )  # LLVM counts its lines as the user's
         return _Parser(_COMMENT.sub(lambda found: found[1] or "", text)).kernel
-    except (ValueError, IndexError, KeyError, OverflowError, RecursionError, struct.error) as error:
+    except (ValueError, LookupError, ArithmeticError, RecursionError) as error:
         raise ParseError(f"cannot parse the PTX: {error}") from None
 
 
@@ -105,6 +104,8 @@ class _Parser:
         size = width * math.prod(int(count or 0) for count in re.findall(r"\[(\d*)\]", found[5]))
         align = 1024 if space == "shared" and not size else int(found[2] or width)
         offset = -(-(len(kernel.module) if space == "module" else kernel.sizes[space]) // align) * align
+        if offset + size > _MOST_BYTES:
+            raise ValueError(f"{found[4]} ends beyond {_MOST_BYTES:,} bytes")
         if space == "module":
             items = [_number(item) for item in re.findall(r"[-\w.]+", found[6] or "")]
             data = b"".join((int(item) % 256**width).to_bytes(width, "little") for item in items)
@@ -130,7 +131,8 @@ class _Parser:
             elif statement.startswith(".loc") and not statement.startswith(".local"):
                 self.locate(statement)
             elif statement.endswith(":"):
-                label = scopes[-1].names[statement[:-1].strip()]
+                if not isinstance(label := scopes[-1].names[statement[:-1].strip()], Label):
+                    raise ValueError(f"`{statement[:80]}` is not a label")
                 label.targets = [len(self.kernel.instructions)]
             elif statement.startswith(".branchtargets"):
                 label.targets = [scopes[-1].names[name] for name in re.findall(_NAME, statement)[1:]]
@@ -145,6 +147,8 @@ class _Parser:
         if not (found := re.fullmatch(r"\.reg\s*\.(pred|[a-z]+(\d+)(x2)?)\s+(.*)", statement, re.DOTALL)):
             raise ValueError(f"`{statement[:80]}` is not understood")
         bits = int(found[2] or 1) * (2 if found[3] else 1)
+        if bits not in (1, 8, 16, 32, 64, 128):
+            raise ValueError(f"`{statement[:80]}` is not understood")
         for name, count in re.findall(rf"({_NAME})\s*(<\s*\d+\s*>)?", found[4]):
             if count:
                 scope.families[name] = f"{suffix}:{bits}", bits
@@ -167,6 +171,8 @@ class _Parser:
         if not (found := _INSTRUCTION.fullmatch(statement)):
             raise ValueError(f"`{statement[:80]}` is not understood")
         guard = _operands(found[1], scope)[0] if found[1] else None
+        if not isinstance(guard, Register | None):
+            raise ValueError(f"`{statement[:80]}` is not understood")
         opcode, operands, text = found[2], _operands(found[3], scope), " ".join(statement.split())
         callee = next((each.name for each in operands if isinstance(each, Register) and not each.bits), None)
         if opcode.startswith("call") and callee in self.functions:
@@ -205,6 +211,11 @@ def _labels(statements: list[str]) -> dict[int, dict[str, Label]]:
 def _operands(text: str, scope: _Scope) -> tuple[Any, ...]:
     tokens = ["", *reversed(_TOKEN.findall(text))]
 
+    def of_kind(found: Any, kind: type) -> Any:
+        if not isinstance(found, kind):
+            raise ValueError(f"`{text[:80]}` is not understood")
+        return found
+
     def listed(closer: str) -> tuple[Any, ...]:
         items = []
         while tokens[-1] != closer:
@@ -224,16 +235,14 @@ def _operands(text: str, scope: _Scope) -> tuple[Any, ...]:
         if token == "[":
             base, *rest = listed("]")
             place = base if isinstance(base, Address) else Address(base)
-            return place._replace(coordinates=rest[0].items) if rest else place
+            return place._replace(coordinates=of_kind(rest[0], Group).items) if rest else place
         if token in "-!":
-            inner = operand()
-            if not isinstance(inner, Immediate if token == "-" else Register):
-                raise ValueError(f"`{text[:80]}` is not understood")
-            return Immediate(-inner.value) if isinstance(inner, Immediate) else inner._replace(negated=True)
-        found = Immediate(_number(token)) if token[0].isdigit() else _named(token, scope)
+            inner = of_kind(operand(), Immediate if token == "-" else Register)
+            return inner.negative() if token == "-" else inner._replace(negated=True)
+        found = _immediate(token) if token[0].isdigit() else _named(token, scope)
         if tokens[-1] in ("+", "-"):
             sign = tokens.pop()
-            return Address(found, int(f"{sign}1") * operand().value)
+            return Address(found, int(f"{sign}1") * of_kind(operand(), Immediate).value)
         return found
 
     return listed("")
@@ -247,6 +256,10 @@ def _named(name: str, scope: _Scope) -> Any:
             return Register(name, 0)
         scope.names[name] = Register(name + family[0], family[1])
     return scope.names[name]
+
+
+def _immediate(text: str) -> Immediate:
+    return Immediate(_number(text), {"0f": 32, "0d": 64}.get(text[:2].lower(), 0))
 
 
 def _number(text: str) -> int | float:

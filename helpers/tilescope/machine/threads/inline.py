@@ -13,6 +13,7 @@ from ...ir.ptx_model import Kernel
 from ...ir.ptx_parser import parse_ptx
 from ..dtypes import Array
 from ..memory import Memory
+from .contraction import contracted
 from .scheduler import execute
 from .state import Run, Threads
 
@@ -21,7 +22,7 @@ _OUTSIDE = re.compile(r"(ld|ldu|st|atom|red|cp|bar|barrier|mbarrier|tensormap|ld
 
 
 @functools.lru_cache(maxsize=256)
-def assembled(code: str, constraints: str) -> tuple[Kernel, list[int], list[tuple[int, int]]]:
+def assembled(code: str, constraints: str, fuses: bool) -> tuple[Kernel, list[int], list[tuple[int, int]]]:
     """The kernel; the bits of each result; and the number and bits of each input's register, `%operand0` and so on."""
     results, inputs = list[int](), list[tuple[int, int]]()
     for number, constraint in enumerate(each.strip() for each in constraints.split(",") if "~" not in each):
@@ -39,14 +40,21 @@ def assembled(code: str, constraints: str) -> tuple[Kernel, list[int], list[tupl
     kernel = parse_ptx(f".entry piece() {{\n{declared}{{\n{body.replace('$$', '$').replace('%%', '%')}\n;}}\n}}")
     if outside := next((i for i in kernel.instructions if _OUTSIDE.match(i.opcode)), None):
         raise Unsupported(f"{outside.opcode} reaches memory or other threads, behind the checks' backs")
-    return kernel, results, inputs
+    kept = frozenset(f"%operand{number}:{bits}" for number, bits in enumerate(results))
+    return contracted(kernel, kept) if fuses else kernel, results, inputs
 
 
 def evaluate(
-    code: str, constraints: str, words: Sequence[Array], programs: Array, grid: tuple[int, int, int], max_trips: int
+    code: str,
+    constraints: str,
+    words: Sequence[Array],
+    programs: Array,
+    grid: tuple[int, int, int],
+    max_trips: int,
+    fuses: bool,
 ) -> list[Array]:
     """`words` has the inputs' registers: unsigned, with the same number of lanes for each of `programs`."""
-    kernel, results, inputs = assembled(code, constraints)
+    kernel, results, inputs = assembled(code, constraints, fuses)
     if len(words) != len(inputs):
         raise Unsupported(f"it has {len(inputs)} input constraints for {len(words)} registers")
     lanes = len(words[0]) // len(programs) if words else 1

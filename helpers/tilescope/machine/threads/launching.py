@@ -16,6 +16,7 @@ from .. import dtypes
 from ..memory import Memory
 from ..values import Value
 from . import tensor_maps
+from .contraction import contracted
 from .scheduler import execute
 from .state import MODULE_ADDRESS, SCRATCH_ADDRESS, WARP, Run, Threads, private
 
@@ -31,7 +32,8 @@ def prepare(
     arguments: Sequence[tuple[Value, Type]],
     limits: Limits,
 ) -> Run:
-    kernel, metadata = compiled.ptx(), compiled.metadata
+    metadata = compiled.metadata
+    kernel = contracted(compiled.ptx()) if metadata.get("enable_fp_fusion", True) else compiled.ptx()
     if math.prod(grid) > limits.max_programs:
         raise Unsupported(f"a grid of {math.prod(grid):,} programs is over the limit; raise {flag('max_programs')}")
     run = Run(kernel, grid, memory, kernel.threads or WARP * metadata["num_warps"], metadata.get("num_ctas", 1))

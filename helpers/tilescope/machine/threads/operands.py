@@ -55,8 +55,13 @@ def reader(operand: Any, type: str) -> Reader:
         return reader(operand.items[0], type)
     word = WORDS[size_of(type)]
     if isinstance(operand, Immediate):
-        whole = isinstance(operand.value, int)
-        words = np.array([operand.value % 256**word.itemsize], word) if whole else to_words(np.array(operand), type)
+        value = np.array([operand.value])
+        if (operand.float_bits, type) == (64, "f32"):  # the other way round, the assembler keeps the bits too
+            words = to_words(value.astype(np.uint64).view(np.float64), type)
+        elif isinstance(operand.value, int):
+            words = np.array([operand.value % 256**word.itemsize], word)
+        else:
+            words = to_words(value, {"b32": "f32", "b64": "f64"}.get(type, type))
         constant = words != 0 if type == "pred" else from_words(words, type)
         return lambda t: constant
     if isinstance(operand, Variable | Address):
@@ -67,6 +72,9 @@ def reader(operand: Any, type: str) -> Reader:
     name = operand.name
     if type == "pred":
         return (lambda t: ~t.registers[name]) if operand.negated else lambda t: t.registers[name]
+    if operand.negated:  # only a fused subtraction has one
+        plain = reader(operand._replace(negated=False), type)
+        return lambda t: -plain(t)
     if operand.bits != 8 * word.itemsize or type not in NATIVE:
         return lambda t: from_words(t.registers[name].astype(word, copy=False), type)
     native = NATIVE[type]

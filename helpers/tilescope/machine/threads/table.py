@@ -25,6 +25,15 @@ SHORT = {
     "cache": r"ca|cg|cs|lu|cv|wb|wt|nc|L[12]::\w+",
 }
 
+# NumPy would take one operand too many for the place to put the result.
+_COUNTS = {
+    2: "abs neg not cnot popc clz brev bfind sqrt rcp rsqrt ex2 lg2 sin cos tanh testp mov cvta",
+    3: "add sub addc subc mul mul24 div rem and or xor shl shr bmsk szext copysign",
+    4: "mad madc mad24 fma sad dp4a dp2a shf bfe prmt selp slct",
+    5: "bfi lop3",
+}
+_OPERANDS = {name: count for count, names in _COUNTS.items() for name in names.split()}
+
 
 class Form(NamedTuple):
     pattern: re.Pattern[str]
@@ -56,6 +65,8 @@ def decoded(i: Instruction) -> tuple[Action, int]:
     for pattern, decode, cost in FORMS.get(name, ()):
         if found := pattern.fullmatch(i.opcode, len(name)):
             try:
+                if len(i.operands) != _OPERANDS.get(name, len(i.operands)):
+                    raise ValueError(i.text)
                 return decode(i, name, *found.groups()), cost
             except (ValueError, IndexError, AttributeError):
                 raise Unsupported(f"the operands of the PTX instruction `{i.text[:80]}` are not modelled") from None

@@ -15,11 +15,17 @@ class Lowering:
     histogram_wraps: bool = True  # it reads a value's low bits alone, and so counts what is out of range
     warp_size: int = 32
     nibble_columns: bool = False  # a bulk copy of padded 4-bit data counts its columns in half bytes
+    fuses: bool = True  # the assembler may fuse a product and a sum of inline assembly
 
     @classmethod
     def of(cls, compiled: Compiled) -> Lowering:
         card = target(compiled.arch)
         if card.backend == "cuda":
-            release = order(compiled.triton)
-            return cls(card.capability >= (8, 0), histogram_wraps=release < (3, 8), nibble_columns=release < (3, 7))
+            release, fuses = order(compiled.triton), compiled.metadata.get("enable_fp_fusion", True)
+            return cls(
+                card.capability >= (8, 0),
+                histogram_wraps=release < (3, 8),
+                nibble_columns=release < (3, 7),
+                fuses=fuses,
+            )
         return cls(tf32=card.name == "gfx942", histogram_wraps=True, warp_size=card.warp_size)

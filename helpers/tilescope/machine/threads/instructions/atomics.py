@@ -14,7 +14,8 @@ from ..events import Touch
 from ..operands import address, from_words, matrix_reader, matrix_writer, size_of, to_words
 from ..state import Threads
 from ..table import SHORT, Action, instruction
-from .integers import LOGIC, flushed
+from .floats import finished
+from .integers import LOGIC
 from .moves import orders
 
 UPDATES: dict[str, Callable[..., Array]] = {
@@ -40,10 +41,11 @@ def update(
         brought = [words[rows] for words in given]
         old, new = np.empty_like(brought[0]), np.empty_like(brought[0])
         flushes = type == "f32" and area.storage is not None  # in global memory, float32 additions do
+        change = finished(UPDATES[name], type, ".ftz" if flushes else None)
         for lanes in turns(offsets):
             old[lanes] = spaces.fetch(area, offsets[lanes], size).view(word)
             values = [from_words(words[lanes].reshape(-1), type) for words in (old, *brought)]
-            result = flushed(UPDATES[name](*map(flushed, values))) if flushes else UPDATES[name](*values)
+            result = change(*values)
             if name == "add":  # in another order, other partial sums are rounded
                 result = leeway.moved(t, result, leeway.last_place, np.abs(values[0]) + np.abs(values[1]), type)
             new[lanes] = to_words(result, type).reshape(len(lanes), -1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -52,11 +53,17 @@ def exact(i: Instruction, name: str, mode: str | None, ftz: str | None, clamp: s
 
     def directed(*arrays: Array) -> Array:
         with rounding(mode or ""):
-            return function(*arrays)
+            result = function(*arrays)
+            if ftz and type == "f32" and (edge := np.abs(result) == 2.0**-126).any():
+                # It is flushed if it is too small at 24 bits, even if a subnormal's fewer bits would round it up.
+                scaled = (function(*(x.astype(np.float64) for x in arrays)) * 2.0**24).astype(np.float32)
+                return np.where(edge & (np.abs(scaled) < 2.0**-102), 0 * result, result)
+            return result
 
+    whole = finished(function if mode in (None, "rn") and not ftz else directed, type, ftz, clamp)
     if (name, mode) == ("mul", None):
-        return leeway.inexact(i, finished(function, type, ftz, clamp), type, leeway.of_fusing(type))
-    return lanewise(i, finished(function if mode in (None, "rn") else directed, type, ftz, clamp), type)
+        return leeway.inexact(i, whole, type, leeway.of_fusing(type))
+    return lanewise(i, whole, type)
 
 
 def _fused_narrow(a: Array, b: Array, c: Array) -> Array:
@@ -82,7 +89,7 @@ def approximate(i: Instruction, name: str, how: str, ftz: str | None, type: str)
 
 def _upper_word(x: Array) -> Array:
     normal = np.where(np.abs(x) < np.finfo(np.float64).tiny, np.copysign(0, x), x)
-    return (normal.view(np.uint64) >> 32 << 32).view(np.float64)
+    return (np.where(x != x, np.uint64(2**63 - 1), normal.view(np.uint64)) >> 32 << 32).view(np.float64)
 
 
 def extreme(name: str, keeps_nan: bool) -> Function:
@@ -105,12 +112,18 @@ def min_or_max(i: Instruction, name: str, ftz: str | None, nan: str | None, by_s
     def sized(a: Array, b: Array) -> Array:
         return np.where(np.signbit(a) != np.signbit(b), -pick(np.abs(a), np.abs(b)), pick(np.abs(a), np.abs(b)))
 
-    return lanewise(i, finished(sized if by_size else pick, type, ftz), type)
+    if len(i.operands) not in (3, 4):  # from Blackwell on, it may have three sources
+        raise ValueError(i.text)
+    return lanewise(i, finished(lambda *arrays: functools.reduce(sized if by_size else pick, arrays), type, ftz), type)
 
 
 @instruction("abs neg", "(.ftz)?.<float>")
 def sign(i: Instruction, name: str, ftz: str | None, type: str) -> Action:
-    return lanewise(i, finished(np.abs if name == "abs" else np.negative, type, ftz), type)
+    """It is an addition to zero, so a NaN keeps its sign."""
+    change = np.abs if name == "abs" else np.negative
+    return lanewise(
+        i, finished((lambda x: np.where(x != x, x, change(x))) if type == "f64" else change, type, ftz), type
+    )
 
 
 @instruction("copysign", ".(f32|f64)")

@@ -11,7 +11,7 @@ import numpy as np
 from ....ir.ptx_model import Instruction
 from ...arithmetic import high_product, quotient_of, remainder_of
 from ...dtypes import Array, unsigned
-from ..operands import items, lanewise, reader, size_of, writer
+from ..operands import NATIVE, items, lanewise, reader, size_of, writer
 from ..state import Threads
 from ..table import Action, instruction
 
@@ -30,12 +30,19 @@ _COMPARISONS: dict[str, Callable[[Array, Array], Array]] = {
     "ltu": lambda a, b: ~(a >= b), "leu": lambda a, b: ~(a > b), "gtu": lambda a, b: ~(a <= b),
     "geu": lambda a, b: ~(a < b), "num": lambda a, b: (a == a) & (b == b), "nan": lambda a, b: (a != a) | (b != b),
 }  # fmt: skip
+_SELECTORS = {  # of prmt's modes, by the two lowest bits of its last operand
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543), "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333), "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210), "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}  # fmt: skip
 _CARRY = "%carry:1"
 _ONES = np.uint64(2**64 - 1)
 
 
 @instruction(" ".join(_ARITHMETIC), ".<int>")
 def arithmetic(i: Instruction, name: str, type: str) -> Action:
+    if name in ("min", "max") and len(i.operands) != 3:
+        raise ValueError(i.text)
     return lanewise(i, _ARITHMETIC[name], type)
 
 
@@ -49,9 +56,9 @@ def saturating(i: Instruction, name: str) -> Action:
     return lanewise(i, lambda a, b: np.clip(_ARITHMETIC[name](a.astype(np.int64), b), -(2**31), 2**31 - 1), "s32")
 
 
-@instruction("min max", ".relu.s32")
-def rectified(i: Instruction, name: str) -> Action:
-    return lanewise(i, lambda a, b: np.maximum(_ARITHMETIC[name](a, b), 0), "s32")
+@instruction("min max", ".relu.(s32|s16x2)")
+def rectified(i: Instruction, name: str, type: str) -> Action:
+    return lanewise(i, lambda a, b: np.maximum(_ARITHMETIC[name](a, b), 0), type)
 
 
 def _high(a: Array, b: Array) -> Array:
@@ -70,6 +77,11 @@ _PRODUCTS: dict[str, Callable[[Array, Array], Array]] = {
 def multiply(i: Instruction, name: str, half: str, type: str) -> Action:
     product, result = _PRODUCTS[half], f"{type[0]}{16 * size_of(type)}" if half == "wide" else type
     return lanewise(i, product if name == "mul" else lambda a, b, c: product(a, b) + c, result, type, type, result)
+
+
+@instruction("mad", ".hi.sat.s32")
+def multiply_saturating(i: Instruction, name: str) -> Action:
+    return lanewise(i, lambda a, b, c: np.clip(_high(a, b).astype(np.int64) + c, -(2**31), 2**31 - 1), "s32")
 
 
 @instruction("mul24 mad24", ".(lo|hi).([su]32)")
@@ -97,11 +109,15 @@ def with_carry(i: Instruction, name: str, half: str | None, sets: str | None, ty
     return act
 
 
-@instruction("dp4a", ".([su])32.([su])32")
-def dot_of_bytes(i: Instruction, name: str, *signs: str) -> Action:
+@instruction("dp4a", "().([su])32.([su])32")
+@instruction("dp2a", ".(lo|hi).([su])32.([su])32")
+def dot_of_bytes(i: Instruction, name: str, half: str, left: str, right: str) -> Action:
+    """dp2a has two halves on the left, and takes two of the bytes on the right."""
+    types, taken = (f"{left}{16 if half else 8}", f"{right}8"), {"": slice(4), "lo": slice(2), "hi": slice(2, 4)}[half]
+
     def dot(a: Array, b: Array, c: Array) -> Array:
-        x, y = (each.view("i1" if sign == "s" else "u1").reshape(-1, 4) for each, sign in zip((a, b), signs))
-        return (x.astype(np.int64) * y).sum(1) + c
+        x, y = (each.view(NATIVE[type]).reshape(len(each), -1) for each, type in zip((a, b), types))
+        return (x.astype(np.int64) * y[:, taken]).sum(1) + c
 
     return lanewise(i, dot, "u32")
 
@@ -141,13 +157,19 @@ def _low_bits(count: Array) -> Array:
     return ~(_ONES << count.astype(np.uint64))
 
 
+def _in_a_byte(count: Array, type: str) -> Array:
+    """The ISA allows no more. Of a larger count, 32-bit instructions take the low byte; the others take all."""
+    return count & 0xFF if type.endswith("32") else np.minimum(count, 0xFF)
+
+
 @instruction("bfe", ".([su](?:32|64))", 3)
 def extract(i: Instruction, name: str, type: str) -> Action:
     def field(a: Array, start: Array, length: Array) -> Array:
-        moved, kept = a >> (start & 0xFF).astype(a.dtype), _low_bits(length & 0xFF).astype(a.dtype)
+        start, length = _in_a_byte(start, type), _in_a_byte(length, type)
+        moved, kept = a >> start.astype(a.dtype), _low_bits(length).astype(a.dtype)
         if type[0] == "u":
             return moved & kept
-        negative = (length & 0xFF > 0) & (moved >> ((length & 0xFF) - 1).astype(a.dtype) & 1 != 0)
+        negative = (length > 0) & (moved >> (length - 1).astype(a.dtype) & 1 != 0)
         return np.where(negative, moved | ~kept, moved & kept)
 
     return lanewise(i, field, type, type, "u32")
@@ -156,8 +178,9 @@ def extract(i: Instruction, name: str, type: str) -> Action:
 @instruction("bfi", ".(b32|b64)", 3)
 def insert(i: Instruction, name: str, type: str) -> Action:
     def inserted(field: Array, base: Array, start: Array, length: Array) -> Array:
-        place = _low_bits(length & 0xFF) << (start & 0xFF)
-        return (base & ~place) | (field.astype(np.uint64) << (start & 0xFF) & place)
+        start = _in_a_byte(start, type)
+        place = _low_bits(_in_a_byte(length, type)) << start
+        return (base & ~place) | (field.astype(np.uint64) << start & place)
 
     return lanewise(i, inserted, type, type, type, "u32")
 
@@ -202,11 +225,12 @@ def find_bit(i: Instruction, name: str, as_shift: str | None, type: str) -> Acti
     return lanewise(i, top, "u32", type)
 
 
-@instruction("prmt", ".b32", 6)
-def permute(i: Instruction, name: str) -> Action:
+@instruction("prmt", f".b32(?:.({'|'.join(_SELECTORS)}))?", 6)
+def permute(i: Instruction, name: str, mode: str | None) -> Action:
     """Each nibble picks one of eight bytes. With its top bit set, it spreads that byte's sign."""
 
     def picked(a: Array, b: Array, selector: Array) -> Array:
+        selector = np.array(_SELECTORS[mode], np.uint32)[selector & 3] if mode else selector
         nibbles = selector[:, None] >> np.arange(0, 16, 4, dtype=np.uint32) & 15
         found = ((b.astype(np.uint64) << 32 | a)[:, None] >> 8 * (nibbles & 7)).astype(np.uint8)
         return np.where(nibbles & 8, (found >> 7) * np.uint8(255), found).view(np.uint32)[:, 0]
@@ -241,11 +265,17 @@ def set_predicate(i: Instruction, name: str, test: str, logic: str | None, ftz: 
     return act
 
 
-@instruction("set", f".({'|'.join(_COMPARISONS)})(.ftz)?.([su]16|[su]32|f32|b?f16(?:x2)?).<any>")
-def set_value(i: Instruction, name: str, test: str, ftz: str | None, result: str, type: str) -> Action:
+@instruction("set", f".({'|'.join(_COMPARISONS)})(?:.(and|or|xor))?(.ftz)?.([su]16|[su]32|f32|b?f16(?:x2)?).<any>")
+def set_value(
+    i: Instruction, name: str, test: str, logic: str | None, ftz: str | None, result: str, type: str
+) -> Action:
     compare, true = _comparison(test, ftz, type), 1.0 if "f" in result else -1
     result = "s16x2" if type.endswith("x2") and true == -1 else result
-    return lanewise(i, lambda a, b: np.where(compare(a, b), true, 0), result, type)
+
+    def value(a: Array, b: Array, *other: Array) -> Array:
+        return np.where(LOGIC[logic](compare(a, b).T, *other).T if logic else compare(a, b), true, 0)
+
+    return lanewise(i, value, result, type, type, "pred")
 
 
 @instruction("selp", ".<any>", 2)
@@ -253,6 +283,6 @@ def select(i: Instruction, name: str, type: str) -> Action:
     return lanewise(i, lambda a, b, truth: np.where(truth, a, b), type, type, type, "pred")
 
 
-@instruction("slct", ".<any>.(s32|f32)", 2)
-def select_by_sign(i: Instruction, name: str, type: str, decider: str) -> Action:
-    return lanewise(i, lambda a, b, c: np.where(c >= 0, a, b), type, type, type, decider)
+@instruction("slct", "(.ftz)?.<any>.(s32|f32)", 2)
+def select_by_sign(i: Instruction, name: str, ftz: str | None, type: str, decider: str) -> Action:
+    return lanewise(i, lambda a, b, c: np.where((flushed(c) if ftz else c) >= 0, a, b), type, type, type, decider)

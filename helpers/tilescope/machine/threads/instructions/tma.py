@@ -63,7 +63,7 @@ def publish(i: Instruction, name: str) -> Action:
 class _Box:
     """One thread's box, in pieces: where each lies in the tensor and in shared memory, and whether it is inside."""
 
-    def __init__(self, t: Threads, thread: int, map: Any, corner: list[int], shared: int) -> None:
+    def __init__(self, t: Threads, thread: int, map: Any, corner: list[int], shared: int, writes: bool) -> None:
         rank = len(corner)
         if map["elemtype"] >= len(tensor_maps.ELEMENTS) or map["interleave_layout"] or map["swizzle_mode"] > 3:
             raise Unsupported("a tensor map of this type, interleaving or swizzle is not modelled")
@@ -74,6 +74,9 @@ class _Box:
         if shared % 128 or corner[0] * size % 16:
             raise t.fault("misaligned address: a bulk copy starts off a multiple of 16 or 128 bytes", thread)
         self.piece = 16 if lengths[0] * size % 16 == 0 or corner[0] + box[0] <= lengths[0] else size
+        # The hardware writes whole pieces of 16 bytes, so a row's last one spills into the gap behind the row.
+        spill = -lengths[0] * size % 16 // size if writes else 0
+        lengths[0] += spill
         places, inside = np.array(map["global_address"]), np.array(True)
         for axis, stride in reversed(list(enumerate([size, *map["global_stride"][: rank - 1].tolist()]))):
             index = corner[axis] + np.arange(0, box[axis], 1 if axis else self.piece // size)
@@ -81,18 +84,21 @@ class _Box:
                 places[..., None] + index * stride,
                 inside[..., None] & (index >= 0) & (index < lengths[axis]),
             )
+        if spill and (area := t.run.memory.containing(int(map["global_address"]))):
+            end = area.address + area.size  # an allocator pads what it hands out
+            inside = inside & ((places < end) | (places >= end + -end % 16))
         self.inside, self.threads = inside.reshape(-1), np.full(inside.size, thread)
         self.in_tensor: tuple[Array, Array] = self.threads[self.inside], places.reshape(-1)[self.inside]
         self.in_shared = spaces.swizzled(shared + self.piece * np.arange(inside.size), 16 << int(map["swizzle_mode"]))
 
 
-def _boxes(tensor: Any, shared: Any) -> Callable[[Threads], list[_Box]]:
+def _boxes(tensor: Any, shared: Any, writes: bool = False) -> Callable[[Threads], list[_Box]]:
     maps, corner, place = address(tensor), [reader(each, "s32") for each in tensor.coordinates], address(shared)
 
     def boxes(t: Threads) -> list[_Box]:
         threads, corners = t.active, np.stack([t.chosen(read(t)) for read in corner], 1).tolist()
         found = zip(threads, _maps(t, "generic", threads, t.chosen(maps(t))), corners, t.chosen(place(t)).tolist())
-        return [_Box(t, *each) for each in found]
+        return [_Box(t, thread, map, corner, at, writes) for thread, map, corner, at in found]
 
     return boxes
 
@@ -128,7 +134,7 @@ def copy_in(i: Instruction, name: str, multicast: str | None) -> Action:
     300,
 )
 def copy_out(i: Instruction, name: str, change: str | None) -> Action:
-    boxes = _boxes(*i.operands[:2])
+    boxes = _boxes(i.operands[0], i.operands[1], writes=True)
 
     def act(t: Threads) -> None:
         def work(log: list[Touch]) -> None:

@@ -81,13 +81,17 @@ def reduce(i: Instruction, name: str, how: str, type: str) -> Action:
     return act
 
 
-@instruction("match", ".any.sync.(b32|b64)", 20)
-def match(i: Instruction, name: str, type: str) -> Action:
-    write, value, mask = writer(i.operands[0], "b32"), reader(i.operands[1], type), reader(i.operands[2], "b32")
+@instruction("match", ".(any|all).sync.(b32|b64)", 20)
+def match(i: Instruction, name: str, mode: str, type: str) -> Action:
+    results = [writer(each, kind) for each, kind in zip(items(i.operands[0]), ("b32", "pred"))]
+    value, mask = reader(i.operands[1], type), reader(i.operands[2], "b32")
 
     def act(t: Threads) -> None:
         values = t.each(value(t)).reshape(-1, 1, WARP)
-        write(t, _as_bits(_members(t, mask) & (values == values.reshape(-1, WARP, 1))))
+        members = _members(t, mask)
+        alike = _as_bits(members & (values == values.reshape(-1, WARP, 1)))
+        for write in results:
+            write(t, alike if mode == "any" else alike * (alike == _as_bits(members)))
 
     return act
 

@@ -32,7 +32,8 @@ def assembly(frame: Frame, op: Op, *operands: Value) -> list[Value]:
         )
     code, run = op.attrs["asm_string"], frame.run
     try:
-        registers = iter(evaluate(code, op.attrs["constraints"], words, frame.programs, run.grid, run.limits.max_trips))
+        setting = frame.programs, run.grid, run.limits.max_trips, run.lowering.fuses
+        registers = iter(evaluate(code, op.attrs["constraints"], words, *setting))
         columns = [[next(registers) for _ in range(pack // _per_register(v.type.element, pack))] for v in op.results]
     except (Unsupported, StopIteration) as error:
         reason = str(error) or "it has too few output constraints"
