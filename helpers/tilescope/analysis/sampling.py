@@ -10,6 +10,7 @@ from ..toolchain.compiler import Compiled
 _RUN = 3  # neighbouring programs, at each of three places in the grid
 _WHOLE_UP_TO = 1 << 15  # lanes in all programs' largest tiles; so few cost no more than a sample
 _WHOLE_PROGRAMS = 64
+_LARGE_TILE = 1 << 12  # from here on, one program at each place
 
 
 def kind_of_launch(compiled: Compiled) -> Hashable:
@@ -22,7 +23,8 @@ def kind_of_launch(compiled: Compiled) -> Hashable:
 
 def sample(count: int, steps: Plan) -> list[range]:
     """The grid's ends, where masks are partial, and its middle. Programs that wait for each other must all run."""
-    small = count <= 3 * _RUN or (count <= _WHOLE_PROGRAMS and count * steps.largest_tile <= _WHOLE_UP_TO)
+    run = _RUN if steps.largest_tile < _LARGE_TILE else 1
+    small = count <= 3 * run or (count <= _WHOLE_PROGRAMS and count * steps.largest_tile <= _WHOLE_UP_TO)
     if small or steps.polling:
         return [range(count)]
-    return [range(start, start + _RUN) for start in (0, (count - _RUN) // 2, count - _RUN)]
+    return [range(start, start + run) for start in (0, (count - run) // 2, count - run)]

@@ -16,7 +16,7 @@ from ..toolchain.compiler import Compiled
 from .context import Context
 from .thread_races import Race, Races
 
-_SAMPLE_BUDGET = 200_000  # in the units of the machine's table: about half a second
+_SAMPLE_BUDGET = 200_000  # in the units of the machine's table: just under a second
 
 
 @dataclass(frozen=True)

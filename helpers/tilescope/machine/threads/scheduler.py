@@ -20,7 +20,7 @@ from .table import decoded
 
 _IDLE_ROUNDS = 4
 _NESTED_TRIPS = 16  # branches back are counted over all loops together, so they get this many times the limit
-_THREADS_IN_A_UNIT = 4096  # up to about this many, an instruction's cost is Python's and not NumPy's
+_THREADS_IN_A_UNIT = 1024  # up to about this many, an instruction's cost is Python's and not NumPy's
 Paths = dict[int, Array]  # the threads at each place
 
 
