@@ -17,6 +17,7 @@ from ..core.errors import TilescopeError, Unsupported
 from ..core.files import cache_load, cache_store, digest
 from ..core.launch import Launch
 from ..core.limits import Limits
+from ..ir.lifting import lift_assembly
 from ..ir.ptx_model import Instruction, Kernel
 from ..ir.ptx_parser import parse_ptx
 from . import environment, releases, targets, workers
@@ -70,7 +71,8 @@ class Compiled:
         A Gluon kernel starts at TTGIR, which therefore stands for the earlier stages too.
         """
         text = self.generic("ttgir" if stage in ("source", "ttir") and self.description.is_gluon else stage)
-        return ir.parse(text) if own else _parse(text)
+        threads = 32 * self.metadata.get("num_warps", 0) * self.metadata.get("num_ctas", 1)
+        return _lifted(text, threads) if own else _parse(text, threads)
 
     def generic(self, stage: str) -> str:
         """The IR in MLIR's generic form."""
@@ -90,7 +92,11 @@ class Compiled:
         return next(filter(None, places), next(iter(sources.files.values())))
 
 
-_parse = functools.lru_cache(maxsize=256)(ir.parse)
+def _lifted(text: str, threads: int) -> ir.Module:
+    return lift_assembly(ir.parse(text), threads)
+
+
+_parse = functools.lru_cache(maxsize=256)(_lifted)
 _parse_ptx = functools.lru_cache(maxsize=32)(parse_ptx)
 
 

@@ -1,0 +1,186 @@
+"""Replaces inline assembly that is one access to global memory with Triton's own ops, so that every check sees it.
+
+Beside the access, a piece may have fences, a guard that compares an operand, a constant for its result, and a loop
+that spins until a load gives some value. Any other piece stays as it is, and the machine refuses it.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from ..core.errors import Unsupported
+from .model import Module, Op, Type, Var
+from .pieces import parse_piece
+from .ptx_model import Address, Group, Immediate, Instruction
+
+_ORDERS = "weak|relaxed|acquire|release|acq_rel|volatile|cta|cluster|gpu|sys"
+_HINTS = rf"(?:\.(?:global|{_ORDERS}|noftz|c[agsv]|w[bt]|nc|L[12]::\w+))*"
+_ACCESS = re.compile(
+    rf"(ld|st|atom|red){_HINTS}(?:\.(and|or|xor|add|min|max|exch|cas))?{_HINTS}\.(bf|[bsuf])(8|16|32|64)"
+)
+_UPDATES = {"and": 1, "or": 2, "xor": 3, "add": 4, "fadd": 5, "max": 6, "min": 7, "umax": 8, "umin": 9, "exch": 10}
+_FENCES = ("fence.sc", "fence.acq_rel", "membar")
+
+
+def lift_assembly(module: Module, threads: int) -> Module:
+    """`threads` is a program's size, or 0. Unlike Triton's own atomics, assembly is executed by every thread."""
+    ops = list(module.root.walk())
+    uniform = threads and not any(op.name == "ttg.warp_specialize" for op in ops)
+    for op in ops:
+        if op.name == "tt.elementwise_inline_asm" and op.attrs.get("packed_element") == len(op.results) == 1:
+            try:
+                made = _Lifter(op, max(threads // op.type.size, 1) if uniform else None).made
+            except (Unsupported, ValueError, AttributeError, IndexError):  # its operands have another form
+                continue
+            _replace(op, made)
+    return module
+
+
+def _replace(op: Op, made: list[Op]) -> None:
+    assert op.parent is not None
+    made[-1].results, op.results[0].op = op.results, made[-1]
+    for var in op.operands:
+        var.users = [user for user in var.users if user is not op]
+    for new in made:
+        for var in new.operands:
+            var.users.append(new)
+    block = next(block for region in op.parent.regions for block in region if op in block.ops)
+    at = block.ops.index(op)
+    block.ops[at : at + 1] = made
+
+
+def _require(condition: Any) -> None:
+    if not condition:
+        raise Unsupported("it is more than one access")
+
+
+def _bits(element: str) -> int:
+    found = re.search(r"\d+", element)
+    return int(found[0]) if found else 0
+
+
+class _Lifter:
+    """The last op that it has `made` gives the result. Each lane is held by `copies` threads, if that is known."""
+
+    def __init__(self, op: Op, copies: int | None) -> None:
+        self._op, self._copies, self.made = op, copies, list[Op]()
+        piece = parse_piece(op.attrs["asm_string"], op.attrs["constraints"])
+        (self._result,), self._known = piece.results, dict[Any, Any](zip(piece.inputs, op.operands, strict=True))
+        code = [i for i in piece.kernel.instructions[:-1] if not i.opcode.startswith("nanosleep")]
+        (access,) = (i for i in code if _ACCESS.fullmatch(i.opcode))
+        before, after = code[: code.index(access)], code[code.index(access) + 1 :]
+        acquires, releases = (any(i.opcode.startswith(_FENCES) for i in part) for part in (after, before))
+        before, after = ([i for i in part if not i.opcode.startswith(_FENCES)] for part in (before, after))
+        for i in before:
+            self._step(i)
+        given = set(access.modifiers)
+        acquires, releases = (
+            acquires or bool(given & {"acquire", "acq_rel"}),
+            releases or bool(given & {"release", "acq_rel"}),
+        )
+        spins = len(after) > 1 and after[1].opcode.startswith("bra")
+        self._access(access, acquires, releases, self._awaited(access, *after[:2]) if spins else None)
+        for i in after[2 * spins :]:
+            self._step(i)
+        result = self._value(self._result if self._result in self._known else Immediate(0), op.type.element)
+        _require(self.made[-1].results == [result])
+
+    def _emit(
+        self, name: str, operands: list[Var], element: str | None, pointee: Type | None = None, **attrs: Any
+    ) -> Var:
+        op, result = self._op, Var(Type(element or "", self._op.type.shape, pointee))
+        result.op = Op(name, operands, [result] if element else [], attrs, [], [], op.location, op.parent, op.number)
+        self.made.append(result.op)
+        return result
+
+    def _value(self, operand: Any, element: str) -> Var:
+        found = self._known.get(operand, operand)
+        if isinstance(found, Immediate):
+            _require(found.float_bits in (0, _bits(element)) and (isinstance(found.value, int) or element[0] in "fb"))
+            text = hex(found.value % 2 ** _bits(element)) if isinstance(found.value, int) else str(found.value)
+            return self._emit("arith.constant", [], element, value=text)
+        _require(isinstance(found, Var) and _bits(found.type.element) == _bits(element))
+        value: Var = found
+        return value if value.type.element == element else self._emit("tt.bitcast", [found], element)
+
+    def _step(self, i: Instruction) -> None:
+        _require(i.guard is None)
+        if compared := re.fullmatch(r"setp\.(eq|ne)\.[bsu](\d+)", i.opcode):
+            result, *sides = i.operands
+            values = [self._value(side, f"i{compared[2]}") for side in sides]
+            self._known[result] = self._emit("arith.cmpi", values, "i1", predicate=int(compared[1] == "ne"))
+        else:
+            result, source = i.operands
+            _require(i.opcode.startswith("mov."))
+            self._known[result] = self._known.get(source, source)
+
+    def _awaited(self, load: Instruction, test: Instruction, branch: Instruction) -> Any:
+        """What the load must give for the loop to end."""
+        truth, *sides = test.operands
+        _require(re.fullmatch(r"setp\.(eq|ne)\.[bsu]\d+", test.opcode) and not test.guard)
+        _require(branch.guard == truth._replace(negated="eq" in test.modifiers))
+        _require(load.opcode.startswith("ld") and not load.guard and branch.operands[0].targets == [load.number])
+        sides.remove(load.operands[0])
+        return sides[0]
+
+    def _pointer(self, place: Any, element: str) -> Var:
+        pointer: Any = isinstance(place, Address) and self._known.get(place.base)
+        _require(isinstance(pointer, Var))
+        steps, rest = divmod(8 * place.offset, _bits(element))
+        _require(not rest and pointer.type.element in ("ptr", "i64"))
+        pointer = pointer.op.operands[0] if pointer.op and pointer.op.name == "tt.ptr_to_int" else pointer
+        if pointer.type.pointee != (pointee := Type(element)):
+            pointer = self._emit("tt.bitcast" if pointer.type.pointee else "tt.int_to_ptr", [pointer], "ptr", pointee)
+        if steps:
+            pointer = self._emit("tt.addptr", [pointer, self._value(Immediate(steps), "i64")], "ptr", pointee)
+        return pointer
+
+    def _mask(self, i: Instruction) -> list[Var]:
+        if i.guard is None:
+            return []
+        truth = self._value(i.guard._replace(negated=False), "i1")
+        return [self._emit("arith.xori", [truth, self._value(Immediate(1), "i1")], "i1") if i.guard.negated else truth]
+
+    def _access(self, i: Instruction, acquires: bool, releases: bool, awaited: Any) -> None:
+        name, change, kind, bits = _ACCESS.fullmatch(i.opcode).groups()  # type: ignore[union-attr]
+        operands = [each.items[0] if isinstance(each, Group) and len(each.items) == 1 else each for each in i.operands]
+        target, place, *sources = operands if name in ("ld", "atom") else [None, *operands]
+        element, mask = f"{kind if 'f' in kind else 'i'}{bits}", self._mask(i)
+        moved = self._known.get(sources[0]) if sources else self._op.results[0] if target == self._result else None
+        if not change and not awaited and isinstance(moved, Var) and _bits(moved.type.element) == int(bits):
+            element = moved.type.element  # so that a float is seen as one
+        pointer, values = self._pointer(place, element), [self._value(each, element) for each in sources]
+        ordered = bool({"relaxed", "acquire", "release", "volatile"} & set(i.modifiers))
+        # The compiler may move a piece that claims to be pure, or merge it with its like.
+        _require(not self._op.attrs["pure"] or (name == "ld" and not ordered))
+        _require(len(values) == (name != "ld") + (change == "cas") and bool(change) == (name in ("atom", "red")))
+        if awaited:
+            _require(ordered)
+            self._emit(
+                "tt.atomic_poll", [pointer, self._value(awaited, element)], "i1", sem=1 + acquires, isVolatile=True
+            )
+            self._known[target] = self._known.get(awaited, awaited)
+        elif name == "ld":
+            other = [self._value(target if target in self._known else Immediate(0), element) for _ in mask]
+            load = "tt.atomic_load" if ordered and "volatile" not in i.modifiers else "tt.load"
+            self._known[target] = self._emit(
+                load, [pointer, *mask, *other], element, sem=1 + acquires, isVolatile=ordered
+            )
+        elif name == "st":
+            attrs = {"sem": 1 + 2 * releases} if ordered else {}
+            self._emit("tt.atomic_store" if ordered else "tt.store", [pointer, *values, *mask], None, None, **attrs)
+        else:
+            change = {("add", "f"): "fadd", ("min", "u"): "umin", ("max", "u"): "umax"}.get((change, kind[-1]), change)
+            if self._copies != 1:  # those threads would each get another result
+                _require(name == "red" and change not in ("fadd", "xor") and (self._copies or change != "add"))
+                if change == "add":
+                    values = [
+                        self._emit("arith.muli", [*values, self._value(Immediate(self._copies or 1), element)], element)
+                    ]
+            _require(not (mask and target) and (element[0] == "i" or change == "fadd"))
+            attrs = {"sem": 1 + acquires + 2 * releases} | (
+                {} if change == "cas" else {"atomic_rmw_op": _UPDATES[change]}
+            )
+            update = "tt.atomic_cas" if change == "cas" else "tt.atomic_rmw"
+            self._known[target] = self._emit(update, [pointer, *values, *mask], element, None, **attrs)
