@@ -119,7 +119,7 @@ class _Lifter:
         """What the load must give for the loop to end."""
         truth, *sides = test.operands
         _require(re.fullmatch(r"setp\.(eq|ne)\.[bsu]\d+", test.opcode) and not test.guard)
-        _require(branch.guard == truth._replace(negated="eq" in test.modifiers))
+        _require(branch.guard == (truth.negative() if "eq" in test.modifiers else truth))
         _require(load.opcode.startswith("ld") and not load.guard and branch.operands[0].targets == [load.number])
         sides.remove(load.operands[0])
         return sides[0]
@@ -139,7 +139,7 @@ class _Lifter:
     def _mask(self, i: Instruction) -> list[Var]:
         if i.guard is None:
             return []
-        truth = self._value(i.guard._replace(negated=False), "i1")
+        truth = self._value(i.guard.negative() if i.guard.negated else i.guard, "i1")
         return [self._emit("arith.xori", [truth, self._value(Immediate(1), "i1")], "i1") if i.guard.negated else truth]
 
     def _access(self, i: Instruction, acquires: bool, releases: bool, awaited: Any) -> None:

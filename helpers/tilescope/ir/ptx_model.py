@@ -13,13 +13,17 @@ class Register(NamedTuple):
     bits: int  # 1 for a predicate; 0 for a special register, such as %tid.x, and for the sink `_`
     negated: bool = False
 
+    def negative(self) -> Register:
+        return Register(self.name, self.bits, not self.negated)
+
 
 class Immediate(NamedTuple):
     value: int | float
     float_bits: int = 0  # if `value` is the bits of a float: how many
 
     def negative(self) -> Immediate:
-        return self._replace(value=int(self.value) ^ 1 << self.float_bits - 1 if self.float_bits else -self.value)
+        bits = self.float_bits
+        return Immediate(int(self.value) ^ 1 << bits - 1 if bits else -self.value, bits)
 
 
 class Variable(NamedTuple):

@@ -181,7 +181,7 @@ class _Parser:
             names = [re.findall(rf"({_NAME})\s*(?:\[|$)", each)[0] for each in function.results + function.parameters]
             inner.names.update(zip(names, given))
             if guard is not None:
-                self.emit("bra", (after,), guard._replace(negated=not guard.negated))
+                self.emit("bra", (after,), guard.negative())
             self.expand(function, inner, after, depth + 1)
             after.targets = [len(self.kernel.instructions)]
         elif opcode.partition(".")[0] == "ret" and end is not None:
@@ -235,10 +235,9 @@ def _operands(text: str, scope: _Scope) -> tuple[Any, ...]:
         if token == "[":
             base, *rest = listed("]")
             place = base if isinstance(base, Address) else Address(base)
-            return place._replace(coordinates=of_kind(rest[0], Group).items) if rest else place
+            return Address(place.base, place.offset, of_kind(rest[0], Group).items) if rest else place
         if token in "-!":
-            inner = of_kind(operand(), Immediate if token == "-" else Register)
-            return inner.negative() if token == "-" else inner._replace(negated=True)
+            return of_kind(operand(), Immediate if token == "-" else Register).negative()
         found = _immediate(token) if token[0].isdigit() else _named(token, scope)
         if tokens[-1] in ("+", "-"):
             sign = tokens.pop()

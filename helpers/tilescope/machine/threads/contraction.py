@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ...ir.ptx_model import Address, Group, Immediate, Instruction, Kernel, Label, Register
+from ...ir.ptx_model import Address, Group, Instruction, Kernel, Label, Register
 from .operands import size_of
 
 _PRODUCT = re.compile(r"mul(\.ftz|)\.(f32|f64|b?f16(?:x2)?)")
@@ -107,7 +107,7 @@ def contracted(kernel: Kernel, results: frozenset[str] = frozenset()) -> Kernel:
         for total, place in uses:
             terms = list(total.operands)
             if total.opcode.startswith("sub"):
-                terms[2] = terms[2].negative() if isinstance(terms[2], Immediate) else terms[2]._replace(negated=True)
+                terms[2] = terms[2].negative()
             operands = terms[0], terms[place], product.operands[2], terms[3 - place]
             code[total.number] = dataclasses.replace(total, opcode=f"fma.rn{total.opcode[3:]}", operands=operands)
     return dataclasses.replace(kernel, instructions=code)

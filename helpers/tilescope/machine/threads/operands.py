@@ -73,7 +73,7 @@ def reader(operand: Any, type: str) -> Reader:
     if type == "pred":
         return (lambda t: ~t.registers[name]) if operand.negated else lambda t: t.registers[name]
     if operand.negated:  # only a fused subtraction has one
-        plain = reader(operand._replace(negated=False), type)
+        plain = reader(operand.negative(), type)
         return lambda t: -plain(t)
     if operand.bits != 8 * word.itemsize or type not in NATIVE:
         return lambda t: from_words(t.registers[name].astype(word, copy=False), type)
