@@ -34,14 +34,14 @@ def write_atomically(path: str | Path, content: str | bytes) -> None:
             with open(path if number is None else os.dup(number), "wb") as stream:
                 stream.write(data)
         else:
-            _replace(Path(os.path.realpath(path)), data)
+            _swap_in(Path(os.path.realpath(path)), data)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise TilescopeError(f"cannot write {shown(path)}: {error.strerror}") from None
 
 
-def _replace(path: Path, data: bytes) -> None:
+def _swap_in(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:

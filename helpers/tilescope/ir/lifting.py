@@ -33,11 +33,11 @@ def lift_assembly(module: Module, threads: int) -> Module:
                 made = _Lifter(op, max(threads // op.type.size, 1) if uniform else None).made
             except (Unsupported, ValueError, AttributeError, IndexError):  # its operands have another form
                 continue
-            _replace(op, made)
+            _substitute(op, made)
     return module
 
 
-def _replace(op: Op, made: list[Op]) -> None:
+def _substitute(op: Op, made: list[Op]) -> None:
     assert op.parent is not None
     made[-1].results, op.results[0].op = op.results, made[-1]
     for var in op.operands:

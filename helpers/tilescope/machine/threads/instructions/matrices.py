@@ -94,7 +94,7 @@ def left_operand(registers: Array, type: str, down: int) -> Array:
 def accumulated(t: Threads, x: Array, y: Array, registers: Array, type: str, factor: str, saturates: bool) -> Array:
     """Adds each warp's product to its accumulator, whose threads hold pairs of neighbours. It rounds once.
 
-    Tensor cores keep fewer bits between the terms, and cut where this rounds. `docs/limits.md` has the bound.
+    Tensor cores keep fewer bits between the terms, and cut where this rounds. `docs/architecture.md` has the bound.
     """
     warps, width, before = len(registers) // WARP, y.shape[1], factors(registers, type)
 
