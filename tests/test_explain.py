@@ -171,6 +171,7 @@ def test_an_edit_keeps_its_meaning_in_place(line, text, edited):
     assert source.edited([source.replacing(node, text)]) == edited
 
 
+@pytest.mark.slow
 def test_the_page_tells_of_a_printed_error_in_a_module(cli, tmp_path):
     (tmp_path / "rows.py").write_text(KERNEL)
     prints = "print((maxima(x) - x.amax(1)).abs().max())\n"
@@ -184,6 +185,7 @@ def test_the_page_tells_of_a_printed_error_in_a_module(cli, tmp_path):
     assert "of 40 elements are off" in before and "With the edit: at most 0" in after
 
 
+@pytest.mark.slow
 def test_an_interrupted_page_keeps_what_is_known(tmp_path):
     """The script waits when the notebook reruns it, so the interrupt finds it there on any machine."""
     waits = f"""

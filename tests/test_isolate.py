@@ -100,6 +100,7 @@ def test_a_race_is_reduced_to_a_script_that_stands_alone(tmp_path):
     assert [(f.kind, f.severity) for f in tilescope.check(tmp_path / "small.py").findings] == [("race", "error")]
 
 
+@pytest.mark.slow
 def test_a_timeout_leaves_the_best_so_far(tmp_path):
     (tmp_path / "chain.py").write_text(CHAIN)
     reduction = tilescope.reduce(tmp_path / "chain.py", output=tmp_path / "small.py", triton="3.1.0", timeout=12)
@@ -107,6 +108,7 @@ def test_a_timeout_leaves_the_best_so_far(tmp_path):
     assert tilescope.check(tmp_path / "small.py", triton="3.1.0").kinds == {"pipeline"}
 
 
+@pytest.mark.slow
 def test_reduce_refuses(cli, tmp_path):
     (tmp_path / "clean.py").write_text(ADD_FIXED)
     (tmp_path / "mine.py").write_text("work")

@@ -51,6 +51,7 @@ def report_of(path):
     return session.report
 
 
+@pytest.mark.slow
 def test_sizes_shrink_and_the_fix_still_passes(cli, tmp_path):
     (tmp_path / "rows.py").write_text(KERNEL)
     (tmp_path / "bug.py").write_text("import torch\nfrom rows import mean\n" + TEST + ASSERTS)
@@ -74,6 +75,7 @@ def test_a_printed_error_shrinks_and_files_are_left_alone(tmp_path):
     assert log.read_text() == "64000"
 
 
+@pytest.mark.slow
 def test_a_timeout_leaves_a_script(tmp_path):
     (tmp_path / "bug.py").write_text(KERNEL + TEST + ASSERTS)
     result = tilescope.reduce(tmp_path / "bug.py", output=tmp_path / "small.py", kind="mismatch", timeout=0)

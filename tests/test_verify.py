@@ -69,6 +69,7 @@ def test_progress_bars_stay_out_of_the_page(tmp_path):
     assert "Fetching" not in page and "careful" in page
 
 
+@pytest.mark.slow
 def test_a_page_says_at_its_top_when_no_recording_fits(tmp_path):
     notebook = ROOT / "notebooks/05_deepspeed_attention.ipynb"
     assert not tilescope.verify([notebook], output=tmp_path, parameters={"seed": 1}).failures
@@ -148,6 +149,7 @@ def test_the_notebooks_are_committed_clean_and_name_no_machine():
     assert sum(path.stat().st_size for path in ROOT.glob("[nbt]*/**/*.npz")) < 10e6
 
 
+@pytest.mark.slow
 def test_new_keeps_the_users_text_as_text(cli, tmp_path):
     name, hostile = '<script>`x` """ \'$a$\' *b*.py', '</pre><script>alert(1)</script> ``` """ {{ 7 * 7 }} $x$'
     (tmp_path / "sibling.py").write_text("N = int(open('n.txt').read())")
