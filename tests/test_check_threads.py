@@ -134,13 +134,15 @@ def left_open(x, ids, out, HOW: tl.constexpr):
         tl.atomic_add(out + to, value * 1e4)
     elif HOW == "tickets":
         tl.store(out + 8 + i, tl.atomic_add(out + to, 1.0))
+    elif HOW == "any order":
+        tl.store(out + i, tl.cat(tl.load(x + tl.arange(0, 256)), tl.load(x + tl.arange(256, 512)), can_reorder=True))
     elif HOW == "ties":
         tl.store(out, tl.argmax(to, 0, tie_break_left=False))
     else:
         tl.store(out + i, tl.cumsum(tl.exp(20 * value), 0))
 
 
-@pytest.mark.parametrize("how", ["colliding lanes", "atomic sums", "tickets", "ties", "steep"])
+@pytest.mark.parametrize("how", ["colliding lanes", "atomic sums", "tickets", "any order", "ties", "steep"])
 def test_what_the_source_leaves_open_is_no_miscompile(checked, how):
     report = checked(lambda: left_open[(1,)](gpu(512), torch.randint(8, (512,), device="cuda"), zeros(520), how))
     assert_clean(report)

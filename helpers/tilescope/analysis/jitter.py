@@ -61,7 +61,7 @@ class Jitter(Listener):
     """
 
     def __init__(self, seed: int, sign: int) -> None:
-        self.random, self.sign = np.random.default_rng(seed), sign
+        self.random, self.seed, self.sign = np.random.default_rng(seed), seed, sign
         self.leeway = defaultdict[Allocation, list[tuple[Array, Array]]](list)  # offsets in bytes, and amounts
         self._taken = defaultdict[Allocation, list[Array]](list)
 
@@ -105,6 +105,9 @@ def jittered(module: Module) -> Module:
             block.ops.append(op)
             for inner in () if _step_of(op) else (inner for region in op.regions for inner in region):
                 visit(inner)
+            if op.name == "tt.cat" or op.attrs.get("allow_reorder"):
+                given, op.results = op.results, [Var(op.type, op, list(op.results[0].users))]
+                block.ops.append(_beside(op, Op(_ORDER, op.results, given, {"of": op})))
             for i, var in enumerate(op.results):
                 inexact = var.type.is_float and _is_inexact(op)
                 if inexact or (op.name in _UNDEFINED and var.type.element != "ptr"):
@@ -194,8 +197,11 @@ def _argument(frame: Frame, op: Op, *operands: Value) -> list[Value]:
 
 @executes(_ORDER)
 def _order(frame: Frame, op: Op, *operands: Value) -> list[Value]:
-    """A reduction takes its lanes in any order, which decides ties."""
-    axis, shape = op.attrs["of"].attrs["axis"], op.type.shape
+    """A reduction takes its lanes in any order, which decides ties. `tl.cat`, and a reshape that may, give them in any."""
+    axis, shape = op.attrs["of"].attrs.get("axis"), op.type.shape
+    if axis is None:  # the same for tiles of one size, which may be reduced together
+        lanes = np.random.default_rng(_source(frame).seed).permutation(op.type.size)[:: _source(frame).sign]
+        return [operands[0].reshaped(lambda a: widened(a, shape).reshape(len(a), -1)[:, lanes].reshape(-1, *shape))]
     order = _source(frame).random.permutation(shape[axis])[:: _source(frame).sign]
     return [value.reshaped(lambda array: widened(array, shape).take(order, axis + 1)) for value in operands]
 
