@@ -215,3 +215,33 @@ def counted(out):
 def test_a_histogram_wraps_or_drops_what_is_out_of_range(release, arch, count):
     launch = tilescope.Launch.of(counted, (1,), torch.zeros(64, dtype=torch.int32))
     assert (tilescope.run(launch, release, arch).output("out").values == count).all()
+
+
+@triton.jit
+def sign_of_gap(a, b):
+    if a < b:
+        return -1
+    if a == b:
+        return 0
+    return 1
+
+
+@triton.jit
+def doubled_pair(a, b):
+    return 2 * a, 2 * b
+
+
+@triton.jit
+def mapping(x, out):
+    i = tl.arange(0, 256)
+    tl.store(out + i, tl.map_elementwise(sign_of_gap, tl.load(x + i), i))
+    tl.store(out + 256 + i, tl.map_elementwise(doubled_pair, tl.load(x + i), pack=2)[0])
+
+
+def test_a_mapped_function_may_return_early_and_take_several_lanes(checked):
+    def script():
+        x, out = torch.arange(256, device="cuda").int() // 2 + 64, zeros(2, 256, dtype=torch.int32)
+        mapping[(1,)](x, out)
+        assert torch.equal(out, torch.stack([(x - torch.arange(256, device="cuda")).sign(), 2 * x]))
+
+    assert checked(script).exit_status(strict=True) == 0

@@ -95,9 +95,9 @@ def run_block(frame: Frame, block: Block, arguments: Sequence[Value]) -> Running
 
 
 def run_function(frame: Frame, function: Op, arguments: Sequence[Value]) -> Running[list[Value]]:
-    """Follows the branches between a function's blocks, which is how an early `return` appears."""
+    """Follows the branches between the blocks of a function or a region, which is how an early `return` appears."""
     programs = len(frame.rows)
-    callee = Frame(frame.run, frame.batch, frame.rows, {}, frame.trip)
+    callee = frame if function.name != "tt.func" else Frame(frame.run, frame.batch, frame.rows, {}, frame.trip)
     paths = [(callee, np.arange(programs), function.regions[0][0], list(arguments))]
     returned = []
     jumps = 0
@@ -108,7 +108,7 @@ def run_function(frame: Frame, function: Op, arguments: Sequence[Value]) -> Runn
         jumps += 1
         if jumps > frame.run.limits.max_trips:
             raise too_many_trips(frame, end)
-        if end.name == "tt.return":
+        if end.name.endswith(".return"):
             returned.append((positions, values))
         elif end.name == "cf.br":
             paths.append((frame, positions, end.successors[0], values))

@@ -13,7 +13,7 @@ from ....ir import Op
 from ...dtypes import Array
 from ...values import Value, combined, either, widened
 from ..frame import Frame
-from ..interpreter import run_block
+from ..interpreter import run_function
 from ..table import executes
 
 _UFUNCS: dict[str, Any] = {
@@ -110,10 +110,8 @@ def _restored(value: Value, shape: tuple[int, ...], change: Callable[[Array], Ar
 
 def _apply(frame: Frame, op: Op, arguments: Sequence[Value], shape: tuple[int, ...]) -> list[Value]:
     """Runs the op's scalar region on every lane of arguments that have `shape`."""
-    if len(op.regions[0]) != 1:
-        raise Unsupported(f"a {op.name} whose function returns early is not modelled")
     lanes = frame.subset(np.repeat(np.arange(shape[0]), math.prod(shape[1:])), frame.run.plan.captured[op])
-    task = run_block(lanes, op.regions[0][0], [_restored(value, shape, np.ravel) for value in arguments])
+    task = run_function(lanes, op, [_restored(value, shape, np.ravel) for value in arguments])
     try:
         next(task)
     except StopIteration as done:
@@ -123,9 +121,18 @@ def _apply(frame: Frame, op: Op, arguments: Sequence[Value], shape: tuple[int, .
 
 @executes("tt.map_elementwise")
 def map_elementwise(frame: Frame, op: Op, *operands: Value) -> list[Value]:
-    if op.attrs.get("pack", 1) != 1:
-        raise Unsupported("tt.map_elementwise with pack > 1 is not modelled")
-    return _apply(frame, op, operands, (len(frame.rows), *op.type.shape))
+    """The function takes `pack` lanes of each operand at once. Which go together is the compiler's choice."""
+    pack, shape = op.attrs.get("pack", 1), (len(frame.rows), *op.type.shape)
+    packs = (shape[0], op.type.size // pack)
+
+    def lane(value: Value, n: int) -> Value:
+        return _restored(value, shape, lambda array: array.reshape(*packs, pack)[..., n])
+
+    def whole(arrays: list[Array]) -> Array:
+        return np.stack([np.broadcast_to(array, packs) for array in arrays], -1).reshape(shape)
+
+    results = _apply(frame, op, [lane(value, n) for value in operands for n in range(pack)], packs)
+    return [combined(results[start : start + pack], whole) for start in range(0, len(results), pack)]
 
 
 @executes("tt.histogram")
