@@ -26,7 +26,11 @@ class ThreadResult:
 
 
 def run_threads(
-    context: Context, listeners: Sequence[ThreadListener], compiled: Compiled | None = None, bounded: bool = True
+    context: Context,
+    listeners: Sequence[ThreadListener],
+    compiled: Compiled | None = None,
+    bounded: bool = True,
+    forgiving: bool = False,
 ) -> ThreadResult:
     """Memory must be as it was before the launch, and is left so."""
     launch, compiled, memory, stopped = context.launch, compiled or context.compiled, context.memory, None
@@ -38,7 +42,7 @@ def run_threads(
         with Progress(f"Running the threads of {launch.name}", len(programs), "programs") as progress:
             run.listeners, run.tick = listeners, progress.advance
             run.spills = False  # that is no fault of the compiler's
-            run.forgiving = any(fact.kind in ("out-of-bounds", "int-overflow") for fact in context.facts)
+            run.forgiving = forgiving or any(fact.kind in ("out-of-bounds", "int-overflow") for fact in context.facts)
             launching.launch(run, programs, together=bool(plan(context.module).polling))
     except Unsupported as error:
         stopped = error

@@ -59,7 +59,7 @@ class MissingBarrier(Check):
         if any(race.other_order() is None for race in races):
             return True
         self._trials += 1
-        other, before = run_threads(self.context, [OtherOrder(races)]), self.context.memory.before
+        other, before = run_threads(self.context, [OtherOrder(races)], forgiving=True), self.context.memory.before
         same = (np.array_equal(content, result.stored.get(key, before(key))) for key, content in other.stored.items())
         return type(other.stopped) is not type(result.stopped) or not all(same)
 
