@@ -163,7 +163,7 @@ def pretend_gpu(patches: Patches, target: Target, refused: Callable[[Unsupported
     for name, answer in answers.items():
         patches.set(torch.cuda, name, _always(answer))
     _pretend_generator(patches)
-    classes = {"Stream": Stream, "Event": Event, "CUDAGraph": no_graphs}
+    classes = {"Stream": Stream, "Event": Event, "CUDAGraph": type("CUDAGraph", (), {"__init__": no_graphs})}
     for name, stand_in in {**classes, **dict.fromkeys(("device", "device_of", "stream"), _DeviceGuard)}.items():
         patches.set(torch.cuda, name, stand_in)
     for name in ("range_push", "range_pop", "mark"):
