@@ -71,29 +71,42 @@ class _Plugin:
         self.verdict = Verdict(self.total)
         config.add_cleanup(self.session.__exit__)
 
-    @pytest.hookimpl(hookwrapper=True)  # the newer `wrapper` needs pluggy 1.1
+    def _take(self, settle: bool, survived: bool) -> Report:
+        """If the code `survived` a launch that raised, something caught the exception, and so expected it."""
+        report = self.session.take_report(settle)
+        if survived and not self.session.uncaught:
+            report.expected += report.withdraw(lambda finding: finding.raises)
+        self.session.uncaught = 0
+        return report
+
+    # The innermost wrapper, so that pytest applies `xfail` to our verdict. The newer `wrapper` needs pluggy 1.1.
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         outcome = (yield).get_result()
         if call.excinfo is not None and not item.get_closest_marker("xfail"):
             self.session.traced(item.name, call.excinfo.value)
-        report = self.session.take_report(settle=call.when == "call")
+        report = self._take(settle=call.when == "call", survived=not outcome.failed)
         if report.exit_status(self.strict) == 1 and not outcome.failed:
             outcome.outcome, outcome.longrepr = "failed", str(report)
-            vars(outcome).pop("wasxfail", None)
+            if item.get_closest_marker("xfail"):  # which looks for an exception
+                call.excinfo = pytest.CallInfo.from_call(lambda: pytest.fail(str(report), False), call.when).excinfo
         elif report.findings or report.unchecked:
             outcome.sections.append(("tilescope", str(report)))
-        if report.launches or report.findings or report.unchecked:
+        if report != Report(report.triton, report.arch):
             outcome.tilescope = report.to_json()  # on pytest's report, so that it crosses from xdist's workers
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if hasattr(report, "tilescope"):
-            self.verdict.absorb(Report.from_json(report.tilescope))
+            own = Report.from_json(report.tilescope)
+            if report.skipped and hasattr(report, "wasxfail"):
+                own.expected += own.withdraw(lambda finding: True)
+            self.verdict.absorb(own)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self.session.threads.report_the_busy()
         if session.exitstatus == pytest.ExitCode.INTERRUPTED:
             self.verdict.skip(Unchecked("", "the run was interrupted"))
-        self.verdict.absorb(self.session.take_report(settle=True))
+        self.verdict.absorb(self._take(settle=True, survived=session.exitstatus == pytest.ExitCode.OK))
         if session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = self.total.exit_status(self.strict)
         if self.json and not hasattr(session.config, "workerinput"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,11 @@ class Finding(Shown):
     def places(self) -> list[tuple[str, int]]:
         return [(self.file, self.line), *((other.file, other.line) for other in self.related)]
 
+    @property
+    def raises(self) -> bool:
+        """Whether a GPU run gets it as an exception from the launch, which the caller may be ready for."""
+        return self.kind == "compile-error" or (self.kind == "launch" and "raises" in self.details)
+
     def relate(self, other: Related) -> None:
         if (other.file, other.line) not in self.places:
             self.related.append(other)
@@ -77,6 +83,7 @@ class Report(Shown):
     unchecked: list[Unchecked] = field(default_factory=list)
     silenced: int = 0  # findings that a comment turned off
     unchecked_configs: int = 0  # autotune configs that were not run, though a GPU may choose them
+    expected: int = 0  # findings that a test caught as an exception, or that its `xfail` covers
 
     def __post_init__(self) -> None:
         self.traces: list[Any] = []  # of `checking(trace=True)`. No field, since the fields are the JSON
@@ -90,6 +97,12 @@ class Report(Shown):
         if any(strict or finding.severity == "error" for finding in self.findings):
             return 1
         return 2 if self.unchecked else 0
+
+    def withdraw(self, chosen: Callable[[Finding], bool]) -> int:
+        """Takes findings out, and gives their number, which the caller must put on record."""
+        before = len(self.findings)
+        self.findings[:] = [finding for finding in self.findings if not chosen(finding)]
+        return before - len(self.findings)
 
     def to_json(self) -> dict[str, Any]:
         return {"schema": SCHEMA, **finite(dataclasses.asdict(self))}

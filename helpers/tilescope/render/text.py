@@ -80,6 +80,8 @@ def summary(report: Report) -> str:
     verdict = ", ".join(parts) or "no findings"
     if report.silenced:
         verdict += f"; {report.silenced:,} silenced by comments"
+    if report.expected:
+        verdict += f"; {report.expected:,} expected by tests"
     if shallow := sum("reason" in entry.get("compared", {}) for entry in report.launches):
         verdict += (
             f"; the compiler's work and the barriers were not checked down to PTX in {counted(shallow, 'launch')}"

@@ -68,6 +68,7 @@ class Session:
         self.observer: Observer = lambda launch, check: check()
         self.threads = Threads(self._skip, lambda error: self.ended_by("a thread", error))
         self._failure: Exception | None = None  # the last that a launch raised
+        self.uncaught = 0  # how many exceptions ended a thread or an exit handler
         self.warned_of_timing = False
         self._trials = Trials(self)
         self._patches = Patches()
@@ -143,6 +144,7 @@ class Session:
 
     def ended_by(self, who: str, error: BaseException) -> None:
         """What `who` had yet to launch is unchecked. That goes without saying if a finding is what stopped it."""
+        self.uncaught += 1
         if not self.traced(who, error) and (error is not self._failure or self.report.exit_status() != 1):
             self.verdict.skip(cut_short(who, error))
 

@@ -44,6 +44,7 @@ class Verdict:
         """Adds what another verdict came to."""
         self.report.launches += other.launches
         self.report.silenced += other.silenced
+        self.report.expected += other.expected
         self.report.unchecked_configs += other.unchecked_configs
         for finding in other.findings:
             self._add(finding, None)
