@@ -26,8 +26,7 @@ from typing import Any
 import pytest
 
 TESTS = "python/test/unit/language"
-AGREES, DISAGREES, OPEN = "executes and agrees", "disagrees", "executes, and a finding leaves its result open"
-OPEN_KINDS = {"out-of-bounds", "race", "missing-barrier", "promise", "int-overflow", "uninitialised"}
+AGREES, DISAGREES, OPEN = "executes and agrees", "disagrees", "differs where the source leaves the result open"
 
 
 @dataclass
@@ -56,8 +55,7 @@ def fate(launch: dict[str, Any], case: Case) -> tuple[str, str]:
     if "miscompile" in launch["kinds"]:
         return DISAGREES, case.name.partition("[")[0]
     if compared.get("stage") == "ptx":
-        kinds = OPEN_KINDS.intersection(launch["kinds"])
-        return (OPEN, ", ".join(sorted(kinds))) if kinds else (AGREES, "")
+        return (OPEN, case.name.partition("[")[0]) if compared.get("open") else (AGREES, "")
     if "reason" in compared:
         return "refused", compared["reason"]
     return "not reached", ", ".join(launch["kinds"]) or (case.unchecked or [case.error or "an empty grid"])[0]

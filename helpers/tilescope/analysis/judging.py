@@ -57,7 +57,16 @@ class Judge:
         """With `any_order`, lanes and programs may have taken their turns otherwise than in the tile machine."""
         while (found := self._beyond_noise(stored, any_order)) and self._pairs < _PAIRS:
             self._add_noise()
-        return None if any_order and self._jitter.turns_matter else found
+        return found
+
+    def is_matched_by(self, stored: Snapshot) -> bool:
+        """To the last rounding, which takes no further run."""
+        return self._beyond_noise(stored, any_order=False) is None
+
+    @property
+    def turns_matter(self) -> bool:
+        """Whether a difference that was just found may come from who reached an atomic first."""
+        return self._jitter.turns_matter
 
     def _stored(self, module: Module, listener: Listener) -> Snapshot:
         try:
@@ -73,7 +82,10 @@ class Judge:
             self._jitter = Jitter(self._pairs, sign)
             for key, content in self._stored(module, self._jitter).items():
                 if key[0] in self._written.last:
-                    self._noise[key] = np.maximum(self._noise.get(key, 0.0), self._gap(key, content))
+                    gap = self._gap(key, content)
+                    if self._jitter.shuffled:  # what befell one element could have befallen any
+                        gap = np.full_like(gap, gap.max())
+                    self._noise[key] = np.maximum(self._noise.get(key, 0.0), gap)
         self._pairs += 1
 
     def _beyond_noise(self, stored: Snapshot, any_order: bool) -> Difference | None:

@@ -70,11 +70,15 @@ class Miscompile(Check):
         if result.stopped is not None and not isinstance(result.stopped, Fault):
             raise result.stopped
         if self._is_open():
-            return
-        if isinstance(result.stopped, Fault):
+            if result.stopped is not None or not judge.is_matched_by(result.stored):
+                context.remarks["compared"]["open"] = True
+        elif isinstance(result.stopped, Fault):
             self._lowered = lowering.of_fault(context, result.stopped)
         elif (difference := judge.difference_in(result.stored, any_order=True)) is not None:
-            self._lowered = lowering.of_difference(context, difference)
+            if judge.turns_matter:
+                context.remarks["compared"]["open"] = True
+            else:
+                self._lowered = lowering.of_difference(context, difference)
 
     def _is_open(self) -> bool:
         """Even a warning leaves the PTX free to differ, since its threads and programs take other turns."""
@@ -98,7 +102,9 @@ class Miscompile(Check):
 
     def finish(self) -> None:
         """Where the source leaves the result open, no stage is wrong. What the pipeliner broke keeps its kind."""
-        if self._lowered is not None and not self._is_open():
+        if self._lowered is not None and self._is_open():
+            self.context.remarks["compared"]["open"] = True
+        elif self._lowered is not None:
             at, count, fields = self._lowered
             self.facts.note(KIND, "error", ["ptx"], [(at, "")], count, fields.copy)
         known = [fact for fact in self.facts if fact.severity == "error" and not fact.symptom]
