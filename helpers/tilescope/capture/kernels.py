@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -15,8 +16,12 @@ from triton.runtime.jit import JITFunction
 
 from ..core.launch import Launch
 from ..toolchain.compiler import Compiled
+from ..toolchain.description import symbol
 from . import cublas
 from .patching import Patches
+from .precompiled import intercept_compiled
+
+_TRITONS_OWN = ("hash", "src", "kernel", "run", "function", "module", "packed_metadata", "launch_metadata")
 
 
 class Launcher(Protocol):
@@ -25,6 +30,11 @@ class Launcher(Protocol):
     warned_of_timing: bool
 
     def compile(self, launch: Launch, until: str) -> Compiled: ...
+
+    def shown(self, launch: Launch) -> Compiled:
+        """The code as Triton would show it to the script."""
+
+    def warm_up(self, launch: Launch) -> Compiled: ...
 
     def launch(self, launch: Launch) -> Compiled | None: ...
 
@@ -39,15 +49,22 @@ class Handle:
 
     n_regs, n_spills = 32, 0  # only a GPU's driver knows; scripts use them to size a grid
 
-    def __init__(self, launcher: Launcher, launch: Launch, compiled: Compiled | None) -> None:
+    def __init__(self, launcher: Launcher, launch: Launch, compiled: Compiled | None, real: Callable[[], Any]) -> None:
         self._launcher, self._launch = launcher, launch
-        self.name = launch.name
-        self.metadata = SimpleNamespace(**{"shared": 0, **(compiled.metadata if compiled else {})})
+        self._real = functools.cache(real)
+        self.name = symbol(launch)
+        self.metadata = SimpleNamespace(**{"shared": 0, **(compiled.metadata if compiled else {}), "name": self.name})
         self.metadata.shared = max(self.metadata.shared, 1)  # they divide by it
+
+    def __getattr__(self, name: str) -> Any:
+        """What only Triton's own compiled kernel has. That takes a compile in this process, so it waits to be asked."""
+        if name not in _TRITONS_OWN:
+            raise AttributeError(f"a compiled kernel has no attribute {name!r}")
+        return getattr(self._real(), name)
 
     @property
     def asm(self) -> dict[str, Any]:
-        compiled = self._launcher.compile(self._launch, "binary")
+        compiled = self._launcher.shown(self._launch)
         return {**compiled.stages, "cubin": compiled.binary}
 
     def _init_handles(self) -> None:
@@ -75,15 +92,50 @@ def _as_before(value: Any, before: Any) -> Any:
     return value
 
 
+def _hook(*names: str) -> Any:
+    """The first of these hooks of Triton's that the script has set. They moved into `knobs` in 3.4."""
+    homes = (getattr(getattr(triton, "knobs", None), "runtime", None), JITFunction, triton.compiler.CompiledKernel)
+    hooks = (getattr(home, name, None) for name in names for home in homes)
+    return next((hook for hook in hooks if hook is not None and getattr(hook, "calls", True)), None)
+
+
 def intercept(patches: Patches, launcher: Launcher) -> None:
-    def run(kernel: Any, *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> Handle:
+    real_run, cached = JITFunction.run, dict[int, Any]()
+
+    def forget() -> None:
+        """What was compiled for the pretended GPU must not meet a real one."""
+        for kernel in cached.values():
+            (kernel.device_caches if hasattr(kernel, "device_caches") else kernel.cache).clear()
+
+    def tritons_own(kernel: Any, args: Any, kwargs: Any) -> Any:
+        """Compiles as Triton does, which calls its hooks and fills its caches. None if a hook forbids it."""
+        cached[id(kernel)] = kernel
+        with Patches() as meanwhile:
+            meanwhile.set(kernel, "pre_run_hooks", [])
+            return real_run(kernel, *args, grid=(1,), warmup=True, **kwargs)
+
+    def run(kernel: Any, *args: Any, grid: Any = None, warmup: bool = False, **kwargs: Any) -> Handle | None:
         for hook in getattr(kernel, "pre_run_hooks", ()):
             hook(*args, **kwargs)
         try:
             launch = Launch.of(kernel, (1,) if warmup else grid, *args, **kwargs)
         except TypeError as error:
             launcher.refuse(kernel.fn.__name__, error)
-        return Handle(launcher, launch, launcher.compile(launch, "ptx") if warmup else launcher.launch(launch))
+        real = functools.partial(tritons_own, kernel, args, kwargs)
+        if _hook("jit_cache_hook", "jit_post_compile_hook", "cache_hook", "compiled_hook"):
+            launcher.warm_up(launch)  # a failure is a finding, and a crash is best had in another process
+            if real() is None:
+                return None
+        if warmup:
+            return Handle(launcher, launch, launcher.warm_up(launch), real)
+        enter, leave = _hook("launch_enter_hook"), _hook("launch_exit_hook")
+        told = real().launch_metadata(launch.grid, 0, *launch.args.values()) if enter or leave else None
+        if enter:
+            enter(told)
+        handle = Handle(launcher, launch, launcher.launch(launch), real)
+        if leave:
+            leave(told)
+        return handle
 
     def bench(function: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
         function()
@@ -105,6 +157,8 @@ def intercept(patches: Patches, launcher: Launcher) -> None:
         return jit
 
     patches.set(JITFunction, "run", run)
+    patches.callback(forget)
+    intercept_compiled(patches, launcher.launch, launcher.refuse)
     patches.set(triton, "jit", compiled_anyway(triton.jit))
     for name in ("do_bench", "do_bench_cudagraph"):
         patches.set(triton.testing, name, bench)

@@ -56,7 +56,7 @@ def examine(
         refuse(refusals.of_options(compiled))
         if compiled.failure is not None:
             facts.append(failure_fact(launch.name, compiled.failure))
-            raise KernelFailed(f"{launch.name} does not compile: {compiled.failure}")
+            raise compiled.failure.error(launch.name)
         refuse(refusals.of_resources(compiled))
         if out_of_reach is not None:
             refuse(refusals.of_host(launch, compiled, out_of_reach))

@@ -22,6 +22,7 @@ from ..capture.placement import Placement
 from ..capture.threads import Threads
 from ..capture.torch_compile import run_uncompiled
 from ..capture.turns import TURN
+from ..checks.compiling import failure_fact
 from ..checks.launch import of_call
 from ..checks.uninitialised.in_torch import TorchFlow
 from ..core.comparison import Comparison
@@ -179,6 +180,19 @@ class Session:
     def compile(self, launch: Launch, until: str) -> Compiled:
         with self._serving():
             return compile(launch, self.report.triton, self.report.arch, until=until, limits=self.settings.limits)
+
+    def shown(self, launch: Launch) -> Compiled:
+        with self._serving():
+            return compile(launch, self.report.triton, self.report.arch, limits=self.settings.limits, for_show=True)
+
+    def warm_up(self, launch: Launch) -> Compiled:
+        """A kernel that compiles and does not fit is refused only when it is launched."""
+        compiled = self.compile(launch, "ptx")
+        if compiled.failure is not None and not compiled.metadata:
+            with self._serving():
+                self.verdict.admit([failure_fact(launch.name, compiled.failure)])
+                raise compiled.failure.error(launch.name)
+        return compiled
 
     def launch(self, launch: Launch) -> Compiled | None:
         launch = dataclasses.replace(launch, options={**launch.options, **self.settings.options})

@@ -21,7 +21,8 @@ from ..ir.lifting import lift_assembly
 from ..ir.ptx_model import Instruction, Kernel
 from ..ir.ptx_parser import parse_ptx
 from . import environment, releases, targets, workers
-from .description import Description, Sources, describe
+from .description import Description, Sources, describe, symbol
+from .raising import Link, as_raised, out_of_shared_memory
 
 _CACHE_LAYOUT = 4  # part of every key: raise it when a worker's answer changes
 _PROBES = 1  # likewise, for worker/probes.py
@@ -40,6 +41,11 @@ class Failure:
     message: str
     compiler_pass: str | None
     place: tuple[str, int]  # the user's file and line; the kernel's `def` where the compiler names none
+    chain: tuple[Link, ...] = field(default=(), repr=False, compare=False)  # what Triton raises, and its causes
+
+    def error(self, kernel: str) -> Exception:
+        """What the script gets."""
+        return as_raised(self.chain, f"{kernel} does not compile: {self}")
 
     def __str__(self) -> str:
         return f"{self.message} (in {f'the pass {self.compiler_pass}' if self.compiler_pass else self.step})"
@@ -110,17 +116,20 @@ def compile(
     limits: Limits | None = None,
     probed: bool = False,
     each_pass: bool = False,
+    for_show: bool = False,
 ) -> Compiled:
     """Compiles in a worker process, installing the release on first use. Results are cached.
 
     `until` stops early, after `ttir`, `ttgir`, `llir` or `ptx`, or goes on to `sass`. `ttgir` is edited IR to use in
     place of the compiler's own. `probed` makes the kernel announce its variables, for tracing. For `each_pass`, see
-    `passes.py`.
+    `passes.py`. Code `for_show` names the user's files and symbol, as Triton's own does, so `place` cannot read it.
     """
     if until not in _STOPS:
         raise TilescopeError(f"until={until!r} is not one of {', '.join(_STOPS)}")
     release, target, limits = releases.resolve(triton), targets.target(arch), limits or Limits()
     described = describe(launch)
+    if each_pass and "ir" in described.functions[0]:
+        raise Unsupported("a kernel that is given as IR is not followed pass by pass")
     if described.is_gluon:
         if releases.order(release) < (3, 4):
             raise Unsupported(f"Triton {release} has no Gluon; use 3.4.0 or later")
@@ -129,8 +138,13 @@ def compile(
         until = "ttgir" if until == "ttir" else until
     until = "llir" if until == "ptx" and target.backend != "cuda" else until
     knobs = environment.knobs()
+    functions = [{**entry, "probed": _PROBES} if probed else entry for entry in described.functions]
+    if for_show:
+        knobs |= environment.for_show()
+        functions = [{**entry, "place": described.sources.files[entry["file"]]} for entry in functions]
+        functions[0]["symbol"] = symbol(launch)
     request = {
-        "functions": [{**entry, "probed": _PROBES} if probed else entry for entry in described.functions],
+        "functions": functions,
         "params": described.params,
         "options": {**described.options, **({"debug": True} if knobs.get("TRITON_DEBUG") == "1" else {})},
         "target": target.describe(),
@@ -157,7 +171,8 @@ def compile(
     failure = None if metadata else _failure(answer, described.sources)
     if metadata.get("shared", 0) > target.shared_bytes:
         message = f"out of shared memory: it needs {metadata['shared']} bytes, {target.name} has {target.shared_bytes}"
-        failure = Failure("compile-error", "llir", message, None, next(iter(described.sources.files.values())))
+        chain = (out_of_shared_memory(metadata["shared"], target.shared_bytes),)
+        failure = Failure("compile-error", "llir", message, None, next(iter(described.sources.files.values())), chain)
     binary = base64.b64decode(answer["binary"]) if "binary" in answer else None
     stages = {name: text for name, text in answer["stages"].items() if name != "source" or each_pass}
     generic = {"source": answer["generic"].get("ttir"), **answer["generic"]}
@@ -193,7 +208,8 @@ def _still_holds(answer: dict[str, Any], limits: Limits) -> bool:
     """A hang may end under wider limits. A failure that was timed by the wall, or its pass, may be the load's doing."""
     caps = [limits.compile_seconds, limits.compile_megabytes]
     within = all(now <= then for now, then in zip(caps, answer.get("stopped_at", caps)))
-    return "metadata" in answer or (within and answer.get("clock") == "cpu")
+    whole = "raised" in answer or "error" not in answer  # entries of earlier versions lack the exception
+    return "metadata" in answer or (within and whole and answer.get("clock") == "cpu")
 
 
 def _ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
@@ -239,4 +255,4 @@ def _failure(answer: dict[str, Any], sources: Sources) -> Failure:
             kind, message = "compiler-hang", f"the compiler grew past {answer['stopped_at'][1]} MB without finishing"
         case ending:
             kind, message = "compiler-crash", diagnostic or f"the compiler died: {ending}"
-    return Failure(kind, answer["begin"], message.strip(), answer.get("pass"), place)
+    return Failure(kind, answer["begin"], message.strip(), answer.get("pass"), place, tuple(answer.get("raised", ())))

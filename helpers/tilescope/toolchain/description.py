@@ -19,6 +19,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, get_args
 
+import torch
 import triton.language as tl
 
 from ..core.errors import Unsupported
@@ -34,6 +35,28 @@ _ELEMENTS = {
     **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
 }  # fmt: skip
 _IN_A_TUPLE = SimpleNamespace(is_constexpr=False, do_not_specialize=False)  # whatever its parameter says
+
+
+@dataclass(frozen=True)
+class Declared:
+    """In `Launch.compiled_for`: a parameter whose type was stated, and not worked out from an argument."""
+
+    type: str
+    by16: bool = False
+
+    @property
+    def pointee(self) -> torch.dtype | None:
+        names = (name for name, element in _ELEMENTS.items() if self.type in (f"*{element}", f"*k{element}"))
+        return getattr(torch, next(names, ""), None)
+
+
+@dataclass(frozen=True)
+class GivenIR:
+    """A kernel's `given_ir`: the file that stands in place of its source."""
+
+    path: str
+    stage: str
+    text: str
 
 
 @dataclass
@@ -62,7 +85,8 @@ class Description:
     @property
     def is_gluon(self) -> bool:
         """Such a kernel is written in TTGIR's terms, and never is TTIR."""
-        return bool(self.functions[0]["kind"] == "GluonJITFunction")
+        kernel = self.functions[0]
+        return bool(kernel["kind"] == "GluonJITFunction" or kernel.get("starts_at") == "ttgir")
 
 
 def describe(launch: Launch) -> Description:
@@ -103,6 +127,9 @@ class _Encoder:
 
     def argument(self, param: Any, name: str, value: Any, runtime_args: list[tuple[str, Any]]) -> Json:
         """Specialises as the JIT does: alignment to 16, and integers equal to 1. Pipelining depends on it."""
+        if isinstance(value, Declared):
+            runtime_args.append((name, value))
+            return {"type": value.type, "by16": value.by16}
         if param.is_constexpr:
             return {"constant": self.value(value.value if isinstance(value, tl.constexpr) else value)}
         if isinstance(value, tuple):
@@ -225,6 +252,11 @@ class _Encoder:
         entry["noinline"] = bool(getattr(wrapper, "noinline", False))
         self.functions.append(entry)
         self.sources.files[file] = (function.__code__.co_filename, start)
+        if given := getattr(wrapper, "given_ir", None):
+            entry.update(starts_at=given.stage, ir=given.text)
+            self.sources.files[file] = self.sources.files[f"given.{given.stage}"] = (given.path, 1)
+        if unspecialised := [p.name for p in getattr(wrapper, "params", ()) if p.is_constexpr and _is_exempt(p)]:
+            entry["unspecialised"] = unspecialised  # a contradiction, which some releases refuse
         names, attributes = _names(source)
         scope = {name: function.__globals__[name] for name in names if name in function.__globals__}
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
@@ -234,6 +266,24 @@ class _Encoder:
         entry["constexprs"] = [name for name in sorted(scope) if "constexpr" in str(annotations.get(name))]
         entry["defaults"] = self.value(function.__defaults__)
         return number
+
+
+def _is_exempt(param: Any) -> bool:
+    return bool(param.do_not_specialize or getattr(param, "do_not_specialize_on_alignment", False))
+
+
+def symbol(launch: Launch) -> str:
+    """The kernel's name in its binary, which `@triton.jit(repr=...)` works out from the specialisation."""
+    if getattr(launch.kernel, "_repr", None) is None:
+        return launch.name
+    params, args = describe(launch).params, launch.compiled_for or launch.args
+
+    def kind(param: Json) -> Any:
+        return tuple(map(kind, param["items"])) if "items" in param else param.get("type", "constexpr")
+
+    signature = {name: kind(param) for name, param in params.items()}
+    constants = {name: args[name] for name, param in params.items() if "constant" in param}
+    return str(launch.kernel.repr(SimpleNamespace(signature=signature, constants=constants)))
 
 
 def _fields(value: Any) -> Json:

@@ -17,12 +17,18 @@ _FAMILIES = re.compile(
     r"(TRITON|AMDGCN|PTXAS|NVPTX|LLVM|MLIR)_.*|(DIS|EN)ABLE_(MMA|LLVM|PTXAS|FAST|TMA).*|USE_\w+_LOC|ALLOW_LHS_TMEM.*"
 )
 _WITHHELD = re.compile(r".*(INTERPRET|DUMP|CACHE|REDIS|AUTOTUNING|OVERRIDE|LINE_INFO|EXTRACT_DI).*|.*_LOC|TRITON_HOME")
+_SHOWN = re.compile(r".*(LINE_INFO|EXTRACT_DI.*|OVERRIDE_ARCH)")
 _ours = contextvars.ContextVar[dict[str, str]]("knobs")
 
 
 def knobs() -> dict[str, str]:
     """Those that may change what the compiler emits. They travel with each request, and are part of its cache key."""
     return {name: os.environ[name] for name in _tritons() if not _WITHHELD.fullmatch(name)} | _ours.get({})
+
+
+def for_show() -> dict[str, str]:
+    """Those that would spoil a check, but belong to the code that a script asks to see."""
+    return {name: os.environ[name] for name in _tritons() if _SHOWN.fullmatch(name)}
 
 
 @contextlib.contextmanager

@@ -70,6 +70,8 @@ def pipeline(request: Any, rebuilder: Rebuilder) -> Pipeline:
     options = {name: rebuilder.value(value) for name, value in request["options"].items()}
     if VERSION >= (3, 0):
         return _triton3(request, rebuilder, options)
+    if "ir" in request["functions"][0]:
+        raise NoBackend("a kernel that is given as IR needs Triton 3.0.0 or later")
     if request["target"][0] != "cuda":
         raise NoBackend(f"Triton {triton.__version__} has no AMD back end; use 3.0.0 or later")
     return (_triton23 if VERSION == (2, 3) else _triton2)(request, rebuilder, options)
@@ -176,7 +178,13 @@ def _triton3(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipel
 
     metadata = {"target": target, "hash": "", **options.__dict__}
     unknown = [name for name in given if name not in options.__dict__]
-    return Pipeline({"source": front_end, **_steps(stages, metadata)}, metadata, dialects, unknown)
+    plan = Pipeline({"source": front_end, **_steps(stages, metadata)}, metadata, dialects, unknown)
+    if first := request["functions"][0].get("starts_at"):
+        path = Path(f"given.{first}")
+        path.write_text(request["functions"][0]["ir"])
+        later = list(plan.steps.items())[list(plan.steps).index(first) + 1 :]
+        plan.steps = {first: lambda _: plan.parse(path), **dict(later)}
+    return plan
 
 
 def _triton23(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipeline:

@@ -159,7 +159,13 @@ def _decorate(entry: Any, function: Any) -> Any:
             decorator = getattr(triton, "constexpr_function", None) or getattr(tl, "constexpr_function", None)
             return decorator(function) if decorator else function
     jit = importlib.import_module("triton.experimental.gluon").jit if "Gluon" in entry["kind"] else triton.jit
-    kernel = jit(function, noinline=True) if entry["noinline"] else jit(function)
+    given = {"noinline": entry["noinline"], "do_not_specialize": entry.get("unspecialised")}
+    kernel = jit(function, **{name: value for name, value in given.items() if value})
+    if "symbol" in entry:
+        kernel.repr = lambda specialisation: entry["symbol"]
+    if "place" in entry and hasattr(kernel, "starting_line_number"):  # older releases would read the file
+        function.__code__ = function.__code__.replace(co_filename=entry["place"][0])
+        kernel.starting_line_number = entry["place"][1]
     kernel.parse = functools.partial(_without_defaults, kernel.parse)
     if entry.get("probed"):
         probes.install(kernel, entry["file"])

@@ -45,7 +45,7 @@ def main() -> None:
         if not request["fork"]:
             answer(request)
             for name in request["environment"]:
-                del os.environ[name]
+                os.environ.pop(name, None)
         elif (compiler := os.fork()) == 0:
             try:
                 _LIBC.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -97,7 +97,7 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
     except NoBackend as error:
         yield {"done": True, "unsupported": str(error)}
     except Exception as error:
-        yield {"done": True, **_explain(error, rebuilder)}
+        yield {"done": True, "raised": list(_chain(error)), **_explain(error, rebuilder)}
     else:
         simple = {key: value for key, value in plan.metadata.items() if isinstance(value, int | str)}
         yield {"done": True, "metadata": {**simple, "tensordesc_meta": plan.metadata.get("tensordesc_meta") or []}}
@@ -107,6 +107,7 @@ def _unoptimised(plan: Any, source: str) -> dict[str, Any]:
     """The stage `source`. The front end is slow, so its result is read back where that is possible."""
     from .passes import unoptimised
 
+    os.environ.pop("TRITON_REPRODUCER_PATH", None)  # these passes are ours, and would overwrite the compiler's
     Path("source.mlir").write_text(source)
     try:
         module = plan.parse(Path("source.mlir"))
@@ -177,6 +178,22 @@ def _generic(plan: Any, text: str, remake: Callable[[], Any] | None = None) -> s
         copy = remake()
     copy.set_attr("generic", ir.builder(copy.context).get_bool_attr(True))
     return str(copy.str())
+
+
+def _chain(error: BaseException | None) -> Iterator[dict[str, Any]]:
+    """The error and its causes, for `raising.py`."""
+    while error is not None:
+        by = "__cause__" if error.__suppress_context__ else "__context__"
+        link: dict[str, Any] = {
+            "types": [[kind.__module__, kind.__name__] for kind in type(error).__mro__],
+            "text": str(error),
+            "fields": {name: value for name, value in vars(error).items() if isinstance(value, int | str | None)},
+            "by": by,
+        }
+        if (node := getattr(error, "node", None)) is not None:
+            link["node"] = {name: getattr(node, name) for name in ("lineno", "col_offset") if hasattr(node, name)}
+        yield link
+        error = getattr(error, by)
 
 
 def _explain(error: BaseException, rebuilder: Any) -> dict[str, Any]:
