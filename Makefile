@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LIGER := .venv/liger
 
-.PHONY: env notebooks lab test test-notebooks test-python test-slow lint bench explain generated conformance libraries conformance
+.PHONY: env notebooks lab test test-notebooks test-python test-slow lint bench explain generated libraries conformance
 
 env: $(READY)
 
@@ -64,13 +64,10 @@ explain: $(READY)
 generated: $(READY)
 	$(BIN)/python benchmarks/generated.py
 
+# TRITON_CHECKOUT is Triton's source, at the installed release.
 conformance: $(READY)
 	$(if $(TRITON_CHECKOUT),,$(error give TRITON_CHECKOUT=path, a checkout of Triton 3.6))
 	$(BIN)/python benchmarks/conformance.py "$(TRITON_CHECKOUT)" $(CONFORMANCE_FLAGS)
-
-# TRITON_CHECKOUT is Triton's source, at the installed release.
-conformance: $(READY)
-	$(BIN)/python benchmarks/conformance.py $(TRITON_CHECKOUT)
 
 $(LIGER): | $(READY)
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ liger-kernel==0.8.7

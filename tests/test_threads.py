@@ -7,9 +7,6 @@ import triton.language as tl
 from support import assert_clean, zeros
 
 import tilescope
-from tilescope.analysis.jitter import jittered
-from tilescope.core.settings import Settings
-from tilescope.session.session import Session
 
 
 @triton.jit
@@ -19,11 +16,8 @@ def strung(x, out, FORM: tl.constexpr):
         both = tl.cat(tl.load(x + i), tl.load(x + 256 + i), can_reorder=True)
     else:
         tile = tl.load(x + tl.arange(0, 16)[:, None] + 16 * tl.arange(0, 32)[None, :])
-        both = tl.reshape(tile, (512,), can_reorder=FORM != "in order")
-    if FORM == "summed":
-        tl.store(out, tl.sum(both))
-    else:
-        tl.store(out + tl.arange(0, 512), both)
+        both = tl.reshape(tile, (512,), can_reorder=True)
+    tl.store(out + tl.arange(0, 512), both)
 
 
 @pytest.mark.parametrize("form", ["cat", "reshape"])
@@ -34,16 +28,6 @@ def test_lanes_may_be_reordered_where_the_source_allows_it(form):
             strung[(1,)](x, zeros(512), form)
     assert_clean(report)
     assert [entry["compared"] for entry in report.launches] == [{"stage": "ptx", "programs": 1}] * 2
-
-
-@pytest.mark.parametrize(("form", "shuffled"), [("reshape", True), ("in order", False), ("summed", False)])
-def test_other_reshapes_keep_their_tolerance(form, shuffled):
-    with Session(Settings(arch="sm90")) as session:
-        seen = []
-        session.observer = lambda launch, check: seen.append(check())
-        strung[(1,)](zeros(512), zeros(512), form)
-    names = {op.name for op in jittered(seen[0].module("ttir", own=True)).root.walk()}
-    assert ("tilescope.shuffle" in names) == shuffled
 
 
 @triton.jit

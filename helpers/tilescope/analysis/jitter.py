@@ -19,9 +19,7 @@ from ..machine.tiles.ops.atomics import EXCHANGE
 from ..machine.tiles.table import executes
 from ..machine.values import Value, widened
 
-_RESULT, _ARGUMENT, _ORDER, _OPEN, _SHUFFLE = (
-    f"tilescope.{name}" for name in ("result", "argument", "order", "open", "shuffle")
-)
+_RESULT, _ARGUMENT, _ORDER, _OPEN = (f"tilescope.{name}" for name in ("result", "argument", "order", "open"))
 _SUMS = {"arith.addf", "arith.subf"}
 _ROUNDS = {"arith.mulf", "arith.divf", "arith.truncf", "math.fma", "tt.approx_divf"}
 _FOLDS = {"tt.reduce", "tt.scan"}
@@ -65,7 +63,7 @@ class Jitter(Listener):
     def __init__(self, seed: int, sign: int) -> None:
         self.random, self.seed, self.sign = np.random.default_rng(seed), seed, sign
         self.leeway = defaultdict[Allocation, list[tuple[Array, Array]]](list)  # offsets in bytes, and amounts
-        self.shuffled = False  # whether some tile's lanes may come in any order
+        self.shuffled = False  # whether a tile's lanes may come in any order, and more than its total is used
         self._taken = defaultdict[Allocation, list[Array]](list)
 
     def draw(self, shape: tuple[int, ...]) -> Array:
@@ -117,9 +115,6 @@ def jittered(module: Module) -> Module:
                     op.results[i] = Var(var.type, op, list(var.users))
                     terms = [op.results[i], *(() if op.name in _PRODUCTS_IN_HARDWARE else op.operands)]
                     block.ops.append(_beside(op, Op(_RESULT if inexact else _OPEN, terms, [var], {"of": op})))
-                elif _may_reorder(op, var):
-                    op.results[i] = Var(var.type, op, list(var.users))
-                    block.ops.append(_beside(op, Op(_SHUFFLE, [op.results[i]], [var], {})))
 
     visit(module.root.regions[0][0])
     return module
@@ -136,13 +131,6 @@ def _step_of(op: Op) -> str | None:
     """What a reduction or a scan does at each step, if that is one op. Longer functions are disturbed inside."""
     steps = op.regions[0][0].ops if op.name in _FOLDS else ()
     return steps[0].name if len(steps) == 2 and len(op.operands) == 1 else None
-
-
-def _may_reorder(op: Op, result: Var) -> bool:
-    """Whether the order of its lanes is the compiler's to choose. A reduction of them all cannot tell."""
-    if op.name != "tt.cat" and not (op.name == "tt.reshape" and op.attrs.get("allow_reorder", False)):
-        return False
-    return len(result.type.shape) > 1 or any(user.name != "tt.reduce" for user in result.users)
 
 
 def _is_inexact(op: Op) -> bool:
@@ -210,20 +198,14 @@ def _argument(frame: Frame, op: Op, *operands: Value) -> list[Value]:
 
 @executes(_ORDER)
 def _order(frame: Frame, op: Op, *operands: Value) -> list[Value]:
-    """A reduction takes its lanes in any order, which decides ties. `tl.cat`, and a reshape that may, give them in any."""
+    """A reduction takes its lanes in any order, which decides ties. `tl.cat` and some reshapes give them in any."""
     axis, shape = op.attrs["of"].attrs.get("axis"), op.type.shape
     if axis is None:  # the same for tiles of one size, which may be reduced together
+        _source(frame).shuffled |= len(shape) > 1 or any(user.name != "tt.reduce" for user in op.results[0].users)
         lanes = np.random.default_rng(_source(frame).seed).permutation(op.type.size)[:: _source(frame).sign]
         return [operands[0].reshaped(lambda a: widened(a, shape).reshape(len(a), -1)[:, lanes].reshape(-1, *shape))]
     order = _source(frame).random.permutation(shape[axis])[:: _source(frame).sign]
     return [value.reshaped(lambda array: widened(array, shape).take(order, axis + 1)) for value in operands]
-
-
-@executes(_SHUFFLE)
-def _shuffle(frame: Frame, op: Op, value: Value) -> Value:
-    source, shape = _source(frame), op.type.shape
-    order, source.shuffled = source.random.permutation(op.type.size)[:: source.sign], True
-    return value.reshaped(lambda array: widened(array, shape).reshape(len(array), -1)[:, order].reshape(-1, *shape))
 
 
 @executes(_OPEN)
