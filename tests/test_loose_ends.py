@@ -48,7 +48,7 @@ def script_of(folder, *lines):
         (["atexit.register(run, 128)", "sys.exit()"], 1, "out-of-bounds"),
         (["atexit.register(run, 128)", "atexit.unregister(run)"], 0, "1 launch"),
         (["atexit.register(lambda: 1 / 0)"], 2, "an exit handler stopped early"),
-        (["try: torch.cuda.CUDAGraph()", "except Exception: pass"], 2, "refused: CUDA graphs"),
+        (["try: torch.cuda.CUDAGraph().raw_cuda_graph()", "except Exception: pass"], 2, "refused: a graph"),
         (["torch.compile(run)()"], 2, "torch.compile"),
         (["torch.compile(torch.nn.Linear(2, 2).cuda())(torch.ones(2).cuda())"], 2, "torch.compile"),
         (

@@ -13,7 +13,6 @@ import torch
 import triton
 import triton.testing
 
-from ..core.errors import Unsupported
 from ..toolchain.targets import GPU_BYTES, Target
 from .patching import Patches
 
@@ -112,12 +111,7 @@ def _always(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-def pretend_gpu(patches: Patches, target: Target, refused: Callable[[Unsupported], None]) -> None:
-    def no_graphs(*args: Any, **kwargs: Any) -> None:
-        error = Unsupported("CUDA graphs are not modelled; call the captured code directly")
-        refused(error)
-        raise error
-
+def pretend_gpu(patches: Patches, target: Target) -> None:
     major, minor = target.capability
     card = SimpleNamespace(
         name=f"{target.card} (tilescope, on the CPU)",
@@ -150,7 +144,6 @@ def pretend_gpu(patches: Patches, target: Target, refused: Callable[[Unsupported
         "get_arch_list": [f"sm_{major}{minor}"],
         "is_bf16_supported": major >= 8,
         "is_tf32_supported": major >= 8,
-        "is_current_stream_capturing": False,
         "current_stream": stream,
         "default_stream": stream,
         "mem_get_info": (GPU_BYTES, GPU_BYTES),
@@ -163,7 +156,7 @@ def pretend_gpu(patches: Patches, target: Target, refused: Callable[[Unsupported
     for name, answer in answers.items():
         patches.set(torch.cuda, name, _always(answer))
     _pretend_generator(patches)
-    classes = {"Stream": Stream, "Event": Event, "CUDAGraph": type("CUDAGraph", (), {"__init__": no_graphs})}
+    classes = {"Stream": Stream, "Event": Event}
     for name, stand_in in {**classes, **dict.fromkeys(("device", "device_of", "stream"), _DeviceGuard)}.items():
         patches.set(torch.cuda, name, stand_in)
     for name in ("range_push", "range_pop", "mark"):

@@ -163,7 +163,7 @@ class Placement(TorchFunctionMode):
             result = self._create(func, args, kwargs)
         else:
             result = self.comparisons.call(func, args, kwargs) if name in CALLS else func(*args, **kwargs)
-            if name in ("__deepcopy__", "new_tensor") and self.holds(args[0]):
+            if name in ("__deepcopy__", "new_tensor", "one_hot") and self.holds(args[0]):
                 self._place(result, True)
             elif all(map(self.left_on_host, tensors_in((args, tuple(kwargs.values()))))):
                 self._leave_on_host(result)

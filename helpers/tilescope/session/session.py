@@ -14,6 +14,7 @@ from ..analysis.blame import tile_of
 from ..capture.autocast import pretend_autocast
 from ..capture.autotuning import intercept_tuning
 from ..capture.cuda_api import pretend_gpu
+from ..capture.graphs import Graphs
 from ..capture.kernels import intercept
 from ..capture.numpy_comparisons import watch_numpy
 from ..capture.pairs import Pair
@@ -22,6 +23,7 @@ from ..capture.placement import Placement
 from ..capture.threads import Threads
 from ..capture.torch_compile import run_uncompiled
 from ..capture.turns import TURN
+from ..capture.wrapping import launch_directly
 from ..checks.compiling import failure_fact
 from ..checks.launch import of_call
 from ..checks.uninitialised.in_torch import TorchFlow
@@ -72,6 +74,7 @@ class Session:
         self.uncaught = 0  # how many exceptions ended a thread or an exit handler
         self.warned_of_timing = False
         self._trials = Trials(self)
+        self._graphs = Graphs(self.placement, self.launch)
         self._patches = Patches()
 
     @property
@@ -90,7 +93,9 @@ class Session:
             self.shadows.start_afresh()
             patches.set(Session, "active", self)
             self._loose_ends = LooseEnds(patches)
-            pretend_gpu(patches, self.target, self._loose_ends.refused)
+            pretend_gpu(patches, self.target)
+            self._graphs.install(patches, self._loose_ends.refused)
+            launch_directly(patches)
             pretend_autocast(patches, self.placement.holds)
             run_uncompiled(patches, self.placement.holds, lambda: self._skip(_COMPILED))
             intercept(patches, self)
@@ -199,6 +204,10 @@ class Session:
         self.threads.note_launch()
         with self._serving():
             launch = launch.replace(**{k: map_leaves(v, self.placement.resolved) for k, v in launch.args.items()})
+            if self._graphs.capturing and (compiled := self.compile(launch, "ptx")).failure is None:
+                if self._trials.divert is None:  # a tuner's trial is no part of the graph
+                    self._graphs.note(launch)
+                return compiled
             if self._trials.divert is not None:
                 self._trials.divert(launch)
                 return None
