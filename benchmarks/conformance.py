@@ -1,4 +1,4 @@
-"""Runs a seeded sample of Triton's own language tests under `pytest --tilescope`, and tallies what became of their PTX.
+"""Runs a seeded sample of Triton's own language tests under `pytest --tilescope`, and tallies the cases and their PTX.
 
 This file is also the pytest plugin that draws the sample and writes the results. A case's last line is the one that
 counts, so a run can be stopped, resumed, widened, or repeated for the cases that were not good.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 import hashlib
 import json
 import os
@@ -26,6 +27,8 @@ from typing import Any
 import pytest
 
 TESTS = "python/test/unit/language"
+DOCS = Path(__file__).resolve().parents[1] / "docs/benchmarks.md"
+PASSED, TRUE = "passed, fully checked", "failed on a finding that the docs show to be true"
 AGREES, DISAGREES, OPEN = "executes and agrees", "disagrees", "differs where the source leaves the result open"
 
 
@@ -41,8 +44,14 @@ class Case:
 
     @property
     def is_good(self) -> bool:
-        agreed = all(fate(launch, self)[0] == AGREES for launch in self.launches)
-        return self.outcome in ("passed", "skipped") and agreed and not self.unchecked
+        return standing(self)[0] in (PASSED, TRUE, "skipped")
+
+
+@functools.cache
+def true_findings() -> set[tuple[str, str]]:
+    """Each test and kind of finding in the docs' table, whose rows have tests, a kind and a reason."""
+    rows = re.findall(r"(?m)^\| (`test_[^|]*) \| `([a-z-]+)`[^|]*\| \S", DOCS.read_text())
+    return {(test, kind) for tests, kind in rows for test in re.findall(r"`(\w+)`", tests)}
 
 
 def read(path: Path, start: int = 0) -> dict[str, Case]:
@@ -62,10 +71,18 @@ def fate(launch: dict[str, Any], case: Case) -> tuple[str, str]:
 
 
 def standing(case: Case) -> tuple[str, str]:
-    if case.outcome == "passed":
-        return ("passed, partly checked", case.unchecked[0]) if case.unchecked else ("passed, fully checked", "")
-    errors = sorted({finding["kind"] for finding in case.findings if finding["severity"] == "error"})
-    return case.outcome, "" if case.outcome == "skipped" else ", ".join(errors) or case.error
+    """A case that fails on findings alone has no `error`. A warning must be shown to be true too."""
+    test = case.name.partition("[")[0].rpartition("::")[2]
+    kinds = {finding["kind"] for finding in case.findings}
+    if case.outcome == "skipped":
+        return case.outcome, ""
+    if case.error or case.outcome not in ("passed", "failed") or (case.outcome == "failed" and not kinds):
+        return case.outcome, f"{test}: {case.error}"
+    if unlisted := sorted(kind for kind in kinds if (test, kind) not in true_findings()):
+        return "has a finding that the docs do not list", f"{test}: {', '.join(unlisted)}"
+    if case.unchecked:
+        return "partly checked", f"{test}: {case.unchecked[0]}"
+    return (PASSED, "") if case.outcome == "passed" else (TRUE, test)
 
 
 def tally(title: str, rows: list[tuple[str, str]]) -> None:
@@ -85,7 +102,7 @@ def summarise(cases: list[Case]) -> None:
             kernels[launch["ptx"]].append(fate(launch, case))
     worst = [max(fates, key=lambda fate: (fate[0] == DISAGREES, fate[0] != AGREES)) for fates in kernels.values()]
     tally("distinct kernels, by what became of their PTX", worst)
-    tally("cases", [standing(case) for case in cases])
+    tally("cases that did not skip themselves", [standing(case) for case in cases if case.outcome != "skipped"])
 
 
 class OutOfTime(BaseException):
@@ -111,7 +128,9 @@ class Recorder:
         for item in sorted(items, key=lambda item: digest(f"{self.options.seed} {item.nodeid}")):
             functions[item.nodeid.partition("[")[0]].append(item)
         drawn = (cases[n] for n in range(self.options.cases) for cases in functions.values() if n < len(cases))
-        items[:] = [item for item in drawn if item.nodeid not in self.done and self.options.only in item.nodeid]
+        items[:] = [
+            item for item in drawn if item.nodeid not in self.done and re.search(self.options.only, item.nodeid)
+        ]
 
     def observe(self, launch: Any, check: Callable[[], Any]) -> Any:
         """A launch that raises is left with the name of its case for a hash."""
@@ -240,7 +259,7 @@ def main() -> None:
     parser.add_argument("--compiler", choices=("sample", "all"), default="sample")
     parser.add_argument("--results", type=path, default="build/conformance.jsonl", help="cases in it are not rerun")
     parser.add_argument("--retry", action="store_true", help="but do rerun those that were not good")
-    parser.add_argument("--only", default="", metavar="TEXT", help="run only the cases whose name holds this")
+    parser.add_argument("--only", default="", metavar="REGEX", help="run only the cases whose name matches")
     parser.add_argument("--tally", action="store_true", help="run nothing")
     parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()

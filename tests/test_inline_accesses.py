@@ -32,6 +32,9 @@ def launch_of(code, lanes=128):
         ("atom.cas.b32 $0, [$1], 5, $2;", 128),
         ("red.release.gpu.global.add.s32 [$1], $2; mov.u32 $0, 0;", 1),  # every thread adds
         ("red.global.max.s32 [$1], 9; mov.u32 $0, 0;", 16),
+        ("ld.b32 $0, [$1]; st.b32 [$1], $2;", 128),
+        ("ld.global.s8 $0, [$1]; mad.lo.s32 $0, $0, -3, $2; st.global.b16 [$1+2], $0;", 128),
+        ("{ .reg .b32 a; ld.b32 a, [$1]; ld.b32 $0, [$1+4]; mul.f32 a, a, 0f40000000; xor.b32 $0, $0, a; }", 32),
     ],
 )
 def test_the_two_machines_agree(code, lanes):
@@ -43,11 +46,31 @@ def test_the_two_machines_agree(code, lanes):
 
 
 @pytest.mark.parametrize(
-    ("code", "lanes"), [("atom.global.add.s32 $0, [$1], 1;", 1), ("ld.b32 $0, [$1]; st.b32 [$1], $2;", 128)]
+    ("code", "lanes"), [("atom.global.add.s32 $0, [$1], 1;", 1), ("ld.b32 $0, [$1]; st.b32 [$1], $2;", 32)]
 )
 def test_what_hangs_on_threads_or_does_more_is_refused(code, lanes):
     with pytest.raises(tilescope.TilescopeError, match="reaches memory"):
         tilescope.run(launch_of(code, lanes), "3.6.0", "sm90")
+
+
+def test_each_of_several_accesses_is_checked():
+    launch = launch_of("ld.b32 $0, [$1]; add.s32 $0, $0, 1; st.b32 [$1+512], $0;")
+    assert tilescope.check(launch, arch="sm90").kinds == {"out-of-bounds"}
+
+
+@triton.jit
+def stamp(out):
+    at = out + 3 * tl.program_id(0)
+    tl.store(at, tl.extra.cuda.globaltimer())
+    tl.store(at + 1, tl.extra.cuda.smid())
+    tl.store(at + 2, tl.extra.cuda.globaltimer())
+
+
+def test_time_advances_and_programs_are_dealt_out_to_the_cards_processors():
+    launch = Launch.of(stamp, (140,), torch.zeros(140, 3, dtype=torch.int64))
+    tiles, threads = (tilescope.run(launch, "3.6.0", "sm90", stage=s).output("out").values for s in ("ttir", "ptx"))
+    np.testing.assert_array_equal(tiles, threads)
+    assert (tiles[:, 2] > tiles[:, 0]).all() and set(tiles[:, 1]) == set(range(132))
 
 
 @triton.jit

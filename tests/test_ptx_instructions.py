@@ -223,7 +223,7 @@ def test_what_is_not_modelled_is_refused_by_name(opcode):
 
 @pytest.mark.parametrize("stage", ["ttir", "ptx"])
 @pytest.mark.parametrize(
-    "piece", ["add.unheard.s64 $0, $1, $2", "add.s64 $0, $1", "not.b64 $0, $1, $2", "mov.b64 $0, %clock64"]
+    "piece", ["add.unheard.s64 $0, $1, $2", "add.s64 $0, $1", "not.b64 $0, $1, $2", "mov.b64 $0, %pm0"]
 )
 def test_a_run_names_what_it_refuses(piece, stage):
     x, out = torch.zeros(6 * LANES, dtype=torch.int64), torch.zeros(LANES, dtype=torch.int64)

@@ -1,6 +1,8 @@
 """What scripts and libraries see of Triton itself: its errors, `triton.compile`, its hooks, and a handle."""
 
 import pickle
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -122,3 +124,30 @@ def test_hooks_hear_of_each_compile_and_launch(checked, monkeypatch):
         assert out[0] == 7
 
     assert len(checked(script).launches) == 3 and not fill.device_caches
+
+
+CHILD = """
+import os, sys, torch, triton, triton.language as tl
+
+@triton.jit
+def show(x):
+    tl.device_print("x", tl.load(x + tl.arange(0, 2)))
+    tl.store(x + 2, 0)
+
+show[(1,)](torch.tensor([5, 6], device="cuda"))
+sys.stdout.flush()
+"""
+
+
+@pytest.mark.parametrize("ending", ["", pytest.param("os._exit(0)", marks=pytest.mark.slow)])
+def test_a_child_process_is_checked_or_said_not_to_be(checked, tmp_path, ending):
+    (tmp_path / "child.py").write_text(CHILD + ending)
+
+    def script():
+        printed = subprocess.check_output([sys.executable, tmp_path / "child.py"], text=True)
+        assert printed == "pid (0, 0, 0) idx (0) x: 5\npid (0, 0, 0) idx (1) x: 6\n"
+
+    report = checked(script)
+    assert (report.kinds, "has not reported" in str(report)) == (
+        (set(), True) if ending else ({"out-of-bounds"}, False)
+    )

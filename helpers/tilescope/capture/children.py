@@ -4,24 +4,35 @@ from __future__ import annotations
 
 import json
 import os
+import pickle
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from ..core.process import CHILD_NOTES
+from ..core.settings import Settings
 from .patching import Patches
 
+SETTINGS = "settings"  # a file beside the notes
 _SITE = Path(__file__).with_name("child_site")
 
 
+def tell(notes: Path, note: dict[str, Any]) -> None:
+    with notes.open("ab", buffering=0) as file:
+        file.write(json.dumps(note).encode() + b"\n")
+
+
 class Children:
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: Patches, settings: Settings) -> None:
         self._pid, self._read = os.getpid(), 0
         self.folder = tempfile.mkdtemp(prefix="tilescope-")
         patches.callback(self._remove)
         self._notes = Path(self.folder, "notes")
         self._notes.touch()
+        self._notes.with_name(SETTINGS).write_bytes(pickle.dumps(settings))
+        self._notes.with_name("prefix").write_bytes(os.fsencode(sys.prefix))
         patches.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(_SITE), os.environ.get("PYTHONPATH")])))
         patches.setenv(CHILD_NOTES, f"{self._pid}:{self._notes}")
 
@@ -34,8 +45,7 @@ class Children:
         return os.getpid() != self._pid
 
     def tell(self, note: dict[str, Any]) -> None:
-        with self._notes.open("ab", buffering=0) as file:
-            file.write(json.dumps(note).encode() + b"\n")
+        tell(self._notes, note)
 
     def news(self) -> list[dict[str, Any]]:
         """The notes that have come since the last call."""

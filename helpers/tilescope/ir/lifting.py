@@ -1,7 +1,7 @@
-"""Replaces inline assembly that is one access to global memory with Triton's own ops, so that every check sees it.
+"""Replaces inline assembly that accesses global memory with Triton's own ops, so that every check sees it.
 
-Beside the access, a piece may have fences, a guard that compares an operand, a constant for its result, and a loop
-that spins until a load gives some value. Any other piece stays as it is, and the machine refuses it.
+Beside its accesses, a piece may have fences, guards that compare an operand, arithmetic, and loops that spin until a
+load gives some value. Any other piece stays as it is, and the machine refuses it.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any
 from ..core.errors import Unsupported
 from .model import Module, Op, Type, Var
 from .pieces import parse_piece
-from .ptx_model import Address, Group, Immediate, Instruction
+from .ptx_model import Address, Group, Immediate, Instruction, Register
 
 _ORDERS = "weak|relaxed|acquire|release|acq_rel|volatile|cta|cluster|gpu|sys"
 _HINTS = rf"(?:\.(?:global|{_ORDERS}|noftz|c[agsv]|w[bt]|nc|L[12]::\w+))*"
@@ -20,6 +20,8 @@ _ACCESS = re.compile(
     rf"(ld|st|atom|red){_HINTS}(?:\.(and|or|xor|add|min|max|exch|cas))?{_HINTS}\.(bf|[bsuf])(8|16|32|64)"
 )
 _UPDATES = {"and": 1, "or": 2, "xor": 3, "add": 4, "fadd": 5, "max": 6, "min": 7, "umax": 8, "umin": 9, "exch": 10}
+_ARITHMETIC = re.compile(r"(add|sub|mul|mad|fma|neg|abs|min|max|and|or|xor|not|shl|shr|cvt)\.(?!.*(cc|pred)).*")
+_CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
 _FENCES = ("fence.sc", "fence.acq_rel", "membar")
 
 
@@ -52,12 +54,17 @@ def _substitute(op: Op, made: list[Op]) -> None:
 
 def _require(condition: Any) -> None:
     if not condition:
-        raise Unsupported("it is more than one access")
+        raise Unsupported("it cannot be put as Triton's ops")
 
 
 def _bits(element: str) -> int:
     found = re.search(r"\d+", element)
     return int(found[0]) if found else 0
+
+
+def _spelt(number: Immediate) -> str:
+    bits = number.float_bits
+    return f"0{'f' if bits == 32 else 'd'}{int(number.value):0{bits // 4}X}" if bits else str(number.value)
 
 
 class _Lifter:
@@ -68,23 +75,25 @@ class _Lifter:
         piece = parse_piece(op.attrs["asm_string"], op.attrs["constraints"])
         (self._result,), self._known = piece.results, dict[Any, Any](zip(piece.inputs, op.operands, strict=True))
         code = [i for i in piece.kernel.instructions[:-1] if not i.opcode.startswith("nanosleep")]
-        (access,) = (i for i in code if _ACCESS.fullmatch(i.opcode))
-        before, after = code[: code.index(access)], code[code.index(access) + 1 :]
-        acquires, releases = (any(i.opcode.startswith(_FENCES) for i in part) for part in (after, before))
-        before, after = ([i for i in part if not i.opcode.startswith(_FENCES)] for part in (before, after))
-        for i in before:
-            self._step(i)
-        given = set(access.modifiers)
-        acquires, releases = (
-            acquires or bool(given & {"acquire", "acq_rel"}),
-            releases or bool(given & {"release", "acq_rel"}),
-        )
-        spins = len(after) > 1 and after[1].opcode.startswith("bra")
-        self._access(access, acquires, releases, self._awaited(access, *after[:2]) if spins else None)
-        for i in after[2 * spins :]:
-            self._step(i)
-        result = self._value(self._result if self._result in self._known else Immediate(0), op.type.element)
-        _require(self.made[-1].results == [result])
+        accesses = [i for i in code if _ACCESS.fullmatch(i.opcode)]
+        # Threads that hold the same lane would see each other's writes.
+        _require(len(accesses) == 1 or (accesses and (copies == 1 or all(i.opcode.startswith("ld") for i in accesses))))
+        fences = [i.number for i in code if i.opcode.startswith(_FENCES)]
+        code = [i for i in code if i.number not in fences]
+        while code:
+            i = code.pop(0)
+            if i not in accesses:
+                self._step(i)
+                continue
+            acquires = any(at > i.number for at in fences) or bool({"acquire", "acq_rel"} & set(i.modifiers))
+            releases = any(at < i.number for at in fences) or bool({"release", "acq_rel"} & set(i.modifiers))
+            spins = len(code) > 1 and code[1].opcode.startswith("bra")
+            self._access(i, acquires, releases, self._awaited(i, code.pop(0), code.pop(0)) if spins else None)
+        element = op.type.element
+        result = self._value(self._result if self._result in self._known else Immediate(0), element, narrows=True)
+        if self.made[-1].results != [result]:
+            _require(element != "ptr")
+            self._emit("tt.bitcast", [result], element)
 
     def _emit(
         self, name: str, operands: list[Var], element: str | None, pointee: Type | None = None, **attrs: Any
@@ -94,13 +103,19 @@ class _Lifter:
         self.made.append(result.op)
         return result
 
-    def _value(self, operand: Any, element: str) -> Var:
+    def _value(self, operand: Any, element: str, narrows: bool = False) -> Var:
+        """A store, and the result, take the low bits of a wider register."""
         found = self._known.get(operand, operand)
         if isinstance(found, Immediate):
             _require(found.float_bits in (0, _bits(element)) and (isinstance(found.value, int) or element[0] in "fb"))
             text = hex(found.value % 2 ** _bits(element)) if isinstance(found.value, int) else str(found.value)
             return self._emit("arith.constant", [], element, value=text)
-        _require(isinstance(found, Var) and _bits(found.type.element) == _bits(element))
+        _require(isinstance(found, Var))
+        if narrows and 0 < _bits(element) < _bits(found.type.element):
+            found = self._emit(
+                "arith.trunci", [self._value(found, f"i{_bits(found.type.element)}")], f"i{_bits(element)}"
+            )
+        _require(_bits(found.type.element) == _bits(element))
         value: Var = found
         return value if value.type.element == element else self._emit("tt.bitcast", [found], element)
 
@@ -110,10 +125,30 @@ class _Lifter:
             result, *sides = i.operands
             values = [self._value(side, f"i{compared[2]}") for side in sides]
             self._known[result] = self._emit("arith.cmpi", values, "i1", predicate=int(compared[1] == "ne"))
+        elif _ARITHMETIC.fullmatch(i.opcode):
+            self._compute(i)
         else:
             result, source = i.operands
             _require(i.opcode.startswith("mov."))
             self._known[result] = self._known.get(source, source)
+
+    def _compute(self, i: Instruction) -> None:
+        """It becomes a piece of its own, which touches no memory."""
+        result, *sources = i.operands
+        registers = [each for each in i.operands if not isinstance(each, Immediate)]
+        _require(
+            all(isinstance(each, Register) and each.bits in _CONSTRAINTS and not each.negated for each in registers)
+        )
+        spelt = [_spelt(each) if isinstance(each, Immediate) else f"${registers.index(each, 1)}" for each in sources]
+        self._known[result] = self._emit(
+            "tt.elementwise_inline_asm",
+            [self._value(each, f"i{each.bits}") for each in registers[1:]],
+            f"i{result.bits}",
+            asm_string=f"{i.opcode} $0, {', '.join(spelt)};",
+            constraints="=" + ",".join(_CONSTRAINTS[each.bits] for each in registers),
+            packed_element=1,
+            pure=True,
+        )
 
     def _awaited(self, load: Instruction, test: Instruction, branch: Instruction) -> Any:
         """What the load must give for the loop to end."""
@@ -150,7 +185,7 @@ class _Lifter:
         moved = self._known.get(sources[0]) if sources else self._op.results[0] if target == self._result else None
         if not change and not awaited and isinstance(moved, Var) and _bits(moved.type.element) == int(bits):
             element = moved.type.element  # so that a float is seen as one
-        pointer, values = self._pointer(place, element), [self._value(each, element) for each in sources]
+        pointer, values = self._pointer(place, element), [self._value(each, element, name == "st") for each in sources]
         ordered = bool({"relaxed", "acquire", "release", "volatile"} & set(i.modifiers))
         # The compiler may move a piece that claims to be pure, or merge it with its like.
         _require(not self._op.attrs["pure"] or (name == "ld" and not ordered))
@@ -167,6 +202,9 @@ class _Lifter:
             self._known[target] = self._emit(
                 load, [pointer, *mask, *other], element, sem=1 + acquires, isVolatile=ordered
             )
+            if isinstance(target, Register) and target.bits > int(bits) and element[0] == "i" and not mask:
+                widen = "arith.extsi" if kind == "s" else "arith.extui"
+                self._known[target] = self._emit(widen, [self._known[target]], f"i{target.bits}")
         elif name == "st":
             attrs = {"sem": 1 + 2 * releases} if ordered else {}
             self._emit("tt.atomic_store" if ordered else "tt.store", [pointer, *values, *mask], None, None, **attrs)

@@ -13,12 +13,13 @@ from ..core.callers import caller, is_machinery
 from ..core.errors import TilescopeError
 from ..core.files import shown
 from ..core.findings import Report, Unchecked
+from ..core.settings import Settings
 from .verdict import Verdict
 
 
 class LooseEnds:
-    def __init__(self, patches: Patches) -> None:
-        self.children = Children(patches)
+    def __init__(self, patches: Patches, settings: Settings) -> None:
+        self.children = Children(patches, settings)
         self._refusals: dict[BaseException, Unchecked] = {}
 
     def refused(self, error: TilescopeError) -> None:
@@ -30,11 +31,14 @@ class LooseEnds:
             entry = self._refusals.pop(error)
             if error is not ending:
                 verdict.skip(entry)
-        for note in self.children.news():
+        notes = self.children.news()
+        if {note["owes"] for note in notes if "owes" in note} - {note.get("paid") for note in notes}:
+            verdict.skip(Unchecked("", "a child process launched a kernel, and has not reported on it"))
+        for note in notes:
             if "deed" in note:
                 verdict.skip(Unchecked("", f"a child process {note['deed']}; check what it runs on its own"))
-            else:
-                verdict.absorb(Report.from_json(note))
+            elif "report" in note:
+                verdict.absorb(Report.from_json(note["report"]))
 
     @contextlib.contextmanager
     def told_to_the_parent(self, owner: object, verdict: Verdict) -> Iterator[None]:
@@ -47,7 +51,7 @@ class LooseEnds:
             try:
                 yield
             finally:
-                self.children.tell(own.report.to_json())
+                self.children.tell({"report": own.report.to_json()})
 
 
 def here(reason: str) -> Unchecked:

@@ -92,7 +92,7 @@ class Session:
             self.shadows.tell = lambda facts: self.verdict.admit(facts)
             self.shadows.start_afresh()
             patches.set(Session, "active", self)
-            self._loose_ends = LooseEnds(patches)
+            self._loose_ends = LooseEnds(patches, self.settings)
             pretend_gpu(patches, self.target)
             self._graphs.install(patches, self._loose_ends.refused)
             launch_directly(patches)

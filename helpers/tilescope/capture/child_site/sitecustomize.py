@@ -1,4 +1,5 @@
-"""Python imports this as it starts, in any process that a checked script runs. It notes a use of the GPU there.
+"""Python imports this as it starts, in any process that a checked script runs. It has that process checked, if it can,
+and otherwise notes a use of the GPU there.
 
 That Python may be another one, without tilescope, and may never import torch. So this uses the standard library alone.
 """
@@ -42,15 +43,32 @@ def _watch(module: Any, inner: str, name: str, deed: str) -> None:
     setattr(owner, name, noted)
 
 
+def _join() -> None:
+    """Only the checker's own Python can. What `multiprocessing` starts is handed tensors that seem to be on the CPU."""
+    checker, _, path = os.environ.get("TILESCOPE_CHILD_NOTES", "").partition(":")
+    loading = (name for name, module in list(sys.modules.items()) if _is_loading(module))
+    if checker == str(os.getpid()) or "tilescope" in sys.modules or any(name.startswith("torch") for name in loading):
+        return
+    if "--multiprocessing-fork" in getattr(sys, "orig_argv", ()) or not importlib.util.find_spec("tilescope"):
+        return
+    with contextlib.suppress(OSError), open(os.path.join(os.path.dirname(path), "prefix"), "rb") as file:
+        if file.read() == os.fsencode(sys.prefix):
+            importlib.import_module("tilescope.session.child").join(path)
+
+
+def _is_loading(module: Any) -> bool:
+    return bool(getattr(getattr(module, "__dict__", {}).get("__spec__"), "_initializing", False))
+
+
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name in _WATCHED else None
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name in (*_WATCHED, "triton") else None
         if spec is not None:
             execute = spec.loader.exec_module
 
             def execute_and_watch(module: Any) -> None:
                 execute(module)
-                _watch(module, *_WATCHED[name])
+                _join() if name == "triton" else _watch(module, *_WATCHED[name])
 
             spec.loader.exec_module = execute_and_watch
         return spec

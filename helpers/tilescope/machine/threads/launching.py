@@ -12,6 +12,7 @@ from ...core.errors import Unsupported
 from ...core.limits import Limits, flag
 from ...ir import Type
 from ...toolchain.compiler import Compiled
+from ...toolchain.targets import target
 from .. import dtypes
 from ..memory import Memory
 from ..values import Value
@@ -38,6 +39,7 @@ def prepare(
         raise Unsupported(f"a grid of {math.prod(grid):,} programs is over the limit; raise {flag('max_programs')}")
     run = Run(kernel, grid, memory, kernel.threads or WARP * metadata["num_warps"], metadata.get("num_ctas", 1))
     run.shared, run.max_trips = metadata["shared"], limits.max_trips
+    run.processors = target(compiled.arch).processors
     scratch = private(metadata.get("global_scratch_size", 0) * math.prod(grid) * run.cluster, 0, SCRATCH_ADDRESS)
     maps, given = iter(metadata.get("tensordesc_meta", ())), list[bytes]()
     for value, type in arguments:

@@ -19,6 +19,9 @@ from .events import Fault, Geometry, ThreadListener
 WARP = 32
 # Where no tensor can be. The address of a parameter must fit in 32 bits.
 MODULE_ADDRESS, SCRATCH_ADDRESS = 1 << 16, 1 << 59
+# A clock counts how often its thread has read one, so that it advances, and every stage sees the same times.
+CLOCKS = {"%globaltimer": np.uint64, "%globaltimer_lo": np.uint32, "%clock64": np.uint64, "%clock": np.uint32}
+_TICK = 1000
 _UNWRITTEN = 0xFF  # in shared memory; as a float of any width it is a NaN
 
 
@@ -46,6 +49,7 @@ class Run:
     spent: float = 0
     max_trips: int = 1 << 20
     tick: Callable[[int], None] = lambda done: None
+    processors: int = 1  # blocks are dealt out to them in turn
     inline: bool = False  # the threads stand for the lanes of a tile, so they have no number, warp or block
 
 
@@ -56,6 +60,8 @@ class Registers(dict[str, Array]):
         self._special = special
 
     def __missing__(self, name: str) -> Array:
+        if name in CLOCKS:
+            return self._special(name)
         bits = name.partition(":")[2]
         self[name] = np.zeros(1, WORDS.get(int(bits) // 8, np.bool_)) if bits else self._special(name)
         return self[name]
@@ -86,6 +92,7 @@ class Threads:
         self.barriers: dict[Any, tuple[Array, int, int]] = {}  # who has arrived, how many must, and among how many
         self.flights: dict[str, list[Flight]] = {"cp.async": [], "wgmma": [], "bulk": []}
         self.committed = {queue: np.zeros(self.count, np.int64) for queue in self.flights}
+        self.readings = np.zeros(1, np.int64)  # of a clock
         self.polled = False  # since the last branch back, it looked at something that another thread may change
         self.changes = 0  # rises whenever a thread that spins on an mbarrier may have reason to go on
 
@@ -135,6 +142,9 @@ class Threads:
         return Fault(reason, self.instruction, *self.geometry.name(thread))
 
     def _special(self, name: str) -> Array:
+        if name in CLOCKS:
+            self.readings = self.readings + self.mask
+            return (self.readings * _TICK).astype(CLOCKS[name])
         run, (block, tid) = self.run, np.divmod(self.all, self.run.block)
         program, rank = self.geometry.programs[block // run.cluster], block % run.cluster
         x, y, z = run.grid
@@ -148,10 +158,11 @@ class Threads:
             "laneid": lane, "warpid": tid // WARP, "cluster_ctarank": rank, "cluster_nctarank": run.cluster,
             "lanemask_eq": 1 << lane, "lanemask_lt": (1 << lane) - 1, "lanemask_le": (2 << lane) - 1,
             "lanemask_gt": -2 << lane, "lanemask_ge": -1 << lane,
+            "smid": program % run.processors, "nsmid": run.processors,
             **{f"{key}.{axis}": value for key, values in vectors.items() for axis, value in zip("xyz", values)},
         }  # fmt: skip
         if name[1:] not in known:
             raise Unsupported(f"the PTX register {name} is not modelled")
-        if run.inline and not re.search("ctaid|clusterid", name):
+        if run.inline and not re.search("ctaid|clusterid|smid", name):
             raise Unsupported(f"{name} hangs on which thread holds which lane")
         return np.atleast_1d(known[name[1:]]).astype(np.uint32)

@@ -41,6 +41,7 @@ class Run:
     output: Callable[[str], Any] = print  # receives device prints
     tick: Callable[[int], None] = lambda done: None  # hears of finished programs, and of 0 during long loops
     arguments: dict[Var, Value] = field(default_factory=dict)  # the kernel's
+    readings: dict[int, int] = field(default_factory=dict)  # how often each program has read a clock
     changes: int = 0  # rises whenever memory may have changed: a program that spins can do nothing until it does
     raised: bool = False  # set by NumPy when the CPU flags an overflow, a division by zero or an invalid operation
 

@@ -16,6 +16,7 @@ class Lowering:
     warp_size: int = 32
     nibble_columns: bool = False  # a bulk copy of padded 4-bit data counts its columns in half bytes
     fuses: bool = True  # the assembler may fuse a product and a sum of inline assembly
+    processors: int = 1  # what `%nsmid` reads
 
     @classmethod
     def of(cls, compiled: Compiled) -> Lowering:
@@ -27,5 +28,6 @@ class Lowering:
                 histogram_wraps=release < (3, 8),
                 nibble_columns=release < (3, 7),
                 fuses=fuses,
+                processors=card.processors,
             )
         return cls(tf32=card.name == "gfx942", histogram_wraps=True, warp_size=card.warp_size)

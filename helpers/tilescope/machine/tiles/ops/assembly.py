@@ -9,6 +9,7 @@ from ....ir import Op
 from ... import dtypes
 from ...dtypes import WORDS, Array
 from ...threads.inline import evaluate
+from ...threads.state import CLOCKS
 from ...values import Value, either
 from ..frame import Frame
 from ..table import executes
@@ -32,8 +33,12 @@ def assembly(frame: Frame, op: Op, *operands: Value) -> list[Value]:
         )
     code, run = op.attrs["asm_string"], frame.run
     try:
-        setting = frame.programs, run.grid, run.limits.max_trips, run.lowering.fuses
-        registers = iter(evaluate(code, op.attrs["constraints"], words, *setting))
+        setting = frame.programs, run.grid, run.limits.max_trips, run.lowering.fuses, run.lowering.processors
+        timed = any(name in code for name in CLOCKS) and not (op.attrs["pure"] or run.plan.specialised)
+        readings = np.array([run.readings.get(program, 0) for program in frame.programs.tolist()]) if timed else None
+        registers = iter(evaluate(code, op.attrs["constraints"], words, *setting, readings))
+        if readings is not None:
+            run.readings.update(zip(frame.programs.tolist(), readings.tolist()))
         columns = [[next(registers) for _ in range(pack // _per_register(v.type.element, pack))] for v in op.results]
     except (Unsupported, StopIteration) as error:
         reason = str(error) or "it has too few output constraints"
