@@ -16,7 +16,7 @@ import numpy as np
 from ..ir import Op
 from ..ir.flow import Flow
 from ..ir.traits import ORDERED
-from ..machine.access import Access
+from ..machine.access import Access, active_run
 from ..machine.dtypes import Array
 from ..machine.events import Listener
 from ..machine.memory import Allocation
@@ -29,6 +29,7 @@ from .usage import Usage
 
 LOAD, STORE, ATOMIC, VOLATILE = range(4)
 _LANE_BITS = 24
+_CELL_BYTES = 24
 
 
 @dataclass
@@ -54,10 +55,11 @@ class _Cells:
     granule: int
     count: int
     is_read: bool
-    # Memory that is only stored to starts with one byte for each element, and a list of the stores. The cells are
-    # filled in from that list only if two stores ever meet.
+    # At first each element has only a small mark, and the visits are listed. The cells are filled in from that list if
+    # programs ever meet, or the list grows larger than they would be.
     claimed: Array | None = None
     deferred: list[tuple[Any, ...]] = field(default_factory=list)
+    listed: int = 0  # bytes
     arrays: tuple[Array, ...] = ()
 
 
@@ -106,11 +108,14 @@ class Conflicts(Listener):
         self._visits[first : self._count, 0], self._visits[first : self._count, 1] = programs, op.number
         self.ordering.visited(access, first)
         parts = access.itemsize // cells.granule
+        shape = access.height, access.contiguous and parts == 1
         for part in range(parts):
             rows, cols = (access.rows, access.cols) if parts == 1 else (access.rows * parts + part, access.cols * parts)
             visit = rows, cols, access.mask, len(programs), access.height, first
             if cells.claimed is not None:
-                if _claim(cells.claimed, *visit[:-1], access.contiguous and parts == 1):
+                cells.listed += rows.nbytes + access.mask.nbytes + cols.nbytes * (not access.contiguous or parts > 1)
+                small = cells.listed < max(_CELL_BYTES * cells.count, 1 << 24)
+                if small and _claim(cells.claimed, *visit[:3], programs, *shape, kind in (STORE, ATOMIC)):
                     cells.deferred.append(visit)
                     continue
                 cells.claimed = None
@@ -118,8 +123,9 @@ class Conflicts(Listener):
                 cells.arrays = tuple(
                     zeros(cells.count if need else 0, np.int64) for need in (True, cells.is_read, cells.is_read)
                 )
-                while cells.deferred:
-                    self._observe(cells, cells.deferred.pop())
+                for earlier in cells.deferred:
+                    self._observe(cells, earlier)
+                cells.deferred = []
             self._judge(access, first, self._observe(cells, visit))
 
     def _cells_of(self, allocation: Allocation) -> _Cells | None:
@@ -130,7 +136,8 @@ class Conflicts(Listener):
                 is_read |= any(op.name in ORDERED for op in usage.ops(allocation))  # atomics are kept with the reads
                 if (is_read and self.within_program) or self._programs > 1:
                     cells = _Cells(granule, allocation.size // granule, is_read)
-                    cells.claimed = None if is_read else zeros(cells.count, np.uint8)
+                    if not self.within_program:
+                        cells.claimed = zeros(cells.count, np.min_scalar_type(2 * self._programs + 3))
             self._cells[allocation] = cells
         return self._cells[allocation]
 
@@ -157,24 +164,34 @@ class Conflicts(Listener):
 
 
 @numba_loop
-def _claim(claimed: Array, rows: Array, cols: Array, mask: Array, programs: int, height: int, contiguous: bool) -> bool:
-    """Sets the lanes' bytes, and says whether all of them were free."""
-    u64, width = np.uint64, cols.shape[2]
-    taken = np.uint8(0)
-    for p in range(programs):
-        pr, pc, pm = min(p, len(rows) - 1), min(p, len(cols) - 1), min(p, len(mask) - 1)
+def _claim(
+    marks: Array, rows: Array, cols: Array, mask: Array, programs: Array, height: int, contiguous: bool, writes: bool
+) -> bool:
+    """Marks the lanes, and says whether no two programs have met with one of them writing.
+
+    A mark is 0 for nobody, 2 if several programs have read, and else 4 + twice the program, plus 1 if it has written.
+    """
+    u64, width, word = np.uint64, cols.shape[2], marks.dtype.type
+    met, wrote, several = word(0), word(writes), word(2)
+    for p in range(len(programs)):
+        pr, pc, pm, me = min(p, len(rows) - 1), min(p, len(cols) - 1), min(p, len(mask) - 1), word(2 * programs[p] + 4)
         for r in range(height):
             base, rc, rm = rows[pr, min(r, rows.shape[1] - 1)], min(r, cols.shape[1] - 1), min(r, mask.shape[1] - 1)
-            if contiguous and mask.shape[2] == 1 and mask[pm, rm, 0]:
-                for c in range(width):
-                    taken = np.uint8(taken | claimed[u64(base + c)])
-                    claimed[u64(base + c)] = 1
+            start, stop = active_run(mask[pm, rm], width) if contiguous else (-1, -1)
+            if start >= 0:
+                run = marks[base + start : base + stop]
+                for c in range(run.size):  # with no branch, so that it is vectorised
+                    theirs = word((run[c] != 0) & (word(run[c] | 1) != word(me | 1)))
+                    met |= word(theirs & (run[c] | wrote))
+                    run[c] = several if theirs else word(run[c] | me | wrote)
                 continue
             for c in range(width):
                 if mask[pm, rm, min(c, mask.shape[2] - 1)]:
-                    taken = np.uint8(taken | claimed[u64(base + cols[pc, rc, c])])
-                    claimed[u64(base + cols[pc, rc, c])] = 1
-    return bool(taken == 0)
+                    at = u64(base + cols[pc, rc, c])
+                    theirs = word((marks[at] != 0) & (word(marks[at] | 1) != word(me | 1)))
+                    met |= word(theirs & (marks[at] | wrote))
+                    marks[at] = several if theirs else word(marks[at] | me | wrote)
+    return bool(met == 0)
 
 
 @numba_loop

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -75,20 +76,26 @@ class Context:
         self.kinds: list[str] = []  # of its findings, some of which come only once its outputs are used
         self.remarks: dict[str, Any] = {}  # for the launch's entry in the report
         self.compared, self.kind = compared, kind_of_launch(compiled)
-        self.sample = self._sample()  # the programs to follow through the compiler's stages; perhaps none
-
-    def _sample(self) -> list[range]:
-        how, count = self.settings.compiler, math.prod(self.launch.grid)
-        earlier = self.compared.get(self.kind) if how == "sample" else None
+        earlier = compared.get(self.kind) if settings.compiler == "sample" else None
         self.remarks["compared"] = {**earlier, "programs": 0} if earlier else {"stage": None, "programs": 0}
-        if how == "off" or earlier or not count:
-            return []
-        self.memory.remember()
-        return [range(count)] if how == "all" else sample(count, plan(self.module))
+        self.is_due = settings.compiler != "off" and not earlier and programs > 0  # to be followed through the stages
+        self._waited = False
+        if self.is_due:
+            memory.remember()
+
+    @functools.cached_property
+    def sample(self) -> list[range]:
+        """Some programs that stand for all. It is known once the launch has been executed."""
+        count = math.prod(self.launch.grid)
+        return [range(count)] if self.settings.compiler == "all" or self._waited else sample(count, plan(self.module))
 
     @contextlib.contextmanager
     def rewound(self) -> Iterator[Snapshot]:
-        """Meanwhile memory is as it was before the launch. Then it gets the snapshot, which is the launch's result."""
+        """Meanwhile memory is as it was before the launch. Then it gets the snapshot, which is the launch's result.
+
+        If nobody asked memory to remember before the launch, it stays as the launch left it.
+        """
+        self.memory.remember()
         result = self.memory.rewind()
         try:
             yield result
@@ -115,6 +122,7 @@ class Context:
             run.output, run.tick, run.only = output, progress.advance, only
             run.batch_size = plan(self.module).batch_size  # the same for every stage, so that atomics keep their order
             execute(run, self.arguments.values(module))
+            self._waited |= run.waited
 
     def skip(self, error: Unsupported, prefix: str = "") -> None:
         """Says that something could not be checked."""

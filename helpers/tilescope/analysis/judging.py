@@ -12,7 +12,7 @@ from ..ir import Module, Op
 from ..machine import dtypes
 from ..machine.dtypes import Array
 from ..machine.events import Listener
-from ..machine.memory import Allocation, Snapshot
+from ..machine.memory import Key, Snapshot
 from ..toolchain.passes import SOURCE
 from .context import Context
 from .jitter import Jitter, jittered
@@ -20,7 +20,6 @@ from .stored import LastStores, values_of
 
 _MARGIN = 4  # times the furthest that jitter moves an element
 _PAIRS = 6  # of jittered runs, at most; a value beside a threshold flips in only some of them
-Key = tuple[Allocation, int, int]
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,8 @@ class Judge:
         self._pairs += 1
 
     def _beyond_noise(self, stored: Snapshot, any_order: bool) -> Difference | None:
-        for key, content in stored.items():
+        for key in {**self._right, **stored}:
+            content = stored.get(key, self._context.memory.before(key))
             if key[0] not in self._written.last or np.array_equal(self._wanted(key), content):
                 continue
             (op, view, element), gap = self._written.last[key[0]], self._gap(key, content)

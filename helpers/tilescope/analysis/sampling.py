@@ -22,9 +22,9 @@ def kind_of_launch(compiled: Compiled) -> Hashable:
 
 
 def sample(count: int, steps: Plan) -> list[range]:
-    """The grid's ends, where masks are partial, and its middle. Programs that wait for each other must all run."""
+    """The grid's ends, where masks are partial, and its middle. Those that poll may need all before them."""
     run = _RUN if steps.largest_tile < _LARGE_TILE else 1
     small = count <= 3 * run or (count <= _WHOLE_PROGRAMS and count * steps.largest_tile <= _WHOLE_UP_TO)
     if small or steps.polling:
-        return [range(count)]
+        return [range(count if small else min(count, 3 * _RUN))]
     return [range(start, start + run) for start in (0, (count - run) // 2, count - run)]

@@ -18,6 +18,8 @@ from .programs import Programs
 from .traps import Trap
 from .values import Value, total
 
+_NOTHING = np.zeros((1, 1, 1), np.int64)
+
 
 class Access:
     """The tile is seen as rows and columns. A lane touches element `rows[p, r] + cols[p, r, c]` of the allocation.
@@ -54,16 +56,19 @@ class Access:
 
     def _split_addresses(self) -> None:
         base, shift = self.view.allocation.address, self.itemsize.bit_length() - 1
-        terms = self.pointer.addends()
-        rows = [term for term in terms if term.ndim == 1 or term.shape[-1] == 1]
-        cols = [term for term in terms if term.ndim > 1 and term.shape[-1] > 1]
+        rows, cols = list[Array](), list[Array]()
+        for term in self.pointer.addends():
+            (cols if term.ndim > 1 and term.shape[-1] > 1 else rows).append(term)
         # What a term adds to every lane may belong with the base: only its differences need be aligned.
         across = self.flat(total(cols)) if cols else np.zeros((1, 1, self.width), np.int64)
-        first = int(across[0, 0, 0])
-        down = (self.flat(total(rows))[:, :, 0] if rows else np.zeros((1, 1), np.int64)) + (first - base)
-        across = across - first
-        if shift and (np.bitwise_or.reduce(down, None) | np.bitwise_or.reduce(across, None)) & (self.itemsize - 1):
-            across, down = across + down[:, :, None], np.zeros((1, 1), np.int64)
+        down = self.flat(total(rows)) if rows else _NOTHING
+        self.rows, odd, self.contiguous = _row_starts(down, across, base, shift)
+        if self.contiguous and not odd:
+            self.cols = _counting(self.width)
+        elif not odd:
+            self.cols = (across - across[0, 0, 0]) >> shift
+        else:
+            across = across + (down - base)
             if base and (odd := self.full((across & (self.itemsize - 1)) * self.mask)).any():
                 raise Trap(
                     f"misaligned address: this {self.kind} of {self.itemsize}-byte elements of {self.view.name} "
@@ -72,19 +77,18 @@ class Access:
                     int(self.frame.programs[np.argwhere(odd)[0][0]]),
                     "align the offset before the pointer is cast, or access narrower elements and join them",
                 )
-        self.rows, self.cols = down >> shift, across >> shift
-        self.contiguous = self.cols.size == self.width and _counts_up(self.cols.reshape(-1))
+            self.rows, self.cols, self.contiguous = _NOTHING[0], across >> shift, False
         low, high = self.pointer.span
         self._bounds = (low - base) >> shift, (high - base) >> shift
         self._exact = False
 
     def flat(self, array: Array) -> Array:
         """A tile-shaped array as (programs, rows, columns)."""
-        if array.ndim == 1:
-            return np.ascontiguousarray(array).reshape(-1, 1, 1)
         if array.ndim > 3 and array.shape[1:-1] != self.shape[:-1] and max(array.shape[1:-1]) > 1:
             array = np.broadcast_to(array, (len(array), *self.shape[:-1], array.shape[-1]))
-        return np.require(array, requirements=("C", "W")).reshape(len(array), -1, array.shape[-1])
+        if not array.flags.carray:  # so that each loop is compiled once
+            array = array.copy()
+        return array if array.ndim == 3 else array.reshape(len(array), -1, array.shape[-1] if array.ndim > 1 else 1)
 
     def full(self, array: Array) -> Array:
         """A (programs, rows, columns) array with every axis at its true length."""
@@ -120,11 +124,16 @@ class Access:
         """Where each active lane starts in the allocation."""
         return self.full(self.index)[self.full(self.mask)] * self.itemsize
 
+    @property
+    def byte_bounds(self) -> tuple[int, int]:
+        """No active lane starts outside them."""
+        return self._bounds[0] * self.itemsize, self._bounds[1] * self.itemsize
+
     def within(self, start: int, stop: int) -> bool:
         """Whether every active lane's element lies in range(start, stop)."""
         low, high = self._bounds
         if not (start <= low and high < stop) and not self._exact:
-            low, high = self._bounds = _active_bounds(self.rows, self.cols, self.mask)
+            low, high = self._bounds = _active_bounds(self.rows, self.cols, self.contiguous, self.mask)
             self._exact = True
         return low > high or (start <= low and high < stop)
 
@@ -156,22 +165,52 @@ class Access:
         return array.reshape(len(array), *sizes[len(sizes) - len(self.shape) :])
 
 
-@numba_loop
-def _counts_up(cols: Array) -> bool:
-    steps = 0
-    for i in range(cols.size):
-        steps += cols[i] == i
-    return steps == cols.size
+@functools.lru_cache(maxsize=32)
+def _counting(width: int) -> Array:
+    return np.arange(width).reshape(1, 1, width)
 
 
 @numba_loop
-def _active_bounds(rows: Array, cols: Array, mask: Array) -> tuple[int, int]:
+def _row_starts(down: Array, across: Array, base: int, shift: int) -> tuple[Array, bool, bool]:
+    """Each row's first element; whether any address is misaligned; and whether all rows count up from there."""
+    first, lanes = across[0, 0, 0], across.ravel()
+    bits = strays = 0
+    for c in range(lanes.size):
+        bits |= lanes[c] - first
+        strays |= lanes[c] - first - (c << shift)
+    starts = np.empty(down.shape[:2], np.int64)
+    for p in range(down.shape[0]):
+        for r in range(down.shape[1]):
+            bits |= down[p, r, 0] + first - base
+            starts[p, r] = (down[p, r, 0] + first - base) >> shift
+    return starts, bits & ((1 << shift) - 1) != 0, strays == 0 and lanes.size == across.shape[2]
+
+
+@numba_loop
+def active_run(on: Array, width: int) -> tuple[int, int]:
+    """Where the active lanes of a row start and stop, if they are all neighbours; else -1. Most masks are like that."""
+    if on.size == 1:
+        return 0, width if on[0] else 0
+    flags, count, edges = on.view(np.uint8), np.int32(0), np.int32(0)
+    for c in range(1, flags.size):
+        count, edges = np.int32(count + flags[c]), np.int32(edges + (flags[c] > flags[c - 1]))
+    if edges + flags[0] > 1:
+        return -1, -1
+    start = 0 if flags[0] or not count else np.argmax(flags)
+    return start, start + count + flags[0]
+
+
+@numba_loop
+def _active_bounds(rows: Array, cols: Array, contiguous: bool, mask: Array) -> tuple[int, int]:
     low, high = 2**63 - 1, -(2**63) + 1
     for p in range(max(len(rows), len(cols), len(mask))):
         for r in range(max(rows.shape[1], cols.shape[1], mask.shape[1])):
             base = rows[p % len(rows), r % rows.shape[1]]
             offsets, on = cols[p % len(cols), r % cols.shape[1]], mask[p % len(mask), r % mask.shape[1]]
-            for c in range(offsets.size):
+            start, stop = active_run(on, offsets.size) if contiguous else (-1, -1)
+            if start < stop:
+                low, high = min(low, base + start), max(high, base + stop - 1)
+            for c in range(offsets.size if start < 0 else 0):
                 if on[min(c, on.size - 1)]:
                     low, high = min(low, base + offsets[c]), max(high, base + offsets[c])
     return low, high
@@ -181,45 +220,48 @@ def _active_bounds(rows: Array, cols: Array, mask: Array) -> tuple[int, int]:
 def _gather(words: Array, rows: Array, cols: Array, contiguous: bool, mask: Array, fill: Any, result: Array) -> None:
     u64 = np.uint64  # unsigned indices spare Numba its wrap-around test, which would stop vectorisation
     programs, height, width = result.shape
+    start = stop = 0
     for p in range(programs):
         pr, pc, pm = min(p, len(rows) - 1), min(p, len(cols) - 1), min(p, len(mask) - 1)
         for r in range(height):
             base = rows[pr, min(r, rows.shape[1] - 1)]
             rc, rm = min(r, cols.shape[1] - 1), min(r, mask.shape[1] - 1)
-            on = 0
-            for c in range(mask.shape[2]):
-                on += mask[pm, rm, c]
-            if on == mask.shape[2] and contiguous:
+            if rm == r and (pm == p or mask.shape[1] > 1):
+                start, stop = active_run(mask[pm, rm], width)
+            if start < 0:
                 for c in range(width):
-                    result[p, r, c] = words[u64(base + c)]
-            elif on == mask.shape[2]:
-                for c in range(width):
-                    result[p, r, c] = words[u64(base + cols[pc, rc, c])]
+                    result[p, r, c] = words[u64(base + cols[pc, rc, c])] if mask[pm, rm, c] else fill
+                continue
+            if stop - start < width:
+                result[p, r, :start] = result[p, r, stop:] = fill
+            if contiguous:
+                for c in range(stop - start):
+                    result[p, r, u64(start + c)] = words[u64(base + start + c)]
             else:
-                for c in range(width):
-                    result[p, r, c] = words[u64(base + cols[pc, rc, c])] if on and mask[pm, rm, c] else fill
+                for c in range(stop - start):
+                    result[p, r, u64(start + c)] = words[u64(base + cols[pc, rc, u64(start + c)])]
 
 
 @numba_loop
 def _scatter(words: Array, rows: Array, cols: Array, contiguous: bool, mask: Array, values: Array, height: int) -> None:
     u64 = np.uint64
     width = cols.shape[2]
+    start = stop = -1
     for p in range(max(len(rows), len(cols), len(mask), len(values))):
         pr, pc, pm, pv = min(p, len(rows) - 1), min(p, len(cols) - 1), min(p, len(mask) - 1), min(p, len(values) - 1)
         for r in range(height):
             base = rows[pr, min(r, rows.shape[1] - 1)]
             rc, rm, rv = min(r, cols.shape[1] - 1), min(r, mask.shape[1] - 1), min(r, values.shape[1] - 1)
-            on = 0
-            for c in range(mask.shape[2]):
-                on += mask[pm, rm, c]
-            if on == mask.shape[2] and contiguous and values.shape[2] == width:
-                for c in range(width):
-                    words[u64(base + c)] = values[pv, rv, c]
-            elif on == mask.shape[2] and contiguous:
-                same = values[pv, rv, 0]
-                for c in range(width):
-                    words[u64(base + c)] = same
-            elif on:
+            if contiguous and rm == r and (pm == p or mask.shape[1] > 1):
+                start, stop = active_run(mask[pm, rm], width)
+            if start < 0:
                 for c in range(width):
                     if mask[pm, rm, min(c, mask.shape[2] - 1)]:
                         words[u64(base + cols[pc, rc, c])] = values[pv, rv, min(c, values.shape[2] - 1)]
+            elif values.shape[2] == width:
+                for c in range(stop - start):
+                    words[u64(base + start + c)] = values[pv, rv, u64(start + c)]
+            else:
+                same = values[pv, rv, 0]
+                for c in range(stop - start):
+                    words[u64(base + start + c)] = same

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from .dtypes import WORDS, Array
-from .paging import SPARSE_FROM
 
-_CHUNK = 1 << 16
+_CHUNK, _MOST_CHUNKS = 1 << 18, 64
 
 
 @dataclass(eq=False)
@@ -95,7 +94,7 @@ class Memory:
         # For a view and an access's pointer operand: addresses in the other tensors that it is meant to reach.
         self.meant: Callable[[View, Any], list[int]] = lambda view, pointer: []
         self._lookup = lookup
-        self._saved: dict[tuple[Allocation, int, int], Array] | None = None
+        self._saved: Snapshot | None = None
 
     def add(self, name: str, tensor: Any) -> int:
         allocation = self._allocation(tensor.untyped_storage())
@@ -142,32 +141,40 @@ class Memory:
         """From now on, keep what stores overwrite, so that `rewind` can bring it back."""
         self._saved = self._saved or {}
 
-    def about_to_write(self, allocation: Allocation, offsets: Callable[[], Array]) -> None:
-        """`offsets` gives the bytes that are written. Only an allocation too large to copy whole asks for them."""
+    def about_to_write(self, allocation: Allocation, low: int, high: int, offsets: Callable[[], Array]) -> None:
+        """The bytes that are written lie from `low` to `high`. Only if that is far are their `offsets` asked for."""
         if self._saved is None:
             return
-        if allocation.size < SPARSE_FROM:
-            ranges = [(0, allocation.size)]
-        else:
-            ranges = [(chunk * _CHUNK, (chunk + 1) * _CHUNK) for chunk in np.unique(offsets() // _CHUNK).tolist()]
-        for start, stop in ranges:
-            if (allocation, start, stop) not in self._saved:
-                self._saved[allocation, start, stop] = allocation.words(1)[start:stop].copy()
+        first, last = max(low, 0) // _CHUNK, min(high, allocation.size - 1) // _CHUNK
+        near = last - first < _MOST_CHUNKS
+        for chunk in range(first, last + 1) if near else np.unique(offsets() // _CHUNK).tolist():
+            if (key := (allocation, chunk * _CHUNK, (chunk + 1) * _CHUNK)) not in self._saved:
+                self._saved[key] = _bytes(key).copy()
 
     def rewind(self) -> Snapshot:
         """Undoes every store since `remember`, and returns what they had made of memory."""
         assert self._saved is not None
-        after = {key: key[0].words(1)[key[1] : key[2]].copy() for key in self._saved}
-        self.restore(self._saved)
+        after, self._saved = self._saved, {}
+        for key, content in after.items():
+            after[key] = _bytes(key).copy()
+            _bytes(key)[:] = content
         return after
 
     def restore(self, snapshot: Snapshot) -> None:
-        for (allocation, start, stop), content in snapshot.items():
-            allocation.words(1)[start:stop] = content
+        """As if it were stored. It is emptied, so that memory is not held twice."""
+        while snapshot:
+            key, content = snapshot.popitem()
+            self.about_to_write(key[0], key[1], key[1], lambda: np.array([]))
+            _bytes(key)[:] = content
 
-    def before(self, key: tuple[Allocation, int, int]) -> Array:
-        assert self._saved is not None
-        return self._saved[key]
+    def before(self, key: Key) -> Array:
+        """What a part of memory held at `remember`."""
+        return (self._saved or {}).get(key, _bytes(key))
 
 
-Snapshot = dict[tuple[Allocation, int, int], Array]
+def _bytes(key: Key) -> Array:
+    return key[0].words(1)[key[1] : key[2]]
+
+
+Key = tuple[Allocation, int, int]  # a range of its bytes
+Snapshot = dict[Key, Array]

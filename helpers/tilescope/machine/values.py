@@ -100,7 +100,7 @@ def restricted(taint: Array, bits: int) -> Array:
 
 
 def total(terms: Sequence[Array]) -> Array:
-    return functools.reduce(operator.add, sorted(terms, key=lambda term: term.size))
+    return terms[0] if len(terms) == 1 else functools.reduce(operator.add, sorted(terms, key=lambda term: term.size))
 
 
 def add_terms(left: Sequence[Array], right: Sequence[Array]) -> list[Array]:

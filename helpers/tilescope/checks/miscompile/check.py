@@ -28,7 +28,7 @@ class Miscompile(Check):
 
     def follow_up(self) -> None:
         context, depth = self.context, self.context.remarks["compared"]
-        if not context.sample or any(fact.kind == "pipeline" and not fact.symptom for fact in self.facts):
+        if not context.is_due or any(fact.kind == "pipeline" and not fact.symptom for fact in self.facts):
             return
         with context.rewound() as result:
             try:
@@ -38,6 +38,7 @@ class Miscompile(Check):
                     if difference is not None:
                         self._name_the_pass(judge, stage, difference)
                         if stage == "ttir":  # the script's tensors get what the source means
+                            result.clear()
                             context.execute(context.compiled.module(SOURCE), [])
                             result.update(context.memory.rewind())
                         return

@@ -30,7 +30,7 @@ _VERBS = {"load": "loads", "store": "stores", "atomic": "updates"}
 class MissingBarrier(Check):
     def follow_up(self) -> None:
         context = self.context
-        if not context.sample or not context.has_ptx:
+        if not context.is_due or not context.has_ptx:
             return
         with context.rewound():
             result, races = first_run(context)
@@ -60,7 +60,10 @@ class MissingBarrier(Check):
             return True
         self._trials += 1
         other, before = run_threads(self.context, [OtherOrder(races)], forgiving=True), self.context.memory.before
-        same = (np.array_equal(content, result.stored.get(key, before(key))) for key, content in other.stored.items())
+        same = (
+            np.array_equal(*(each.stored.get(key, before(key)) for each in (result, other)))
+            for key in {**result.stored, **other.stored}
+        )
         return type(other.stopped) is not type(result.stopped) or not all(same)
 
     def _note(self, races: list[Race]) -> None:

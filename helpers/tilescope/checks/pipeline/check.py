@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import functools
 import math
 from collections import Counter
+
+import numpy as np
 
 from ...analysis.context import Context
 from ...analysis.fact_log import FactLog
@@ -15,12 +18,15 @@ from ...analysis.stored import LastStores
 from ...core.errors import Unsupported
 from ...core.facts import Fact
 from ...core.launch import Launch
-from ...ir import Location, Module
+from ...ir import Location, Module, Op
 from ...ir.flow import flow
 from ...ir.traits import COPIES_IN, LOADS
 from ...machine.access import Access
 from ...machine.memory import Snapshot
+from ...machine.programs import Programs
 from ...machine.tiles.barriers import Deadlock
+from ...machine.tiles.plan import plan
+from ...machine.values import Value
 from ...toolchain.compiler import compile, naming_passes
 from ...toolchain.passes import pass_by_pass
 from ..base import Check
@@ -30,9 +36,12 @@ from .slot_hazards import SlotHazards
 from .unstaging import unstaged
 
 KIND = "pipeline"
+_WHOLE_UP_TO = 1 << 19  # lanes in all programs' largest tiles
+_LONG_LOOP = 16  # trips; rings are shorter, so from here on more trips only repeat what the slots go through
 _ALONE = "the pipeline check alone: "
 
 
+@functools.lru_cache(maxsize=256)
 def moved_loads(ttir: Module, ttgir: Module) -> set[tuple[Location, ...]]:
     """Where the loads are that became async copies, or were repeated ahead of their loop."""
     before = Counter(op.location for op in flow(ttir).ops if op.name in LOADS)
@@ -42,6 +51,7 @@ def moved_loads(ttir: Module, ttgir: Module) -> set[tuple[Location, ...]]:
     return prefetched | {location for location, count in after.items() if count > before[location] > 0}
 
 
+@functools.lru_cache(maxsize=256)
 def is_pipelined(ttir: Module, ttgir: Module) -> bool:
     inner = [op for op in flow(ttgir).ops if op.parent is not ttgir.kernel]
     staged = any(op.attrs.get("isAsync") or "is_async" in op.attrs or op.name == "ttg.warp_yield" for op in inner)
@@ -49,50 +59,75 @@ def is_pipelined(ttir: Module, ttgir: Module) -> bool:
 
 
 class Pipeline(Check):
+    """Slots are used alike whenever loops make the same numbers of trips, so one program stands for each number.
+
+    All programs are executed, and their results compared, in a small launch of a new kind, and in any launch that may
+    store to what a moved load reads.
+    """
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._stores = LastStores()
+        self._stores, self._trips = LastStores(), dict[tuple[int, int], int]()  # a program for each loop and count
         self._source_order: History | None = None
+        self._whole, count = False, math.prod(context.launch.grid)
         try:
             ttgir = context.compiled.module("ttgir")
             if not context.compiled.description.is_gluon and is_pipelined(context.module, ttgir):
                 self._source_order = History(context.usage, moved_loads(context.module, ttgir))
-                context.memory.remember()
+                new = (KIND, context.kind) not in context.compared and count * plan(ttgir).largest_tile <= _WHOLE_UP_TO
+                at_risk = any(map(self._source_order.is_at_risk, context.memory.allocations.values()))
+                self._whole = new or at_risk or context.settings.compiler == "all" or bool(plan(ttgir).polling)
         except Unsupported as error:
             context.skip(error, _ALONE)
+        if self._whole:
+            context.memory.remember()
+        self._programs = [range(count)]
         context.remarks["pipelined"] = self._source_order is not None
 
     def accessing(self, access: Access) -> None:
-        if self._source_order is not None:
+        if self._whole and self._source_order is not None:
             self._stores.accessing(access)
             self._source_order.accessing(access)
 
+    def counting(self, frame: Programs, op: Op, start: Value, stop: Value, step: Value) -> None:
+        if self._source_order is not None:
+            trips = np.clip(-((start.data.astype(np.int64) - stop.data) // np.maximum(step.data, 1)), 0, _LONG_LOOP)
+            for count, row in zip(*np.unique(trips, return_index=True)):
+                self._trips.setdefault((op.number, int(count)), int(frame.programs[row]))
+
     def follow_up(self) -> None:
-        if self._source_order is None:
+        if self._source_order is None or not self._programs[0]:
             return
-        memory, compiled = self.context.memory, self.context.compiled
-        stages, expected = compiled.metadata.get("num_stages"), memory.rewind()
-        try:
-            found = self._examine(self.context, expected)
-            remedy = self._remedy(expected) if found else ""
-            guilty = self._pipeliner() if found and naming_passes.get() else None
-            for fact in found:
-                fact.details["pass"] = None if fact.symptom else guilty  # a mere difference is bisected
-                fact.message += f" (Triton {compiled.triton}, {compiled.arch}, num_stages={stages})"
-                fact.advice = remedy
-                fact.details.update(triton=compiled.triton, num_stages=stages)
-        except Unsupported as error:
-            self.context.skip(error, _ALONE)
-        finally:
-            memory.rewind()
-            memory.restore(expected)
+        context, compiled = self.context, self.context.compiled
+        seen, stages = context.compared.get((KIND, context.kind)), compiled.metadata.get("num_stages")
+        if not self._whole:
+            chosen = {program for trips, program in self._trips.items() if trips not in (seen or {}).get("trips", ())}
+            if not chosen and seen is not None:
+                return
+            self._programs = [range(program, program + 1) for program in sorted(chosen or {0})]
+        with context.rewound() as expected:
+            try:
+                found = self._examine(context, expected)
+                remedy = self._remedy(expected) if found else ""
+            except Unsupported as error:
+                context.skip(error, _ALONE)
+                return
+        guilty = self._pipeliner() if found and naming_passes.get() else None
+        for fact in found:
+            fact.details["pass"] = None if fact.symptom else guilty  # a mere difference is bisected
+            fact.message += f" (Triton {compiled.triton}, {compiled.arch}, num_stages={stages})"
+            fact.advice = remedy
+            fact.details.update(triton=compiled.triton, num_stages=stages)
+        if not found:
+            context.compared.setdefault((KIND, context.kind), {"trips": set()})["trips"].update(self._trips)
 
     def _examine(self, context: Context, expected: Snapshot) -> list[Fact]:
-        """Executes the context's TTGIR from the launch's first memory, and gives the facts of this kind."""
+        """Executes the context's TTGIR, and gives the facts of this kind."""
         assert self._source_order is not None
         hazards, issued = SlotHazards(context), self._source_order.fresh()
         try:
-            context.execute(context.compiled.module("ttgir"), [hazards, issued])
+            for programs in self._programs:
+                context.execute(context.compiled.module("ttgir"), [hazards, issued], only=programs)
         except Deadlock as error:
             context.memory.rewind()
             fields = {"message": str(error), "example": f"program {context.program(error.program)} never ends"}
@@ -101,14 +136,13 @@ class Pipeline(Check):
             actual = context.memory.rewind()
             hoisting.compare(context, self._source_order, issued, hazards)
             hazards.finish()
-            if not any(fact.kind == KIND and fact.severity == "error" for fact in context.facts):
+            if self._whole and not any(fact.kind == KIND and fact.severity == "error" for fact in context.facts):
                 self._compare(context, expected, actual)
         return [fact for fact in context.facts if fact.kind == KIND]
 
     def _compare(self, context: Context, expected: Snapshot, actual: Snapshot) -> None:
         """This catches what the pipeliner breaks in ways that no rule knows."""
-        programs = [range(math.prod(context.launch.grid))]
-        judge = Judge(context, programs, "ttir", (self._stores, expected))
+        judge = Judge(context, self._programs, "ttir", (self._stores, expected))
         if (gap := judge.difference_in(actual)) is not None:
             fields = {
                 "message": f"what the compiled kernel stores in {gap.tensor} differs from its source, beyond rounding",

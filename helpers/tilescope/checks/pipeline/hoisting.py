@@ -43,6 +43,10 @@ class History(Listener):
     def fresh(self) -> History:
         return History(self._usage, self._moved)
 
+    def is_at_risk(self, allocation: Allocation) -> bool:
+        moved = any(other.location in self._moved for other in self._usage.ops(allocation))
+        return moved and self._usage.is_written(allocation)
+
     def slot(self, frame: Programs, event: SlotEvent) -> None:
         if event.action == "fill":
             self._slots[event.op] = event.slot
@@ -50,8 +54,7 @@ class History(Listener):
     def accessing(self, access: Access) -> None:
         allocation, op = access.view.allocation, access.op
         if allocation not in self.entries:
-            at_risk = any(other.location in self._moved for other in self._usage.ops(allocation))
-            self.entries[allocation] = [] if at_risk and self._usage.is_written(allocation) else None
+            self.entries[allocation] = [] if self.is_at_risk(allocation) else None
         entries = self.entries[allocation]
         if entries is not None and (access.kind != "load" or op.location in self._moved):
             keys = access.index * access.itemsize + access.frame.programs[:, None, None] * allocation.size

@@ -81,7 +81,7 @@ def fetch(area: Allocation, offsets: Array, size: int) -> Array:
 def deposit(t: Threads, area: Allocation, offsets: Array, data: Array) -> None:
     size = data.shape[1]
     if area.storage is not None:
-        t.run.memory.about_to_write(area, lambda: offsets)
+        t.run.memory.about_to_write(area, offsets.min(), offsets.max(), lambda: offsets)
     _pieces(area, size)[offsets] = np.ascontiguousarray(data).view(f"V{size}")[:, 0]
 
 

@@ -54,6 +54,7 @@ def execute(run: Run, arguments: Sequence[Value]) -> None:
                 run.tick(batch.size)
             else:
                 waiting.append((task, batch.size))
+                run.waited |= bool(plan.polling)
         idle = 0
         while waiting:
             task, count = waiting.popleft()

@@ -40,7 +40,7 @@ def accesses(
         for listener in frame.run.listeners:
             listener.accessing(access)
         if kind != "load":
-            memory.about_to_write(access.view.allocation, access.byte_offsets)
+            memory.about_to_write(access.view.allocation, *access.byte_bounds, access.byte_offsets)
         yield access
 
 
