@@ -151,3 +151,17 @@ def test_a_child_process_is_checked_or_said_not_to_be(checked, tmp_path, ending)
     assert (report.kinds, "has not reported" in str(report)) == (
         (set(), True) if ending else ({"out-of-bounds"}, False)
     )
+
+
+@triton.jit
+def spread_out(out):
+    value = tl.arange(0, 16)
+    tl.store(
+        out + tl.arange(0, 16),
+        value,
+    )
+
+
+def test_a_call_that_spans_lines_is_shown_whole(checked):
+    report = checked(lambda: spread_out[(1,)](zeros()))
+    assert [finding.code for finding in report.findings] == ["tl.store(out + tl.arange(0, 16), value)"]

@@ -11,11 +11,22 @@ from .files import shown
 from .findings import Related
 
 Place = tuple[str, int]
+_LONGEST = 200  # characters
 _IGNORE = re.compile(r"#.*\btilescope:\s*ignore\[([^\]]*)\]")
 
 
 def related(place: Place, note: str = "") -> Related:
-    return Related(shown(place[0]), place[1], note, linecache.getline(*place).strip())
+    return Related(shown(place[0]), place[1], note, _code(place))
+
+
+def _code(place: Place) -> str:
+    """Of a call that spans lines, Triton may name any argument's, such as `acc,`. So a short one is given whole."""
+    statement = statement_at(place)
+    if statement is not None and statement.end_lineno != statement.lineno and not hasattr(statement, "body"):
+        whole = ast.unparse(statement)
+        if len(whole) <= _LONGEST:
+            return whole
+    return linecache.getline(*place).strip()
 
 
 def silences(place: Place, kind: str) -> bool:
