@@ -220,6 +220,8 @@ def _pretend_driver(patches: Patches, target: Target) -> None:
         get_active_torch_device=_always(torch.device("cuda", 0)),
         get_device_interface=_always(torch.cuda),
         get_benchmarker=lambda: triton.testing.do_bench,
+        get_empty_cache_for_benchmark=lambda: torch.zeros(1, dtype=torch.int32, device="cuda"),
+        clear_cache=_always(None),
     )
     config = triton.runtime.driver
     slot = "_active" if hasattr(type(config), "active") else "active" if "active" in vars(config) else "_obj"

@@ -20,6 +20,7 @@ from ..core.tensors import storage_of, tensors_in
 from .accumulation import as_on_cuda
 from .comparisons import CALLS, Comparisons
 from .cuda_only import call, python_kernel
+from .fakes import faking
 from .mixing import refuse_mixing
 from .patching import Patches
 from .turns import TURN
@@ -140,6 +141,8 @@ class Placement(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if func in _QUERIES and self.holds(args[0]):
             return _QUERIES[func]
+        if faking(types):
+            return func(*args, **kwargs)
         if func == _Tensor.device.__get__ and func(*args) == _ANYWHERE and not self.left_on_host(args[0]):
             return _ANYWHERE
         if name in ("cuda", "cpu", "to", "type_as") and isinstance(args[0], torch.Tensor):
@@ -261,6 +264,8 @@ class _Results(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         placement, kwargs = self.placement, kwargs or {}
+        if faking(types):
+            return func(*args, **kwargs)
         if (keys := python_kernel(func)) is not None:
             with self, placement:  # a custom op is the user's Python, which expects its GPU like any other
                 return func.redispatch(keys, *args, **kwargs)

@@ -14,7 +14,9 @@ from ..analysis.blame import tile_of
 from ..capture.autocast import pretend_autocast
 from ..capture.autotuning import intercept_tuning
 from ..capture.cuda_api import pretend_gpu
+from ..capture.fakes import keep_fakes_off_the_gpu
 from ..capture.graphs import Graphs
+from ..capture.helion import intercept_helion
 from ..capture.kernels import intercept
 from ..capture.numpy_comparisons import watch_numpy
 from ..capture.pairs import Pair
@@ -98,8 +100,10 @@ class Session:
             launch_directly(patches)
             pretend_autocast(patches, self.placement.holds)
             run_uncompiled(patches, self.placement.holds, lambda: self._skip(_COMPILED))
+            keep_fakes_off_the_gpu(patches)
             intercept(patches, self)
             intercept_tuning(patches, self._trials)
+            intercept_helion(patches, self._trials, self._skip)
             watch_numpy(patches, self._results.comparisons)
             self.placement.install(patches)
             self.threads.install(patches, self.placement)

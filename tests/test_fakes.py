@@ -1,0 +1,31 @@
+"""What generators of kernels need of the pretended GPU. `make libraries` runs Helion itself."""
+
+import pytest
+import torch
+from support import gpu
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from tilescope.capture.fakes import lend_a_device_guard
+from tilescope.capture.patching import Patches
+
+
+def test_fake_tensors_are_on_the_gpu_and_real_ones_stay_there(checked):
+    def script():
+        real = gpu(4, 6)
+        with FakeTensorMode():
+            fake = torch.empty_strided(real.shape, real.stride(), device=real.device)
+            assert (fake + torch.ones(6, device="cuda")).sum(0).device == real.device
+        assert (fake * 2).is_cuda and (real * 2).is_cuda
+
+    assert not checked(script).findings
+
+
+@pytest.mark.skipif(torch.backends.cuda.is_built(), reason="a CUDA build has a guard of its own")
+def test_a_cpu_build_indexes_fake_tensors_while_it_is_lent_a_guard():
+    with FakeTensorMode():
+        fake = torch.empty(4, 6, device="cuda")
+        with Patches() as patches:
+            lend_a_device_guard(patches)
+            assert fake[1:, None].shape == (3, 1, 6) and fake[0].is_cuda
+        with pytest.raises(RuntimeError, match="not linked"):
+            fake[0]
