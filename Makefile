@@ -4,6 +4,8 @@ PYTHON ?= $(or $(shell command -v python3.11),python3)
 BIN := .venv/bin
 READY := .venv/.ready
 LIGER := .venv/liger
+FLA := .venv/fla
+HELION := .venv/helion
 
 .PHONY: env notebooks lab test test-notebooks test-python test-slow lint bench explain generated libraries conformance
 
@@ -72,5 +74,12 @@ conformance: $(READY)
 $(LIGER): | $(READY)
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ liger-kernel==0.8.7
 
-libraries: $(READY) $(LIGER)
-	PYTHONPATH=$(LIGER) $(BIN)/pytest --tilescope --numprocesses 2 benchmarks/libraries
+$(FLA): | $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ fla-core==0.6.2 einops==0.8.2
+
+# Helion 1.6.1 cannot be imported in Python 3.11.
+$(HELION): | $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ helion==1.5.2
+
+libraries: $(READY) $(LIGER) $(FLA) $(HELION)
+	PYTHONPATH=$(LIGER):$(FLA):$(HELION)$${PYTHONPATH:+:$$PYTHONPATH} $(BIN)/pytest --tilescope --numprocesses 2 benchmarks/libraries

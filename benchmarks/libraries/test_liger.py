@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from against_torch import TOLERANCE, assert_agree, fixed
 from liger_kernel.ops.experimental.embedding import LigerEmbeddingFunction
 from liger_kernel.ops.fused_moe import LigerFusedMoEFunction
 from liger_kernel.ops.llama4_rope import LigerLlama4RopeFunction
@@ -10,16 +11,11 @@ from liger_kernel.transformers import functional as L
 from liger_kernel.transformers.grpo_loss import triton_grpo_loss
 
 ROWS, WIDTH, VOCABULARY = 37, 200, 1000  # no powers of two, so that every mask matters
-TOLERANCE = {torch.float32: 4e-3, torch.bfloat16: 4e-2}  # of the largest value; float32 dots are tf32
 OPERATORS = {}
 
 
 def operator(name, shapes, liger, reference):
     OPERATORS[name] = shapes, liger, reference
-
-
-def fixed(*shape, seed=1):
-    return torch.randn(shape, device="cuda", generator=torch.Generator("cuda").manual_seed(seed))
 
 
 def labels():
@@ -246,22 +242,7 @@ operator(
 )
 
 
-def forward_and_backward(function, inputs):
-    leaves = [tensor.clone().requires_grad_() for tensor in inputs]
-    outputs = function(*(leaf.clone() for leaf in leaves))  # some operators overwrite their input
-    outputs = list(outputs) if isinstance(outputs, tuple | list) else [outputs]
-    results = [output.detach().float().clone() for output in outputs]
-    gradients = [fixed(*output.shape, seed=3).bfloat16().to(output.dtype) for output in outputs]
-    torch.autograd.backward(outputs, gradients)
-    return results + [leaf.grad.float() for leaf in leaves]
-
-
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=["fp32", "bf16"])
 @pytest.mark.parametrize("name", OPERATORS)
 def test_against_torch(name, dtype):
-    shapes, liger, reference = OPERATORS[name]
-    torch.manual_seed(0)
-    inputs = [torch.randn(shape, device="cuda").to(dtype) for shape in shapes]
-    expected = forward_and_backward(reference, [tensor.float() for tensor in inputs])
-    for ours, right in zip(forward_and_backward(liger, inputs), expected, strict=True):
-        torch.testing.assert_close(ours, right, rtol=0, atol=TOLERANCE[dtype] * right.abs().max().item())
+    assert_agree(*OPERATORS[name], dtype)
