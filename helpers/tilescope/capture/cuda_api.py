@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import struct
-import time
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,97 +13,42 @@ import triton
 import triton.testing
 
 from ..toolchain.targets import GPU_BYTES, Target
+from .generators import pretend_generators
 from .patching import Patches
+from .streams import Event, Stream
 
-_Generator = torch.Generator
-
-
-class Event:
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._time = time.perf_counter()
-
-    def record(self, stream: Any = None) -> None:
-        self._time = time.perf_counter()
-
-    def elapsed_time(self, end: Event) -> float:
-        return max((end._time - self._time) * 1000, 1e-3)
-
-    def query(self) -> bool:
-        return True
-
-    def wait(self, *args: Any) -> None:
-        pass
-
-    synchronize = wait
-
-
-class Stream(contextlib.nullcontext):
-    cuda_stream = stream_id = device_index = priority = 0
-    device = torch.device("cuda", 0)
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(self)
-
-    def record_event(self, event: Event | None = None) -> Event:
-        event = event or Event()
-        event.record()
-        return event
-
-    def query(self) -> bool:
-        return True
-
-    def is_capturing(self) -> bool:
-        return False
-
-    def synchronize(self, *args: Any) -> None:
-        pass
-
-    wait_event = wait_stream = synchronize
+_CLOCK_KHZ, _BUS_BITS = 1_500_000, 5120  # nominal, like every figure that only timing depends on
+_POOLED = (
+    "active", "active_bytes", "allocated_bytes", "allocation", "inactive_split", "inactive_split_bytes",
+    "requested_bytes", "reserved_bytes", "segment",
+)  # fmt: skip
+_COUNTERS = (
+    "max_split_size", "num_alloc_retries", "num_device_alloc", "num_device_free", "num_ooms", "num_sync_all_streams",
+)  # fmt: skip
+_ZERO = (
+    "current_device", "memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved",
+    "memory_cached", "max_memory_cached", "device_memory_used", "memory_usage", "utilization", "temperature",
+    "power_draw", "current_blas_handle", "get_sync_debug_mode",
+)  # fmt: skip
+_IDLE = (
+    "init", "synchronize", "set_device", "set_stream", "empty_cache", "ipc_collect", "_sleep", "set_sync_debug_mode",
+    "reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached", "caching_allocator_enable",
+    "reset_accumulated_memory_stats", "reset_accumulated_host_memory_stats", "reset_peak_host_memory_stats",
+    "set_per_process_memory_fraction",
+)  # fmt: skip
+# torch.accelerator's names for what torch.cuda calls otherwise.
+_SYNONYMS = {
+    "get_memory_info": "mem_get_info",
+    **dict.fromkeys(("current_device_index", "current_device_idx"), "current_device"),
+    **dict.fromkeys(("set_device_index", "set_device_idx"), "set_device"),
+    "device_index": "device",
+    "empty_host_cache": "empty_cache",
+}
 
 
 class _DeviceGuard(contextlib.nullcontext):
     def __init__(self, device: Any = None) -> None:
         super().__init__()
-
-
-class _AnyGenerator(type):
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, _Generator)
-
-    def __call__(cls, device: Any = "cpu") -> Any:
-        return _Generator()
-
-
-class _Philox:
-    """The GPU's default generator, from which libraries take a seed and an offset for their own kernels."""
-
-    def __init__(self) -> None:
-        self._offset = 0
-
-    def manual_seed(self, seed: int) -> _Philox:
-        torch.default_generator.manual_seed(int(seed))  # tensors on the pretended device draw from the CPU's
-        self._offset = 0
-        return self
-
-    def initial_seed(self) -> int:
-        return int(torch.initial_seed())
-
-    def get_offset(self) -> int:
-        return self._offset
-
-    def set_offset(self, offset: int) -> None:
-        self._offset = int(offset)
-
-    def get_state(self) -> torch.Tensor:
-        return torch.tensor(
-            list(struct.pack("<QQ", self.initial_seed(), self._offset)), dtype=torch.uint8, device="cpu"
-        )
-
-    def set_state(self, state: torch.Tensor) -> None:
-        seed, offset = struct.unpack("<QQ", bytes(state.view(torch.uint8).tolist()))
-        if seed != self.initial_seed():
-            self.manual_seed(seed)
-        self._offset = offset
 
 
 def _always(value: Any) -> Callable[..., Any]:
@@ -121,7 +65,7 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
         multi_processor_count=target.processors,
         warp_size=target.warp_size,
         max_threads_per_block=1024,
-        max_threads_per_multi_processor=2048,
+        max_threads_per_multi_processor=target.resident_threads,
         regs_per_multiprocessor=65536,
         shared_memory_per_block=49152,
         shared_memory_per_block_optin=target.shared_bytes,
@@ -131,6 +75,12 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
         is_integrated=0,
         is_multi_gpu_board=0,
         uuid="0",
+        clock_rate=_CLOCK_KHZ,
+        memory_clock_rate=_CLOCK_KHZ,
+        memory_bus_width=_BUS_BITS,
+        pci_bus_id=0,
+        pci_device_id=0,
+        pci_domain_id=0,
     )
     stream = Stream()
     answers = {
@@ -147,48 +97,68 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
         "current_stream": stream,
         "default_stream": stream,
         "mem_get_info": (GPU_BYTES, GPU_BYTES),
-        "memory_stats": {},
         "memory_summary": "",
-        **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"), 0),
-        **dict.fromkeys(("init", "synchronize", "set_device", "set_stream", "empty_cache", "ipc_collect", "_sleep")),
-        **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated")),
+        "memory_snapshot": [],
+        "host_memory_stats": OrderedDict(),
+        "host_memory_stats_as_nested_dict": {},
+        "list_gpu_processes": "",
+        "get_allocator_backend": "native",
+        "get_per_process_memory_fraction": 1.0,
+        "clock_rate": _CLOCK_KHZ // 1000,
+        **dict.fromkeys(_ZERO, 0),
+        **dict.fromkeys(_IDLE),
     }
-    for name, answer in answers.items():
-        patches.set(torch.cuda, name, _always(answer))
-    _pretend_generator(patches)
-    classes = {"Stream": Stream, "Event": Event}
-    for name, stand_in in {**classes, **dict.fromkeys(("device", "device_of", "stream"), _DeviceGuard)}.items():
+    stand_ins: dict[str, Any] = {
+        **{name: _always(answer) for name, answer in answers.items()},
+        **dict.fromkeys(("device", "device_of", "stream", "StreamContext"), _DeviceGuard),
+        **dict.fromkeys(("Stream", "ExternalStream"), Stream),
+        "Event": Event,
+        "memory_stats": _statistics,
+        "memory_stats_as_nested_dict": _nested_statistics,
+    }
+    for name, stand_in in stand_ins.items():
         patches.set(torch.cuda, name, stand_in)
+        if name in torch.cuda.memory.__all__:
+            patches.set(torch.cuda.memory, name, stand_in)
+    patches.set(torch, "Stream", Stream)
+    patches.set(torch, "Event", Event)
+    pretend_generators(patches)
     for name in ("range_push", "range_pop", "mark"):
         patches.set(torch.cuda.nvtx, name, _always(0))
     if hasattr(torch, "accelerator"):
-        for name in ("is_available", "device_count", "synchronize", "current_stream"):
-            patches.set(torch.accelerator, name, _always(answers[name]))
-        patches.set(torch.accelerator, "current_accelerator", _always(torch.device("cuda")))
-        patches.set(torch.accelerator, "current_device_index", _always(0))
+        _pretend_accelerator(patches, torch.accelerator, stand_ins)
     if target.backend == "cuda":
         patches.set(torch.version, "cuda", torch.version.cuda or "12.8")
     else:
         patches.set(torch.version, "hip", torch.version.hip or "6.4")
-    patches.set(torch, "Generator", _AnyGenerator("Generator", (), {}))
     patches.set(torch._C, "_set_sdp_use_math", _always(None))  # asking for a GPU's attention kernel must leave one
     patches.set(torch._C, "_cuda_getCurrentRawStream", _always(0))
     _pretend_driver(patches, target)
 
 
-def _pretend_generator(patches: Patches) -> None:
-    generator = _Philox()
-    stand_ins = {
-        "default_generators": (generator,),
-        "initial_seed": generator.initial_seed,
-        "get_rng_state": lambda device=None: generator.get_state(),
-        "get_rng_state_all": lambda: [generator.get_state()],
-        "set_rng_state": lambda state, device=None: generator.set_state(state),
-        "set_rng_state_all": lambda states: generator.set_state(states[0]),
-        **dict.fromkeys(("manual_seed", "manual_seed_all"), lambda seed: generator.manual_seed(seed) and None),
-    }
-    for name, stand_in in stand_ins.items():
-        patches.set(torch.cuda, name, stand_in)
+def _pretend_accelerator(patches: Patches, accelerator: Any, stand_ins: dict[str, Any]) -> None:
+    for name in accelerator.__all__:
+        if (stand_in := stand_ins.get(_SYNONYMS.get(name, name))) and name != "get_device_capability":  # another thing
+            patches.set(accelerator, name, stand_in)
+    patches.set(accelerator, "current_accelerator", _always(torch.device("cuda")))
+
+
+def _nested_statistics(device: Any = None) -> dict[str, Any]:
+    """The allocator's keys. Nothing is counted."""
+
+    def figures() -> dict[str, int]:
+        return dict.fromkeys(("allocated", "current", "freed", "peak"), 0)
+
+    pooled = {name: {pool: figures() for pool in ("all", "large_pool", "small_pool")} for name in _POOLED}
+    return {**pooled, "oversize_allocations": figures(), "oversize_segments": figures(), **dict.fromkeys(_COUNTERS, 0)}
+
+
+def _statistics(device: Any = None) -> OrderedDict[str, int]:
+    def flat(prefix: str, level: dict[str, Any]) -> Iterator[tuple[str, int]]:
+        for key, value in level.items():
+            yield from flat(f"{prefix}{key}.", value) if isinstance(value, dict) else [(prefix + key, value)]
+
+    return OrderedDict(sorted(flat("", _nested_statistics())))
 
 
 def _triton_target(target: Target) -> Any:
@@ -205,10 +175,10 @@ def _pretend_driver(patches: Patches, target: Target) -> None:
         "max_num_regs": 65536,
         "multiprocessor_count": target.processors,
         "warpSize": target.warp_size,
-        "max_threads_per_sm": 2048,
-        "sm_clock_rate": 1_500_000,
-        "mem_clock_rate": 1_500_000,
-        "mem_bus_width": 5120,
+        "max_threads_per_sm": target.resident_threads,
+        "sm_clock_rate": _CLOCK_KHZ,
+        "mem_clock_rate": _CLOCK_KHZ,
+        "mem_bus_width": _BUS_BITS,
     }
     driver = SimpleNamespace(
         utils=SimpleNamespace(get_device_properties=_always(properties)),

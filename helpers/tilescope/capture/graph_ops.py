@@ -115,8 +115,8 @@ class Recorder(TorchDispatchMode):
         return tensor.detach().clone() if by_value else same_memory(tensor)
 
 
-def _mapped(change: Callable[[torch.Tensor], torch.Tensor], args: Any, kwargs: dict[str, Any]) -> Any:
-    return tree_map_only(torch.Tensor, change, (args, kwargs))
+def _mapped(change: Callable[[torch.Tensor], torch.Tensor], args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    return tree_map_only(torch.Tensor, change, args), tree_map_only(torch.Tensor, change, kwargs)
 
 
 def _rehearsed(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[torch.Tensor, torch.Tensor]]:

@@ -18,6 +18,7 @@ class Target:
     processors: int
     shared_bytes: int  # the most that one program may use
     warp_size: int = 32
+    resident_threads: int = 2048  # on one processor
 
     @property
     def backend(self) -> str:
@@ -36,16 +37,16 @@ TARGETS = {
     target.name: target
     for target in (
         Target("sm70", "Tesla V100", 80, 98304),
-        Target("sm75", "Tesla T4", 40, 65536),
+        Target("sm75", "Tesla T4", 40, 65536, resident_threads=1024),
         Target("sm80", "NVIDIA A100", 108, 166912),
-        Target("sm86", "NVIDIA GeForce RTX 3090", 82, 101376),
-        Target("sm87", "NVIDIA Orin", 16, 166912),
-        Target("sm89", "NVIDIA GeForce RTX 4090", 128, 101376),
+        Target("sm86", "NVIDIA GeForce RTX 3090", 82, 101376, resident_threads=1536),
+        Target("sm87", "NVIDIA Orin", 16, 166912, resident_threads=1536),
+        Target("sm89", "NVIDIA GeForce RTX 4090", 128, 101376, resident_threads=1536),
         Target("sm90", "NVIDIA H100", 132, 232448),
         Target("sm100", "NVIDIA B200", 148, 232448),
         Target("sm103", "NVIDIA B300", 148, 232448),
-        Target("sm120", "NVIDIA GeForce RTX 5090", 170, 101376),
-        Target("sm121", "NVIDIA GB10", 48, 101376),
+        Target("sm120", "NVIDIA GeForce RTX 5090", 170, 101376, resident_threads=1536),
+        Target("sm121", "NVIDIA GB10", 48, 101376, resident_threads=1536),
         Target("gfx90a", "AMD Instinct MI210", 104, 65536, 64),
         Target("gfx942", "AMD Instinct MI300X", 304, 65536, 64),
         Target("gfx950", "AMD Instinct MI355X", 256, 163840, 64),

@@ -1,0 +1,104 @@
+"""The pretended GPU's random generators. They draw as the CPU's do, and keep an offset for libraries' own kernels."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import torch
+
+from .patching import Patches
+
+_Generator = torch.Generator
+
+
+class _Philox:
+    """What a GPU's generator has beyond the CPU's."""
+
+    device = torch.device("cuda", 0)
+    _offset = 0
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> Any:
+        self._offset = int(offset)
+        return self
+
+    def graphsafe_get_state(self) -> Any:
+        return self
+
+    def graphsafe_set_state(self: Any, other: Any) -> Any:
+        self.set_state(other.get_state())
+        return self.set_offset(other.get_offset())
+
+
+class _Own(_Philox, torch.Generator):
+    """From `torch.Generator("cuda")`. torch's ops take it, so it is one of theirs."""
+
+    def manual_seed(self, seed: int) -> Any:
+        self._offset = 0
+        return super().manual_seed(seed)
+
+    def clone_state(self) -> Any:
+        return _Own().graphsafe_set_state(self)
+
+
+class _Default(_Philox):
+    """Tensors on the pretended device draw from the CPU's default generator, so this one seeds that."""
+
+    def manual_seed(self, seed: int) -> _Default:
+        torch.default_generator.manual_seed(int(seed))
+        self._offset = 0
+        return self
+
+    def seed(self) -> int:
+        return self.manual_seed(torch.default_generator.seed()).initial_seed()
+
+    def initial_seed(self) -> int:
+        return int(torch.initial_seed())
+
+    def get_state(self) -> torch.Tensor:
+        return torch.tensor(
+            list(struct.pack("<QQ", self.initial_seed(), self._offset)), dtype=torch.uint8, device="cpu"
+        )
+
+    def set_state(self, state: torch.Tensor) -> None:
+        seed, offset = struct.unpack("<QQ", bytes(state.view(torch.uint8).tolist()))
+        if seed != self.initial_seed():
+            self.manual_seed(seed)
+        self._offset = offset
+
+    def clone_state(self) -> Any:
+        clone = _Own().set_offset(self._offset)
+        clone.set_state(torch.default_generator.get_state())
+        return clone
+
+    def graphsafe_set_state(self, other: Any) -> Any:
+        if other is not self:
+            torch.default_generator.set_state(other.get_state())
+        return self.set_offset(other.get_offset())
+
+
+class _AnyGenerator(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, (_Generator, _Philox))
+
+    def __call__(cls, device: Any = "cpu") -> Any:
+        return _Own() if isinstance(device, int) or torch.device(device or "cpu").type == "cuda" else _Generator()
+
+
+def pretend_generators(patches: Patches) -> None:
+    generator = _Default()
+    stand_ins = {
+        "default_generators": (generator,),
+        "initial_seed": generator.initial_seed,
+        "get_rng_state": lambda device=None: generator.get_state(),
+        "get_rng_state_all": lambda: [generator.get_state()],
+        "set_rng_state": lambda state, device=None: generator.set_state(state),
+        "set_rng_state_all": lambda states: generator.set_state(states[0]),
+        **dict.fromkeys(("manual_seed", "manual_seed_all"), lambda seed: generator.manual_seed(seed) and None),
+    }
+    for name, stand_in in stand_ins.items():
+        patches.set(torch.cuda, name, stand_in)
+    patches.set(torch, "Generator", _AnyGenerator("Generator", (), {}))
