@@ -17,7 +17,9 @@ from triton.runtime.jit import JITFunction
 from ..core.launch import Launch
 from ..toolchain.compiler import Compiled
 from ..toolchain.description import symbol
+from ..toolchain.registers import registers
 from . import cublas
+from .benchmarks import shorten_reports
 from .patching import Patches
 from .precompiled import intercept_compiled
 
@@ -47,8 +49,6 @@ class Launcher(Protocol):
 class Handle:
     """Stands in for the compiled kernel that a launch returns."""
 
-    n_regs, n_spills = 32, 0  # only a GPU's driver knows; scripts use them to size a grid
-
     def __init__(self, launcher: Launcher, launch: Launch, compiled: Compiled | None, real: Callable[[], Any]) -> None:
         self._launcher, self._launch = launcher, launch
         self._real = functools.cache(real)
@@ -66,6 +66,19 @@ class Handle:
     def asm(self) -> dict[str, Any]:
         compiled = self._launcher.shown(self._launch)
         return {**compiled.stages, "cubin": compiled.binary}
+
+    @functools.cached_property
+    def _registers(self) -> tuple[int, int]:
+        """That takes the assembler, so it waits to be asked."""
+        return registers(self._launcher.compile(self._launch, "binary"))
+
+    @property
+    def n_regs(self) -> int:
+        return self._registers[0]
+
+    @property
+    def n_spills(self) -> int:
+        return self._registers[1]
 
     def _init_handles(self) -> None:
         pass
@@ -162,4 +175,5 @@ def intercept(patches: Patches, launcher: Launcher) -> None:
     patches.set(triton, "jit", compiled_anyway(triton.jit))
     for name in ("do_bench", "do_bench_cudagraph"):
         patches.set(triton.testing, name, bench)
+    shorten_reports(patches)
     cublas.stand_in(patches)

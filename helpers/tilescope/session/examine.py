@@ -20,6 +20,7 @@ from ..core.settings import Settings
 from ..machine.memory import Memory
 from ..machine.traps import Trap
 from ..toolchain.compiler import Compiled, compile
+from . import static_prints
 from .verdict import Verdict
 
 
@@ -53,6 +54,7 @@ def examine(
     try:
         refuse(refusals.of_arguments(launch, report.triton))
         compiled = build(launch)
+        static_prints.show(launch, compiled)
         refuse(refusals.of_options(compiled))
         if compiled.failure is not None:
             facts.append(failure_fact(launch.name, compiled.failure))

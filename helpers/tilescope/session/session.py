@@ -40,6 +40,7 @@ from ..core.tensors import unobserved
 from ..machine.memory import Memory
 from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled, compile
+from . import static_prints
 from .device import Device
 from .examine import examine
 from .loose_ends import LooseEnds, cut_short, here, stopped
@@ -197,6 +198,7 @@ class Session:
     def warm_up(self, launch: Launch) -> Compiled:
         """A kernel that compiles and does not fit is refused only when it is launched."""
         compiled = self.compile(launch, "ptx")
+        static_prints.show(launch, compiled)
         if compiled.failure is not None and not compiled.metadata:
             with self._serving():
                 self.verdict.admit([failure_fact(launch.name, compiled.failure)])

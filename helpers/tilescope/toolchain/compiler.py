@@ -69,6 +69,7 @@ class Compiled:
     _generic: dict[str, str | None] = field(repr=False)
     description: Description = field(repr=False)
     unknown_options: tuple[str, ...] = field(default=(), repr=False)  # the compiler ignores them; a launch does not
+    printed: str = field(default="", repr=False)  # by `tl.static_print`
 
     def module(self, stage: str, own: bool = False) -> ir.Module:
         """The parsed IR. Everybody gets the same object, unless they ask for their `own`, to change it.
@@ -154,6 +155,8 @@ def compile(
         "environment": {**knobs, "MLIR_ENABLE_DUMP": "1"} if each_pass else knobs,
         "each_pass": each_pass,
     }
+    if "static_print" in repr(functions):
+        request["prints"] = True  # entries of earlier versions lack what was printed
     key = digest([_CACHE_LAYOUT, releases.build(release), request, list(described.params), naming_passes.get()])
     answer = _recent.get(key) or cache_load("compiled", key)
     if answer is None or not _still_holds(answer, limits):
@@ -177,7 +180,10 @@ def compile(
     stages = {name: text for name, text in answer["stages"].items() if name != "source" or each_pass}
     generic = {"source": answer["generic"].get("ttir"), **answer["generic"]}
     unknown = tuple(answer.get("unknown_options", ()))
-    return Compiled(launch.name, release, target.name, failure, stages, metadata, binary, generic, described, unknown)
+    printed = answer.get("printed", "")
+    return Compiled(
+        launch.name, release, target.name, failure, stages, metadata, binary, generic, described, unknown, printed
+    )
 
 
 def compile_edited(

@@ -7,9 +7,11 @@ exists, so that the parent has the IR up to a crash or a hang.
 from __future__ import annotations
 
 import base64
+import contextlib
 import ctypes
 import functools
 import gc
+import io
 import json
 import os
 import re
@@ -75,7 +77,13 @@ def _compile(request: Any) -> Iterator[dict[str, Any]]:
         for name, step in () if request["each_pass"] else plan.steps.items():
             yield {"begin": name}
             print("Stage begins", file=sys.stderr, flush=True)
-            module = step(module)
+            printed = io.StringIO()
+            try:
+                with contextlib.redirect_stdout(printed if name == "source" else sys.stdout):
+                    module = step(module)
+            finally:  # what `tl.static_print` said matters most before a failure
+                if printed.getvalue():
+                    yield {"printed": printed.getvalue()}
             if name == "ttgir" and request["ttgir"] is not None:
                 Path("edited.ttgir").write_text(request["ttgir"])
                 module = plan.parse(Path("edited.ttgir"))

@@ -1,0 +1,22 @@
+"""`tl.static_print` speaks as in Triton: once for each specialisation of a kernel, in each process."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from ..core.launch import Launch
+from ..toolchain.compiler import Compiled
+
+_shown: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
+
+
+def show(launch: Launch, compiled: Compiled) -> None:
+    """A compile that fails is not kept by Triton, so it speaks each time."""
+    if not compiled.printed:
+        return
+    described, seen = compiled.description, _shown.setdefault(launch.kernel.fn, set())
+    key = repr((compiled.triton, compiled.arch, described.params, described.options, compiled.printed))
+    if key not in seen or compiled.failure is not None:
+        seen.add(key)
+        print(compiled.printed, end="")
