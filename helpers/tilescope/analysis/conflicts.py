@@ -6,6 +6,7 @@ holds the visit and the lane. Two reads are enough to notice that somebody else 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -63,6 +64,11 @@ class _Cells:
     arrays: tuple[Array, ...] = ()
 
 
+@functools.lru_cache(maxsize=256)
+def _splatted(graph: Flow) -> set[Any]:
+    return graph.behind(op.operands[0] for op in graph.ops if op.name == "tt.splat")
+
+
 class Conflicts(Listener):
     def __init__(self, graph: Flow, usage: Usage, programs: int, warp_size: int) -> None:
         self._usage, self._programs, self._ops = usage, programs, graph.ops
@@ -77,15 +83,16 @@ class Conflicts(Listener):
         # For each program, the first visit after its last barrier. Row 0 counts for loads followed by stores only.
         # Only the guess for AMD needs them.
         self._fences = zeros(2 * programs, np.int64).reshape(2, programs)
-        self._splatted = graph.behind(op.operands[0] for op in graph.ops if op.name == "tt.splat")
+        self._splatted = _splatted(graph)
         self._found = np.empty((0, 2), np.int64)
 
     def barrier(self, frame: Programs) -> None:
-        self._fences[:, frame.programs] = self._count
+        if self.within_program:
+            self._fences[:, frame.programs] = self._count
 
     def combined(self, frame: Programs, op: Op, results: Sequence[Value]) -> None:
         """Every thread contributes to a reduction to a scalar. If it spans warps, it holds a real barrier."""
-        if op.name == "tt.reduce" and op.type.size == 1:
+        if self.within_program and op.name == "tt.reduce" and op.type.size == 1:
             self._fences[: 1 + (op.operands[0].type.size > self._warp_size), frame.programs] = self._count
 
     def loaded(self, access: Access, result: Value) -> None:
@@ -179,12 +186,13 @@ def _claim(
             base, rc, rm = rows[pr, min(r, rows.shape[1] - 1)], min(r, cols.shape[1] - 1), min(r, mask.shape[1] - 1)
             start, stop = active_run(mask[pm, rm], width) if contiguous else (-1, -1)
             if start >= 0:
-                run = marks[base + start : base + stop]
-                for c in range(run.size):  # with no branch, so that it is vectorised
-                    theirs = word((run[c] != 0) & (word(run[c] | 1) != word(me | 1)))
-                    met |= word(theirs & (run[c] | wrote))
-                    run[c] = several if theirs else word(run[c] | me | wrote)
-                continue
+                run, differences = marks[base + start : base + stop], word(0)
+                for c in range(run.size):
+                    differences = word(differences | word(run[c] ^ run[0]))
+                if not run.size or (not differences and (run[0] == 0 or run[0] | 1 == me | 1)):  # as is usual
+                    if run.size and run[0] != run[0] | me | wrote:
+                        run[:] = run[0] | me | wrote
+                    continue
             for c in range(width):
                 if mask[pm, rm, min(c, mask.shape[2] - 1)]:
                     at = u64(base + cols[pc, rc, c])

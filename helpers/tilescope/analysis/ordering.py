@@ -6,6 +6,7 @@ every link so far. Events are only listed as they happen, and worked through whe
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict, deque
 from typing import Any
 
@@ -32,13 +33,17 @@ def _releases(op: Any) -> bool:
     return op.attrs.get("sem", _BOTH if op.name.startswith("tt.atomic") else RELAXED) in (_RELEASE, _BOTH)
 
 
+@functools.lru_cache(maxsize=256)
+def _waits(graph: Flow) -> tuple[bool, set[Any]]:
+    """Whether anything acquires; and the polls, which are there to meet another program's store."""
+    awaited = graph.behind(op.operands[0] for op in graph.ops if op.name == "scf.condition")
+    polls = {var.op for var in awaited if var.op is not None and var.op.attrs.get("isVolatile")}
+    return any(map(_acquires, graph.ops)), polls | {op for op in graph.ops if op.name == "tt.atomic_poll"}
+
+
 class Ordering:
     def __init__(self, graph: Flow) -> None:
-        self.possible = any(_acquires(op) for op in graph.ops)
-        awaited = graph.behind(op.operands[0] for op in graph.ops if op.name == "scf.condition")
-        # A volatile load that a loop spins on is there to meet another program's store.
-        self.polls = {var.op for var in awaited if var.op is not None and var.op.attrs.get("isVolatile")}
-        self.polls.update(op for op in graph.ops if op.name == "tt.atomic_poll")
+        self.possible, self.polls = _waits(graph)
         self._events: deque[tuple[Any, ...]] = deque()
         self._chains: dict[int, dict[int, int]] = defaultdict(dict)  # address → {address: links} that it carries
         self._knows: dict[int, dict[int, int]] = defaultdict(dict)  # program → the same

@@ -26,9 +26,9 @@ def epsilon(dtype: torch.dtype) -> float:
         return 0.5
 
 
-def of_kernel(ops: Iterable[Op]) -> float:
+@functools.lru_cache(maxsize=256)
+def of_kernel(ops: tuple[Op, ...]) -> float:
     """Each op that rounds to a narrow type counts once. A running sum in such a type earns nothing: it is a fault."""
-    ops = list(ops)
     combiners = {id(inner) for op in ops if op.name in ("tt.reduce", "tt.scan") for inner in op.walk()}
     errors = []
     for op in ops:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -39,7 +40,7 @@ class Taints:
         return self._bits[key]
 
     def bits(self, *kinds: str) -> int:
-        return sum(self._kinds.get(kind, 0) for kind in kinds)
+        return sum([self._kinds.get(kind, 0) for kind in kinds]) if self._kinds else 0
 
     def free_of(self, taint: Array, *kinds: str) -> Array:
         """The lanes that carry none of these kinds."""
@@ -58,4 +59,4 @@ class Taints:
 def taint_in(access: Access, *values: Value | None) -> Array | None:
     """The taint of these operands, on the lanes that the access tried."""
     arrays = [access.flat(value.taint) for value in values if value is not None and value.taint is not None]
-    return np.bitwise_or.reduce(np.broadcast_arrays(*arrays)) * access.tried if arrays else None
+    return functools.reduce(np.bitwise_or, arrays) * access.tried if arrays else None

@@ -20,26 +20,32 @@ class Usage:
         self._passed = [
             None if value.owner is None else memory.views[int(value.owner)].allocation for value in arguments
         ]
-        self._roots = _roots(module)
+        self._module = module
+
+    def _uses(self, allocation: Allocation) -> tuple[list[Op], bool, bool]:
+        return _uses(self._module, tuple([passed is allocation for passed in self._passed]))
 
     def ops(self, allocation: Allocation) -> list[Op]:
         """The accesses that may touch it."""
-        return [
-            op
-            for op, roots in self._roots.items()
-            if roots is None or any(self._passed[root] is allocation for root in roots)
-        ]
+        return self._uses(allocation)[0]
 
     def is_read(self, allocation: Allocation) -> bool:
-        return any(op.name not in WRITES for op in self.ops(allocation))
+        return self._uses(allocation)[1]
 
     def is_written(self, allocation: Allocation) -> bool:
-        return any(op.name not in READS for op in self.ops(allocation))
+        return self._uses(allocation)[2]
 
     def granule(self, allocation: Allocation) -> int:
         """The size of the narrowest element that it is accessed as."""
         pointees = [op.operands[0].type.pointee for op in self.ops(allocation)]
         return min(dtypes.itemsize(pointee.element) for pointee in pointees if pointee)
+
+
+@functools.lru_cache(maxsize=1024)
+def _uses(module: Module, passed: tuple[bool, ...]) -> tuple[list[Op], bool, bool]:
+    """For an allocation that these arguments point into: its accesses, and whether any reads, and any writes."""
+    ops = [op for op, roots in _roots(module).items() if roots is None or any(passed[root] for root in roots)]
+    return ops, any(op.name not in WRITES for op in ops), any(op.name not in READS for op in ops)
 
 
 @functools.lru_cache(maxsize=256)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,8 @@ _OPTIONS = (
     "num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "launch_pdl", "launch_cooperative_grid",
     "waves_per_eu", "matrix_instr_nonkdim", "kpack",
 )  # fmt: skip
+
+_signature = functools.lru_cache(maxsize=256)(inspect.signature)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,7 @@ class Launch:
                 f"a Launch needs a plain @triton.jit function, not {type(kernel).__name__}; "
                 "call autotuned kernels inside `with tilescope.checking():`"
             )
-        signature = inspect.signature(kernel.fn)
+        signature = _signature(kernel.fn)
         options = {name: kwargs.pop(name) for name in list(kwargs) if name not in signature.parameters}
         options |= {name: kwargs[name] for name in _OPTIONS if name in kwargs}
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -87,6 +88,6 @@ class Module:
     def functions(self) -> dict[str, Op]:
         return {op.attrs["sym_name"]: op for op in self.root.regions[0][0].ops if op.name == "tt.func"}
 
-    @property
+    @functools.cached_property
     def kernel(self) -> Op:
         return next(op for op in self.functions.values() if op.attrs.get("sym_visibility", "public") == "public")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -92,7 +91,8 @@ class Access:
 
     def full(self, array: Array) -> Array:
         """A (programs, rows, columns) array with every axis at its true length."""
-        return np.broadcast_to(array, (len(self.frame.rows), self.height, self.width))
+        shape = len(self.frame.rows), self.height, self.width
+        return array if array.shape == shape else np.broadcast_to(array, shape)
 
     @functools.cached_property
     def index(self) -> Array:
@@ -159,10 +159,11 @@ class Access:
 
     def tile(self, array: Array) -> Array:
         """The inverse of `flat`."""
-        if len(self.shape) > 2 and array.shape[1] > 1:
+        if len(self.shape) <= 2:
+            return array if len(self.shape) == 2 else array[:, 0] if self.shape else array[:, 0, 0]
+        if array.shape[1] > 1:
             return array.reshape(len(array), *self.shape[:-1], array.shape[2])
-        sizes: Sequence[int] = (*[1] * len(self.shape), *array.shape[1:])
-        return array.reshape(len(array), *sizes[len(sizes) - len(self.shape) :])
+        return array.reshape(len(array), *[1] * (len(self.shape) - 1), array.shape[2])
 
 
 @functools.lru_cache(maxsize=32)

@@ -88,6 +88,8 @@ def nearest_tf32(x: Array) -> Array:
 
 def turns(index: Array) -> list[Array]:
     """The lanes in groups with no address twice: first each address's first lane, then each one's second, ..."""
+    if index.size == 1:
+        return [np.zeros(1, np.intp)]
     order = np.argsort(index, kind="stable")
     ordered, steps = index[order], np.arange(index.size)
     starts = np.concatenate([[True], ordered[1:] != ordered[:-1]])

@@ -57,6 +57,7 @@ def held_as(element: str) -> np.dtype[Any]:
         raise Unsupported(f"the type {element} is not modelled") from None
 
 
+@functools.cache
 def itemsize(element: str) -> int:
     return NARROW[element].bits // 8 if element in NARROW else held_as(element).itemsize
 
@@ -77,9 +78,9 @@ def rounded(data: Array, element: str, toward_zero: bool = False) -> tuple[Array
     """`data` as the nearest values of `element`, and whether a finite one overflowed to infinity."""
     form = NARROW.get(element)
     if form is None:
-        return _toward_zero(data) if toward_zero and element == "f32" else data.astype(
-            held_as(element), copy=False
-        ), False
+        if toward_zero and element == "f32":
+            return _toward_zero(data), False
+        return data if data.dtype is _HELD_AS.get(element) else data.astype(held_as(element), copy=False), False
     if data.dtype != np.float32:  # round to odd first, so that rounding twice is rounding once
         near = _toward_zero(data)
         data = (near.view(np.uint32) | (near != data)).view(np.float32)

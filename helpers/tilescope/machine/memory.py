@@ -44,26 +44,8 @@ class View:
     strides: tuple[int, ...]
     itemsize: int
 
-    @functools.cached_property
-    def axes(self) -> list[tuple[int, int, int]]:
-        """Stride, length and position of the axes that move through memory, the widest first."""
-        axes = zip(self.strides, self.shape, range(len(self.shape)))
-        return sorted((axis for axis in axes if axis[0] and axis[1] > 1), reverse=True)
-
-    @functools.cached_property
-    def extent(self) -> int:
-        return 0 if 0 in self.shape else 1 + sum(stride * (length - 1) for stride, length, _ in self.axes)
-
-    @functools.cached_property
-    def has_gaps(self) -> bool:
-        """Whether memory between its first and last element is not its own. Overlapping views count as solid."""
-        reach, gaps = 1, False
-        for stride, length, _ in reversed(self.axes):
-            if stride < reach:
-                return False
-            gaps |= stride > reach
-            reach += stride * (length - 1)
-        return gaps
+    def __post_init__(self) -> None:
+        self.axes, self.extent, self.has_gaps = _geometry(self.shape, self.strides)
 
     def holds(self, elements: Array) -> Array:
         """Which of these elements of the allocation belong to the view."""
@@ -82,6 +64,19 @@ class View:
         for stride, _, position in self.axes:
             index[position], rest = divmod(rest, stride)
         return index if self.axes else [*index[:-1], rest]
+
+
+@functools.lru_cache(maxsize=1024)
+def _geometry(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[list[tuple[int, int, int]], int, bool]:
+    """Stride, length and position of the axes that move through memory, the widest first; the elements from the first
+    to the last; and whether some of those are not the view's own. Overlapping views count as solid.
+    """
+    axes = sorted((axis for axis in zip(strides, shape, range(len(shape))) if axis[0] and axis[1] > 1), reverse=True)
+    reach, gaps, overlaps = 1, False, False
+    for stride, length, _ in reversed(axes):
+        overlaps, gaps = overlaps or stride < reach, gaps or stride > reach
+        reach += stride * (length - 1)
+    return axes, 0 if 0 in shape else reach, gaps and not overlaps
 
 
 class Memory:

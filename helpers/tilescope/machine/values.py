@@ -55,8 +55,11 @@ class Value:
     def span(self) -> Span:
         """Bounds on an integer value. They may be wider than its true range."""
         if self._span is None:
-            parts = self.terms or (self.data,)
-            self._span = sum(int(part.min()) for part in parts), sum(int(part.max()) for part in parts)
+            low = high = 0
+            for part in self.terms or (self.data,):
+                least, most = bounds(part)
+                low, high = low + least, high + most
+            self._span = low, high
         return self._span
 
     @property
@@ -77,7 +80,7 @@ class Value:
         value.owner = change(self.owner) if isinstance(self.owner, np.ndarray) else self.owner
         return value
 
-    def take(self, rows: Array) -> Value:
+    def take(self, rows: Array | slice) -> Value:
         """The value for some of the programs."""
         return self.reshaped(lambda array: array[rows] if len(array) > 1 else array)
 
@@ -88,6 +91,29 @@ class Value:
         if self.taint is not None:
             kept = restricted(self.taint, ~bits)
             self.taint = tidy(kept if lanes is None else np.where(lanes, kept, self.taint))
+
+
+def bounds(array: Array) -> Span:
+    if array.size > 32:
+        return int(array.min()), int(array.max())
+    items = array.ravel().tolist()  # for so few, this is quicker
+    return int(min(items)), int(max(items))
+
+
+def all_of(mask: Array) -> bool:
+    return bool(mask) if mask.size == 1 else bool(np.count_nonzero(mask) == mask.size)
+
+
+@functools.cache
+def everywhere(rank: int) -> Array:
+    """A mask that holds throughout a tile."""
+    return np.ones((1,) * (rank + 1), np.bool_)
+
+
+def as_run(positions: Array) -> Array | slice:
+    """Rising positions that are neighbours become a slice, which copies nothing."""
+    neighbours = len(positions) and (np.diff(positions) == 1).all()
+    return slice(int(positions[0]), int(positions[-1]) + 1) if neighbours else positions
 
 
 def tainted(lanes: Array, bit: int) -> Array:
@@ -105,6 +131,8 @@ def total(terms: Sequence[Array]) -> Array:
 
 def add_terms(left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
     """The terms of a sum. Two are merged wherever one already has room for the other."""
+    if len(left) == len(right) == 1 and (left[0].size == 1 or right[0].size == 1 or left[0].shape == right[0].shape):
+        return [left[0] + right[0]]
     terms = list(left)
     for term in right:
         best = None

@@ -45,14 +45,14 @@ class Results:
 
     def executed(self, context: Context, ended: bool) -> None:
         """What a launch that did not end left behind is nobody's result."""
-        self._rounding, self._written = rounding.of_kernel(context.graph.ops), {}
+        self._rounding, self._written = rounding.of_kernel(tuple(context.graph.ops)), {}
         if ended:
             passed = [a for a in context.memory.allocations.values() if context.usage.is_written(a)]
             self._written = {**{a.storage: Writes("") for a in passed}, **context.stores.by_storage}
 
     def executed_unchecked(self, ops: Iterable[Op], written: Iterable[Any]) -> None:
         """By an observer, which names the storages that the launch may have written."""
-        self._rounding, self._written = rounding.of_kernel(ops), dict.fromkeys(written)
+        self._rounding, self._written = rounding.of_kernel(tuple(ops)), dict.fromkeys(written)
 
     def behind(self, error: BaseException) -> Pair | None:
         """The comparison that an exception was raised in, or that its condition comes from."""

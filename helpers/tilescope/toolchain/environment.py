@@ -48,8 +48,13 @@ def inherited() -> dict[str, str]:
 
 
 def _tritons() -> set[str]:
+    return _among(tuple(getattr(os.environ, "_data", os.environ)))  # decoding all names would slow every launch
+
+
+@functools.lru_cache(maxsize=8)
+def _among(names: tuple[bytes | str, ...]) -> set[str]:
     named = _invalidating()()
-    return {name for name in os.environ if name in named or _FAMILIES.fullmatch(name)}
+    return {name for name in map(os.fsdecode, names) if name in named or _FAMILIES.fullmatch(name)}
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from ...ir.traits import READS
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
-from ...machine.values import Value, either
+from ...machine.values import Value, all_of, either
 from ..base import Check
 
 KIND = "uninitialised"
@@ -36,7 +36,7 @@ class Uninitialised(Check):
 
     def loaded(self, access: Access, result: Value) -> None:
         op, guard = access.op, access.guard
-        if op.name == "tt.load" and len(op.operands) == 2 and guard is not None and not guard.data.all():
+        if op.name == "tt.load" and len(op.operands) == 2 and guard is not None and not all_of(guard.data):
             result.add_taint(~guard.data, self.taints.bit("masked", op, lambda: access.view.name))
 
     def _unwritten(self, access: Access, lanes: Array, shadow: Shadow) -> int:

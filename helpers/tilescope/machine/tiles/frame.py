@@ -12,7 +12,7 @@ from ..dtypes import Array
 from ..events import Listener
 from ..memory import Memory
 from ..programs import Programs
-from ..values import Value
+from ..values import Value, as_run
 from .lowering import Lowering
 from .plan import Plan
 
@@ -45,6 +45,14 @@ class Run:
     changes: int = 0  # rises whenever memory may have changed: a program that spins can do nothing until it does
     waited: bool = False  # some program could not end before a later one had started
     raised: bool = False  # set by NumPy when the CPU flags an overflow, a division by zero or an invalid operation
+    _hearers: dict[str, list[Callable[..., None]]] = field(default_factory=dict)
+
+    def hearers(self, event: str) -> list[Callable[..., None]]:
+        """For the frequent events: the methods of the listeners that do something at one."""
+        if (known := self._hearers.get(event)) is None:
+            own = (each for each in self.listeners if getattr(type(each), event) is not getattr(Listener, event))
+            known = self._hearers[event] = [getattr(each, event) for each in own]
+        return known
 
     def program_id(self, program: Any) -> tuple[Any, Any, Any]:
         x, y, _ = self.grid
@@ -64,11 +72,12 @@ class Frame(Programs):
         self.run, self.batch, self.env = run, batch, env
 
     def subset(self, positions: Array, needed: Iterable[Var]) -> Frame:
-        env = {var: self.env[var].take(positions) for var in needed if var in self.env}
+        chosen = as_run(positions)
+        env = {var: self.env[var].take(chosen) for var in needed if var in self.env}
         return Frame(self.run, self.batch, self.rows[positions], env, self.trip)
 
     def announce(self, op: Op, operands: Sequence[Value], result: Value, raised: bool = False) -> Value:
         if raised or result.taint is not None:
-            for listener in self.run.listeners:
-                listener.computed(self, op, operands, result, raised)
+            for hear in self.run.hearers("computed"):
+                hear(self, op, operands, result, raised)
         return result

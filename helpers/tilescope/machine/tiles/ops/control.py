@@ -10,7 +10,7 @@ from ....ir import Op, Var
 from ....ir.traits import PROBE
 from ... import dtypes
 from ...traps import Trap
-from ...values import Value, reunited
+from ...values import Value, as_run, reunited
 from ..frame import Frame, Run
 from ..interpreter import Running, decide, run_block, run_function, sides, too_many_trips
 from ..table import CannotExecute, executes
@@ -41,7 +41,7 @@ class _Loop:
         self.finished.append((self.positions[leave], [value.take(leave) for value in values]))
         self.frame = self.frame.subset(stay, self.frame.run.plan.captured[self.op])
         self.positions = self.positions[stay]
-        return [value.take(stay) for value in values]
+        return [value.take(as_run(stay)) for value in values]
 
     def enter(self, trip: int) -> None:
         self.frame.trip = trip

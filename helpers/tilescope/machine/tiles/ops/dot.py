@@ -12,6 +12,7 @@ from ... import dtypes
 from ...arithmetic import cut_to_tf32
 from ...dtypes import Array
 from ...values import Value, either, widened
+from ...wide_loops import product_plus
 from ..frame import Frame
 from ..table import executes
 from .microscaling import FORMATS, decoded, power_of_two
@@ -36,11 +37,9 @@ def product(frame: Frame, op: Op, a: Value, b: Value, c: Value) -> Value:
 def _accumulate(frame: Frame, op: Op, x: Array, y: Array, operands: Sequence[Value]) -> Value:
     addend, raised = operands[2].data, False
     if op.type.is_float:
-        data = np.matmul(_dense(x), _dense(y))
-        data = np.add(data, addend, out=data if len(data) >= len(addend) and data.dtype == addend.dtype else None)
+        data, spoilt = product_plus(_dense(x), _dense(y), addend)
         data, raised = dtypes.rounded(data, op.type.element)
-        flat = data.reshape(-1)
-        raised = raised or not np.isfinite(np.dot(flat, flat))  # BLAS threads keep their flags to themselves
+        raised |= spoilt
     else:
         data = np.matmul(x.astype(np.float64), y.astype(np.float64)).astype(np.int64).astype(addend.dtype) + addend
     result = frame.announce(op, operands, Value(data, spread([value.taint for value in operands])), raised)

@@ -12,7 +12,7 @@ from ....ir import Op
 from ... import dtypes
 from ...arithmetic import high_product, quotient_of, remainder_of
 from ...dtypes import Array, unsigned
-from ...values import TAINT, Span, Value, add_terms, either, tidy, total
+from ...values import TAINT, Span, Value, add_terms, all_of, either, everywhere, tidy, total
 from ..frame import Frame
 from ..table import executes
 
@@ -138,11 +138,12 @@ def compare(frame: Frame, op: Op, a: Value, b: Value) -> Value:
     if 2 <= code < 6 and a.dtype.kind == "i" and (left := a.known_span) and (right := b.known_span):
         truth = holds(left[0], right[1])
         if truth == holds(left[1], right[0]):
-            return frame.announce(op, (a, b), Value(np.full((1,) * (len(op.type.shape) + 1), truth), taint))
+            throughout = everywhere(len(op.type.shape))
+            return frame.announce(op, (a, b), Value(throughout if truth else ~throughout, taint))
     x, y = (unsigned(v.data) if code >= 6 else _signed(v.data) for v in (a, b))
     data = holds(x, y)
-    if data.size > 1 and op in frame.run.plan.addressing and data.all():
-        data = np.ones((1,) * data.ndim, np.bool_)
+    if data.size > 1 and op in frame.run.plan.addressing and all_of(data):
+        data = everywhere(data.ndim - 1)
     return frame.announce(op, (a, b), Value(data, taint))
 
 
@@ -179,7 +180,8 @@ def absolute(frame: Frame, op: Op, value: Value) -> Value:
 def advanced(pointer: Value, offset: Value, size: int) -> Value:
     """`pointer + offset`, for elements of `size` bytes."""
     steps = [_signed(offset.data).astype(np.int64)] if offset.dtype.kind == "b" else offset.addends()
-    span: Span | None = pointer.span[0] + offset.span[0] * size, pointer.span[1] + offset.span[1] * size
+    (low, high), (least, most) = pointer.span, offset.span
+    span: Span | None = low + least * size, high + most * size
     terms = add_terms(pointer.addends(), [step * size for step in steps])
     if offset.dtype.kind == "b" or not (span and _fits(span, _INT64)):
         terms, span = [total(terms)], None

@@ -12,7 +12,8 @@ from ... import dtypes
 from ...access import Access
 from ...dtypes import Array
 from ...memory import Memory
-from ...values import Value, combined, either, tidy
+from ...values import Value, all_of, combined, either, everywhere, tidy
+from ...wide_loops import chosen
 from ..frame import Frame
 from ..table import executes
 
@@ -21,32 +22,35 @@ def accesses(
     frame: Frame, op: Op, kind: str, tile: Type, pointer: Value, guard: Value | None, value: Value | None = None
 ) -> Iterator[Access]:
     """One Access for each tensor that the pointer's lanes lead to, announced to the listeners."""
-    memory, size = frame.run.memory, dtypes.itemsize(tile.element)
-    mask = np.ones((1,) * (len(tile.shape) + 1), np.bool_) if guard is None else guard.data
+    memory, mask = frame.run.memory, everywhere(len(tile.shape)) if guard is None else guard.data
     owners = pointer.owner
     if isinstance(owners, int) and owners != memory.nowhere:
         groups = [(owners, mask)]
     else:
         owners = np.array(memory.nowhere) if owners is None else np.maximum(owners, memory.nowhere)
         if (lost := (owners == memory.nowhere) & mask).any():
-            owners = np.where(lost, memory.owners(np.where(lost, pointer.data, 0), size), owners)
+            owners = np.where(
+                lost, memory.owners(np.where(lost, pointer.data, 0), dtypes.itemsize(tile.element)), owners
+            )
         groups = [(owner, mask & (owners == owner)) for owner in np.unique(owners).tolist()]
 
     def access_to(owner: int, lanes: Array) -> Access:
         return Access(frame, op, kind, memory.views[owner], tile.element, tile.shape, pointer, lanes)
 
-    for access in (part for group in groups for part in _followed(access_to(*group), memory, access_to)):
-        access.guard, access.value = guard, value
-        for listener in frame.run.listeners:
-            listener.accessing(access)
-        if kind != "load":
-            memory.about_to_write(access.view.allocation, *access.byte_bounds, access.byte_offsets)
-        yield access
+    for group in groups:
+        whole = access_to(*group)
+        for access in (whole,) if whole.outside is None else _followed(whole, memory, access_to):
+            access.guard, access.value = guard, value
+            for hear in frame.run.hearers("accessing"):
+                hear(access)
+            if kind != "load":
+                memory.about_to_write(access.view.allocation, *access.byte_bounds, access.byte_offsets)
+            yield access
 
 
 def _followed(access: Access, memory: Memory, access_to: Callable[[int, Array], Access]) -> list[Access]:
     """Splits off the lanes that leave their tensor for another on purpose."""
-    if access.outside is None or not (meant := memory.meant(access.view, access.op.operands[0])):
+    if not (meant := memory.meant(access.view, access.op.operands[0])):
         return [access]
     others = np.unique(memory.owners(np.array(meant), access.itemsize)).tolist()
     owners, addresses = [memory.views.index(access.view), *others], access.pointer.data
@@ -70,12 +74,9 @@ def received(frame: Frame, parts: Sequence[tuple[Access, Array]], other: Value |
         value = Value(access.tile(data))
         if access.pointer.taint is not None:
             value.taint = tidy(access.pointer.taint * reached)
-        for listener in frame.run.listeners:
-            listener.loaded(access, value)
-        plain_zero = result is None or (
-            result.taint is None and result.data.size == 1 and not any(result.data.tobytes())
-        )
-        if result is not None and not plain_zero and not reached.all():
+        for hear in frame.run.hearers("loaded"):
+            hear(access, value)
+        if result is not None and not _is_plain_zero(result) and not all_of(reached):
             value = _overlaid(value, result, reached)
         result = value
     assert result is not None
@@ -85,8 +86,12 @@ def received(frame: Frame, parts: Sequence[tuple[Access, Array]], other: Value |
     return result
 
 
+def _is_plain_zero(value: Value) -> bool:
+    return value.taint is None and value.data.size == 1 and not any(value.data.tobytes())
+
+
 def _overlaid(top: Value, below: Value, lanes: Array) -> Value:
-    return combined([top, below], lambda arrays: np.where(lanes, arrays[0], arrays[1]))
+    return combined([top, below], lambda arrays: chosen(lanes, *arrays))
 
 
 def read(frame: Frame, op: Op, tile: Type, pointer: Value, guard: Value | None, other: Value | None) -> Value:

@@ -12,6 +12,7 @@ from ....core.errors import Unsupported
 from ....ir import Op
 from ...dtypes import Array
 from ...values import Value, combined, either, widened
+from ...wide_loops import row_maxima
 from ..frame import Frame
 from ..interpreter import run_function
 from ..table import executes
@@ -49,6 +50,8 @@ def _with_ufunc(frame: Frame, op: Op, operands: Sequence[Value]) -> list[Value] 
     if op.name == "tt.scan":
         order = (*[slice(None)] * axis, slice(None, None, -1 if op.attrs.get("reverse") else 1))
         result = ufunc.accumulate(data[order], axis, dtype=data.dtype)[order]
+    elif ufunc is np.fmax:
+        result = row_maxima(data, axis)
     else:
         result = ufunc.reduce(data, axis, dtype=data.dtype)
     return None if frame.run.raised else [Value(result)]

@@ -12,7 +12,8 @@ from ....core.errors import Unsupported
 from ....ir import Op, Type
 from ... import dtypes
 from ...dtypes import Array
-from ...values import Value, combined, either, tidy, widened
+from ...values import Value, bounds, combined, either, tidy, widened
+from ...wide_loops import chosen
 from ..frame import Frame
 from ..table import executes
 
@@ -59,7 +60,7 @@ def grid_position(frame: Frame, op: Op) -> Value:
     if op.name == "tt.get_num_programs":
         return Value(np.array([frame.run.grid[axis]], np.int32))
     ids = frame.run.program_id(frame.programs)[axis].astype(np.int32)
-    low, high = int(ids.min()), int(ids.max())
+    low, high = bounds(ids)
     return Value(ids[:1] if low == high else ids, span=(low, high))
 
 
@@ -70,7 +71,7 @@ def unchanged(frame: Frame, op: Op, value: Value) -> Value:
 
 @executes("tt.splat", "tt.unsplat")
 def splat(frame: Frame, op: Op, value: Value) -> Value:
-    shape = (-1, *[1] * len(op.type.shape))
+    shape = (-1, *[1] * len(op.results[0].type.shape))
     return value.reshaped(lambda array: array.reshape(shape))
 
 
@@ -134,7 +135,7 @@ def select(frame: Frame, op: Op, condition: Value, yes: Value, no: Value) -> Val
         return array.reshape(array.shape + (1,) * (rank - array.ndim))
 
     truth = aligned(condition.data)
-    result = combined([yes, no], lambda arrays: np.where(truth, arrays[0], arrays[1]))
+    result = combined([yes, no], lambda arrays: chosen(truth, *arrays))
     if condition.taint is not None:
         result.taint = tidy(either(result.taint, aligned(condition.taint)))
     return result
