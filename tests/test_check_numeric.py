@@ -128,4 +128,5 @@ def quotients(x, out, n, HOW: tl.constexpr):
 @pytest.mark.parametrize("how", ["masked", "selected", "an address", "a branch", "stored"])
 def test_integer_division_by_zero(checked, how):
     report = checked(lambda: quotients[(1,)](zeros(16, dtype=torch.int32) + 2, zeros(16), 10, how))
-    expect(report, None if how in ("masked", "selected") else ("numeric", "error", "15 //"))
+    kind = "miscompile" if how == "selected" else "numeric"  # LLVM drops the selection
+    expect(report, None if how == "masked" else (kind, "error", "15 //"))

@@ -22,6 +22,7 @@ from ..machine.values import Value, widened
 _RESULT, _ARGUMENT, _ORDER, _OPEN = (f"tilescope.{name}" for name in ("result", "argument", "order", "open"))
 _SUMS = {"arith.addf", "arith.subf"}
 _ROUNDS = {"arith.mulf", "arith.divf", "arith.truncf", "math.fma", "tt.approx_divf"}
+_DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 _FOLDS = {"tt.reduce", "tt.scan"}
 _PRODUCTS_IN_HARDWARE = {"tt.dot_scaled", "ttng.warp_group_dot_wait", "ttng.tmem_load"}  # their terms are not at hand
 _FUNCTIONS = {
@@ -47,7 +48,7 @@ _UNDEFINED: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(
         ("arith.shli", "arith.shrsi", "arith.shrui"), lambda op, a, by: dtypes.unsigned(by) >= 8 * by.itemsize
     ),
-    **dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), lambda op, a, b: b == 0),
+    **dict.fromkeys(_DIVISIONS, lambda op, a, b: b == 0),
     "tt.clampf": lambda op, x, low, high: (np.isnan(x) & (not op.attrs.get("propagateNan"))) | (low > high),
     "tt.bitcast": lambda op, x: x != x,  # a NaN's sign and payload
     "tt.histogram": lambda op, x, *_: np.array(((x < 0) | (x >= op.type.size)).any()),
@@ -64,6 +65,7 @@ class Jitter(Listener):
         self.random, self.seed, self.sign = np.random.default_rng(seed), seed, sign
         self.leeway = defaultdict[Allocation, list[tuple[Array, Array]]](list)  # offsets in bytes, and amounts
         self.shuffled = False  # whether a tile's lanes may come in any order, and more than its total is used
+        self.divided_by_zero: Op | None = None
         self._taken = defaultdict[Allocation, list[Array]](list)
 
     def draw(self, shape: tuple[int, ...]) -> Array:
@@ -213,6 +215,8 @@ def _open(frame: Frame, op: Op, result: Value, *terms: Value) -> Value:
     lanes: Any = _UNDEFINED[op.attrs["of"].name](op.attrs["of"], *(term.data for term in terms))
     if not lanes.any():
         return result
+    if op.attrs["of"].name in _DIVISIONS:
+        _source(frame).divided_by_zero = op.attrs["of"]
     shape = np.broadcast_shapes(lanes.shape, result.data.shape)
     words = _source(frame).random.integers(0, 256, (*shape, dtypes.itemsize(op.type.element)), np.uint8)
     anything = dtypes.from_bits(words.view(dtypes.WORDS[words.shape[-1]])[..., 0], op.type.element)

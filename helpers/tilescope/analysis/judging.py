@@ -67,6 +67,11 @@ class Judge:
         """Whether a difference that was just found may come from who reached an atomic first."""
         return self._jitter.turns_matter
 
+    @property
+    def divided_by_zero(self) -> Op | None:
+        """An integer division at which the reference did. It is known once there has been a difference."""
+        return self._jitter.divided_by_zero
+
     def _stored(self, module: Module, listener: Listener) -> Snapshot:
         try:
             for programs in self._programs:

@@ -42,7 +42,7 @@ def run_threads(
         with Progress(f"Running the threads of {launch.name}", len(programs), "programs") as progress:
             run.listeners, run.tick = listeners, progress.advance
             run.spills = False  # that is no fault of the compiler's
-            run.forgiving = forgiving or any(fact.kind in ("out-of-bounds", "int-overflow") for fact in context.facts)
+            run.forgiving = forgiving or memory.overrun
             launching.launch(run, programs, together=bool(plan(context.module).polling))
     except Unsupported as error:
         stopped = error

@@ -45,7 +45,7 @@ _ADVICE = {
     "NaN": "guard the operands with tl.where, tl.maximum or a small epsilon, or select the NaN away before the store",
     "overflow": "compute in tl.float32, or scale first (subtract the maximum before an exponential)",
     "pole": "keep the divisor from zero with tl.maximum or a small epsilon",
-    "zero": "keep the divisor from zero with tl.maximum or `other=1`, or select the result away with tl.where",
+    "zero": "keep the divisor from zero with tl.maximum or `other=1`",
 }
 _SCALING = 32  # how far a stand-in for -inf may have been scaled on its way, as by 1 / sqrt(d) or log2(e)
 

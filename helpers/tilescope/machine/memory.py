@@ -88,6 +88,7 @@ class Memory:
         self.nowhere = self._add("no tensor", Allocation(None, 0, 0), 0, (0,), (1,), 1)
         # For a view and an access's pointer operand: addresses in the other tensors that it is meant to reach.
         self.meant: Callable[[View, Any], list[int]] = lambda view, pointer: []
+        self.overrun = False  # some lane of the tile machine has left its allocation
         self._lookup = lookup
         self._saved: Snapshot | None = None
 

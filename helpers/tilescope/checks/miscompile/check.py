@@ -79,11 +79,11 @@ class Miscompile(Check):
             if judge.turns_matter:
                 context.remarks["compared"]["open"] = True
             else:
-                self._lowered = lowering.of_difference(context, difference)
+                self._lowered = lowering.of_difference(context, difference, judge.divided_by_zero)
 
     def _is_open(self) -> bool:
         """Even a warning leaves the PTX free to differ, since its threads and programs take other turns."""
-        return any(fact.kind in _UNDEFINED for fact in self.facts)
+        return self.context.memory.overrun or any(fact.kind in _UNDEFINED for fact in self.facts)
 
     def _name_the_pass(self, judge: Judge, stage: str, difference: Difference) -> None:
         context = self.context
