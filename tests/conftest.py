@@ -11,6 +11,8 @@ import tilescope
 
 ROOT = Path(__file__).parents[1]
 os.environ.update(TILESCOPE_QUIET="1", TILESCOPE_GPU="replay", OMP_NUM_THREADS="1")
+os.environ.pop("GITHUB_ACTIONS", None)  # the faults here are made on purpose, and want no annotations
+os.environ.pop("GITHUB_WORKSPACE", None)
 sys.path.insert(0, str(ROOT / "notebooks"))  # for the investigations' kernels
 
 

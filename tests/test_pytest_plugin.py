@@ -1,5 +1,6 @@
 """`pytest --tilescope` on small suites, in this process, since starting another costs seconds."""
 
+import subprocess
 import sys
 import textwrap
 from types import SimpleNamespace
@@ -146,3 +147,77 @@ def test_an_xfail_that_does_not_apply_covers_nothing(suite):
     """)
     assert done.status == 1 and list(done.outcomes.values()) == ["failed"] * 3, done.text
     assert done.report.kinds == {"out-of-bounds"} and not done.report.expected
+
+
+def test_the_marker_is_for_its_test_alone(suite):
+    done = suite("""
+        pytestmark = pytest.mark.tilescope(ignore=["race"])
+
+        @pytest.mark.tilescope(ignore=["out-of-bounds"])
+        def test_ignored():
+            run()
+
+        @pytest.mark.tilescope(arch="sm80", max_programs=1)
+        def test_options():
+            assert torch.cuda.get_device_capability() == (8, 0)
+            run(128)
+
+        @pytest.mark.tilescope(ignor=["race"])
+        def test_misspelt():
+            pass
+
+        def test_plain():
+            assert torch.cuda.get_device_capability() == (9, 0)
+            run()
+    """)
+    assert list(done.outcomes.values()) == ["passed", "passed", "failed", "failed"], done.text
+    assert done.report.kinds == {"out-of-bounds"} and "1 ignored by settings" in done.text
+    assert "--max-programs" in done.report.unchecked[0].reason and "Did you mean 'ignore'?" in done.text
+
+
+def test_the_marker_is_known_without_the_flag(suite):
+    assert suite("@pytest.mark.tilescope(strict=True)\ndef test_it(): pass", head="import pytest\n", on=()).status == 0
+
+
+def test_settings_and_flags(suite, tmp_path):
+    test = "def test_it():\n    run()"
+    (tmp_path / "pyproject.toml").write_text("[tool.tilescope]\nmax-programs = 1\nignore-paths = ['test_*.py']")
+    assert suite(test).status == 2
+    done = suite(test, "--tilescope-max-programs=2", "--no-tilescope-strict")
+    assert done.status == 0 and done.report.ignored == 1
+    (tmp_path / "pyproject.toml").write_text("[tool.tilescope]\nstrict = 1")
+    done = suite(test)
+    assert done.status == 4 and "strict must be true or false" in done.text
+
+
+KNOWN = """
+def test_finding():
+    run()
+
+@pytest.mark.tilescope(max_programs=1)
+def test_unchecked():
+    run(128)
+
+@pytest.mark.xfail(strict=True)
+def test_known():
+    run()
+"""
+BASELINE, UPDATE = "--tilescope-baseline=known.json", "--tilescope-update-baseline"
+
+
+def test_a_baseline(suite, tmp_path):
+    assert suite(KNOWN + "def test_stop():\n    pytest.exit('')", BASELINE, UPDATE).status == 2
+    assert "does not exist" in suite(KNOWN, BASELINE).text
+    assert "2 added, 0 removed" in suite(KNOWN, BASELINE, UPDATE).text
+    done = suite(KNOWN, BASELINE, head="\n\n" + HEAD)
+    assert done.status == 0 and (done.report.accepted, done.report.accepted_unchecked) == (1, 1), done.text
+    assert "no new findings" in done.text and "NOT FULLY CHECKED" in done.text
+
+
+@pytest.mark.slow
+def test_under_xdist(tmp_path):
+    (tmp_path / "test_suite.py").write_text(HEAD + KNOWN)
+    command = [sys.executable, "-m", "pytest", "--tilescope", "-n1", BASELINE, UPDATE, "--tilescope-sarif=out.sarif"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "2 added" in done.stdout and "1 expected" in done.stdout, done.stdout + done.stderr
+    assert '"accepted": 1' in (tmp_path / "out.sarif").read_text()

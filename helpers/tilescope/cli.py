@@ -91,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
         limits = sub.add_argument_group("limits")
         for limit in dataclasses.fields(Limits):
             about = f"{limit.metadata['help']} (default: {limit.default:,})"
-            limits.add_argument(flag(limit.name), type=int, default=limit.default, metavar="N", help=about)
+            limits.add_argument(flag(limit.name), type=int, metavar="N", help=about)
         sub.add_argument("-m", dest="module", action="store_true", help="SCRIPT is a module, as with `python -m`")
         forms = "Python, text with code fences, a notebook, or - for standard input. It is run: this is no sandbox"
         sub.add_argument("script", metavar="SCRIPT", help=forms)
@@ -99,15 +99,20 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     check = on_script(_check, "run a script on the CPU and check every kernel launch")
-    check.add_argument("--strict", action="store_true", help="warnings count as errors")
-    check.add_argument("--all-configs", action="store_true", help="check every autotune config, not only the first")
-    check.add_argument("--large", action="store_true", help="also find addresses that would wrap at larger sizes")
+    switch = argparse.BooleanOptionalAction  # None unless it is given, so that `[tool.tilescope]` can decide
+    check.add_argument("--strict", action=switch, help="warnings count as errors")
+    check.add_argument("--all-configs", action=switch, help="check every autotune config, not only the first")
+    check.add_argument("--large", action=switch, help="also find addresses that would wrap at larger sizes")
     check.add_argument("--break", dest="place", metavar="FILE:LINE", help="open pdb before this line of a kernel")
     about = "the program to stop in (default: the first that gets there)"
     check.add_argument("--program", type=_listed(int), metavar="X,Y,Z", help=about)
     about = "compare the compiler's stages with the source in no, some or all programs (default: sample)"
-    check.add_argument("--compiler", choices=("off", "sample", "all"), default="sample", help=about)
+    check.add_argument("--compiler", choices=("off", "sample", "all"), help=about)
     check.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
+    check.add_argument("--sarif", type=Path, metavar="FILE", help="also write it here as SARIF")
+    check.add_argument("--baseline", type=Path, metavar="FILE", help="fail only on what this file does not accept")
+    for mode, about in ("update", "make the baseline what this run finds"), ("extend", "add that to the baseline"):
+        check.add_argument(f"--{mode}-baseline", dest="mode", action="store_const", const=mode, help=about)
 
     explain = on_script(_explain, "find by experiment which line makes a script's comparison fail")
     explain.add_argument("--timeout", type=float, metavar="SECONDS", help="stop then, with the best so far")
@@ -143,7 +148,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _limits(args: Any) -> Limits:
-    return Limits(**{limit.name: getattr(args, limit.name) for limit in dataclasses.fields(Limits)})
+    values = {limit.name: getattr(args, limit.name) for limit in dataclasses.fields(Limits)}
+    return Limits(**{name: value for name, value in values.items() if value is not None})
 
 
 def _script(args: Any) -> Script:
@@ -171,20 +177,17 @@ def _destination(path: Path | None, script: Script) -> Path | None:
 
 
 def _check(args: Any) -> int:
-    from .core.settings import Settings
+    from .core.options import Options
     from .toolchain import releases, targets
+    from .workflows.gating import Gate
 
     script = _script(args)
-    settings = Settings(
-        releases.resolve(args.triton),
-        targets.target(args.arch).name,
-        args.all_configs,
-        _limits(args),
-        large=args.large,
-        compiler=args.compiler,
-    )
-    destination = _destination(args.json, script)
-    releases.location(releases.resolve(args.triton))
+    options = Options.of_project(script.folder).with_flags(vars(args))
+    release, arch = releases.resolve(options.settings.triton), targets.target(options.settings.arch).name
+    settings = dataclasses.replace(options.settings, triton=release, arch=arch)
+    json, sarif = _destination(options.json, script), _destination(options.sarif, script)
+    gate = Gate(dataclasses.replace(options, json=json, sarif=sarif), args.mode or "read")
+    releases.location(release)
 
     from .core.findings import Unchecked
     from .core.process import lasting
@@ -194,6 +197,7 @@ def _check(args: Any) -> int:
         from .session.session import Session
 
     session = Session(settings)
+    session.verdict.waivers = gate.waivers(options)
     stop = None
     if args.place is not None:
         from .workflows.breaking import Breakpoint
@@ -202,21 +206,24 @@ def _check(args: Any) -> int:
     elif args.program:
         raise TilescopeError("--program chooses where --break stops, so it needs --break FILE:LINE")
 
-    def publish() -> int:
+    def publish(whole: bool = True) -> int:
+        report = session.report
+        if whole:
+            gate.sift(report)
+        remarks: list[str] = []
         try:
+            remarks = gate.close(report, whole)
+        finally:
             if stop and (missed := stop.missed()):
                 print(f"tilescope: {missed}", file=sys.__stderr__, flush=True)
-            print(f"\n{session.report}", file=sys.__stdout__, flush=True)
-        finally:
-            if destination is not None:
-                session.report.save(destination)
-        return session.report.exit_status(args.strict)
+            print(f"\n{report}", *remarks, sep="\n", file=sys.__stdout__, flush=True)
+        return report.exit_status(options.strict)
 
     try:
         run_script(session, script, args.arguments, publish)
     except KeyboardInterrupt:
         session.verdict.skip(Unchecked("", "interrupted"))
-        publish()
+        publish(whole=False)
         raise
     return publish()
 

@@ -17,6 +17,8 @@ from typing import Any
 from .errors import TilescopeError
 from .shell import cell_name
 
+ORIGINALS: dict[str, str] = {}  # behind each name that `shown` gave. Reports hold only the names, which can be shared
+
 
 def cache_dir() -> Path:
     if chosen := os.environ.get("TILESCOPE_CACHE"):
@@ -84,9 +86,37 @@ def digest(value: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+def nearest(folder: Path, *names: str) -> Path | None:
+    """The first folder, from `folder` upwards, that holds one of `names`."""
+    return next((up for up in (folder, *folder.parents) if any(os.path.exists(up / name) for name in names)), None)
+
+
+def within(file: str, folder: Path) -> str | None:
+    """The way from `folder` to a file that exists below it."""
+    path, folder = Path(file).resolve(), folder.resolve()
+    return path.relative_to(folder).as_posix() if os.path.isfile(path) and path.is_relative_to(folder) else None
+
+
+def in_packages(file: str) -> str | None:
+    """An installed file's name, from its package on."""
+    installed = re.fullmatch(r".*/(?:site|dist)-packages/(.*)", file)
+    return installed[1] if installed else None
+
+
 def shown(path: str | Path) -> str:
     """`path` as a reader wants it: from the package's name, or from the working directory, where it can be."""
-    text = str(path)
+    name = _shortened(str(path))
+    if name != str(path):
+        ORIGINALS[name] = str(path)
+    return name
+
+
+def unshown(name: str) -> str:
+    """The path that `name` was last made from, whatever the working directory was then."""
+    return ORIGINALS.get(name, name)
+
+
+def _shortened(text: str) -> str:
     if "site-packages/" in text:
         return text.rpartition("site-packages/")[2]
     if cell := cell_name(text):

@@ -84,6 +84,9 @@ class Report(Shown):
     silenced: int = 0  # findings that a comment turned off
     unchecked_configs: int = 0  # autotune configs that were not run, though a GPU may choose them
     expected: int = 0  # findings that a test caught as an exception, or that its `xfail` covers
+    ignored: int = 0  # findings whose kind or path the settings turn off
+    accepted: int = 0  # the baseline's entries for findings that the run met
+    accepted_unchecked: int = 0  # and those for unchecked reasons
 
     def __post_init__(self) -> None:
         self.traces: list[Any] = []  # of `checking(trace=True)`. No field, since the fields are the JSON

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import linecache
 import re
+from collections import Counter
 
 from .files import shown
 from .findings import Related
@@ -41,6 +43,40 @@ def silences(place: Place, kind: str) -> bool:
 def statement_at(place: Place) -> ast.stmt | None:
     """The innermost statement that covers a line."""
     return _statements("".join(linecache.getlines(place[0]))).get(place[1])
+
+
+def anchor(place: Place) -> tuple[str, str, int]:
+    """What names a statement wherever it moves: its function, its text, and how many of that text come before it."""
+    blank = ("", linecache.getline(*place).strip(), 0)
+    return _anchors("".join(linecache.getlines(place[0]))).get(place[1], blank)
+
+
+def gist(code: str) -> str:
+    """Releases of Python differ in the brackets and quotes with which they write a statement."""
+    return re.sub(r"[\s()'\"]", "", code)
+
+
+@functools.lru_cache(maxsize=32)
+def _anchors(text: str) -> dict[int, tuple[str, str, int]]:
+    anchors: dict[int, tuple[str, str, int]] = {}
+    seen: Counter[tuple[str, str]] = Counter()
+
+    def visit(node: ast.AST, scope: str) -> None:
+        if isinstance(node, ast.stmt):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                scope, code = f"{scope}.{node.name}".lstrip("."), node.name
+            else:
+                code = ast.unparse(node).partition("\n")[0]
+            lines = range(node.lineno, (node.end_lineno or 0) + 1)
+            anchors.update(dict.fromkeys(lines, (scope, code, seen[scope, gist(code)])))
+            seen[scope, gist(code)] += 1
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, ast.expr):
+                visit(child, scope)
+
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        visit(ast.parse(text), "")
+    return anchors
 
 
 @functools.lru_cache(maxsize=32)

@@ -137,4 +137,5 @@ def report_html(report: Report) -> str:
     parts += [
         box("note", f"<strong>unchecked</strong>: {html.escape(unchecked_text(entry))}") for entry in report.unchecked
     ]
-    return "".join(parts) + box("note" if parts else "clean", html.escape(summary(report)))
+    accepted = report.accepted or report.accepted_unchecked
+    return "".join(parts) + box("note" if parts or accepted else "clean", html.escape(summary(report)))

@@ -77,7 +77,13 @@ def summary(report: Report) -> str:
     parts = [counted(number, noun) for number, noun in counts if number]
     if report.unchecked:
         parts.append(f"NOT FULLY CHECKED ({counted(len(report.unchecked), 'reason')})")
-    verdict = ", ".join(parts) or "no findings"
+    verdict = ", ".join(parts) or ("no new findings" if report.accepted else "no findings")
+    if report.accepted:
+        verdict += f"; {report.accepted:,} accepted by the baseline"
+    if report.accepted_unchecked:
+        verdict += f"; NOT FULLY CHECKED for {counted(report.accepted_unchecked, 'reason')} that the baseline accepts"
+    if report.ignored:
+        verdict += f"; {report.ignored:,} ignored by settings"
     if report.silenced:
         verdict += f"; {report.silenced:,} silenced by comments"
     if report.expected:

@@ -43,7 +43,7 @@ class LooseEnds:
     @contextlib.contextmanager
     def told_to_the_parent(self, owner: object, verdict: Verdict) -> Iterator[None]:
         """A forked child may end at any moment and without a word, so each of its launches reports at once."""
-        own = Verdict(Report(verdict.report.triton, verdict.report.arch))
+        own = Verdict(Report(verdict.report.triton, verdict.report.arch), verdict.waivers)
         own.skip(here("a forked child launched a kernel, and what it did with the result is not followed"))
         with Patches() as patches:
             patches.set(owner, "verdict", own)

@@ -184,7 +184,7 @@ class Session:
             self.shadows.start_afresh()
         self._loose_ends.tie(self.verdict, ending)
         report = self.report
-        self.verdict = Verdict(Report(report.triton, report.arch))
+        self.verdict = Verdict(Report(report.triton, report.arch), self.verdict.waivers)
         return report
 
     def compile(self, launch: Launch, until: str) -> Compiled:

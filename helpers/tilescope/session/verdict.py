@@ -1,7 +1,7 @@
 """Verdict: the one step at which facts become a report's findings.
 
-Comments silence facts first, one by one. Then an error takes in the facts that are only its consequences, and facts
-that share a cause are merged. So neither a comment nor a warning can hide another finding.
+Comments and waivers take facts out first, one by one. Then an error takes in the facts that are only its consequences,
+and facts that share a cause are merged. So no comment, waiver or warning can hide another finding.
 """
 
 from __future__ import annotations
@@ -12,13 +12,14 @@ from typing import Any
 from ..core.facts import Fact
 from ..core.findings import Finding, Related, Report, Unchecked
 from ..core.source import related, silences
+from ..core.waivers import Waivers
 
 _COLLISIONS = ("race", "missing-barrier")
 
 
 class Verdict:
-    def __init__(self, report: Report) -> None:
-        self.report = report
+    def __init__(self, report: Report, waivers: Waivers | None = None) -> None:
+        self.report, self.waivers = report, waivers or Waivers()
         self.compared: dict[Hashable, dict[str, Any]] = {}  # as in a Context
         self._by_origin: dict[Hashable, Finding] = {}
         self._silenced_origins: set[Hashable] = set()
@@ -27,9 +28,16 @@ class Verdict:
         """Takes facts that arose together, as in one launch, and gives the findings that they make."""
         heard: list[Fact] = []
         silenced: list[Fact] = []
+        ignored: list[Fact] = []
         for fact in sorted(facts, key=lambda fact: (fact.severity, fact.rank)):
-            (silenced if any(silences(place, fact.kind) for place, _ in fact.places) else heard).append(fact)
-        self._count_silenced(silenced)
+            if any(silences(place, fact.kind) for place, _ in fact.places):
+                silenced.append(fact)
+            elif self.waivers.ignores(fact):
+                ignored.append(fact)
+            elif not self.waivers.accepts(fact):
+                heard.append(fact)
+        self.report.silenced += self._count(silenced)
+        self.report.ignored += self._count(ignored)
         standing = [fact for fact in heard if not any(_explains(cause, fact) for cause in heard)]
         findings = [(_merged(group), group[0].origin) for group in _by_cause(standing)]
         for finding, origin in findings:
@@ -45,17 +53,21 @@ class Verdict:
         self.report.launches += other.launches
         self.report.silenced += other.silenced
         self.report.expected += other.expected
+        self.report.ignored += other.ignored
         self.report.unchecked_configs += other.unchecked_configs
         for finding in other.findings:
             self._add(finding, None)
         for entry in other.unchecked:
             self.skip(entry)
 
-    def _count_silenced(self, facts: list[Fact]) -> None:
+    def _count(self, facts: list[Fact]) -> int:
+        """How many findings they would have made."""
+        count = 0
         for first, *_ in _by_cause(facts):
             if first.origin is None or (first.kind, first.origin) not in self._silenced_origins:
                 self._silenced_origins.add((first.kind, first.origin))
-                self.report.silenced += 1
+                count += 1
+        return count
 
     def _add(self, finding: Finding, origin: Hashable) -> None:
         """The same fault in another launch is counted, not repeated."""
