@@ -18,7 +18,7 @@ from tilescope.core.facts import Fact
 from tilescope.core.findings import Finding, Related, Report, Unchecked
 from tilescope.core.options import Options
 from tilescope.core.waivers import Waivers
-from tilescope.render.annotations import annotations
+from tilescope.render.annotations import workflow_commands
 from tilescope.render.sarif import sarif
 
 SCHEMA = json.loads((Path(__file__).parent / "formats/sarif/sarif-schema-2.1.0.json").read_text())
@@ -200,6 +200,6 @@ def test_awkward_reports(tmp_path):
         ("unchecked", "warning"),
     ]
     assert len(run["invocations"][0]["toolExecutionNotifications"]) == 2
-    first, second, _ = annotations(report, tmp_path)
+    first, second, _ = workflow_commands(report, tmp_path)
     assert first.startswith("::warning file=a%2Cb%3Ac%25.py,line=2,") and "100%25%0D%0A" in first and "\n" not in first
     assert second == "::warning title=tilescope%3A unchecked::nowhere"

@@ -99,7 +99,7 @@ def _validate(values: Mapping[str, Any], types: Mapping[str, type], where: str) 
 def _is_a(kind: type, value: Any) -> bool:
     if kind is list:
         return isinstance(value, list | tuple) and all(_is_a(str, item) for item in value)
-    return type(value) is kind and value != "" and (kind is not int or value >= 1)
+    return type(value) is kind and value != "" and not (isinstance(value, int) and kind is int and value < 1)
 
 
 def _require_among(word: str, known: Iterable[str], complaint: str) -> None:

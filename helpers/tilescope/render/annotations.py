@@ -12,7 +12,7 @@ _IN_TEXT = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_TEXT | str.maketrans({":": "%3A", ",": "%2C"})
 
 
-def annotations(report: Report, root: Path, strict: bool = False) -> list[str]:
+def workflow_commands(report: Report, root: Path, strict: bool = False) -> list[str]:
     def command(level: str, title: str, text: str, file: str | None, line: int | None) -> str:
         inner = file and within(unshown(file), root)  # any other file is named by the text alone
         properties = {"file": inner, "line": inner and line, "title": f"tilescope: {title}"}

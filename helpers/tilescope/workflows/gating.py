@@ -11,7 +11,7 @@ from ..core.files import is_stream, nearest, shown, write_json
 from ..core.findings import Report
 from ..core.options import Options
 from ..core.waivers import Waivers
-from ..render.annotations import annotations
+from ..render.annotations import workflow_commands
 from ..render.sarif import sarif
 
 
@@ -53,4 +53,4 @@ class Gate:
             report.save(self.options.json)
         if self.options.sarif:
             write_json(self.options.sarif, sarif(report, self._repository, self.options.strict))
-        return lines + (annotations(report, self._repository, self.options.strict) if self._annotating else [])
+        return lines + (workflow_commands(report, self._repository, self.options.strict) if self._annotating else [])
