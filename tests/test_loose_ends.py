@@ -49,8 +49,8 @@ def script_of(folder, *lines):
         (["atexit.register(run, 128)", "atexit.unregister(run)"], 0, "1 launch"),
         (["atexit.register(lambda: 1 / 0)"], 2, "an exit handler stopped early"),
         (["try: torch.cuda.CUDAGraph().raw_cuda_graph()", "except Exception: pass"], 2, "refused: a graph"),
-        (["torch.compile(run)()"], 2, "torch.compile"),
-        (["torch.compile(torch.nn.Linear(2, 2).cuda())(torch.ones(2).cuda())"], 2, "torch.compile"),
+        (["torch.compile(run, backend=print)()"], 2, "not Inductor"),
+        (["torch.compile(torch.nn.Linear(2, 2).cuda(), backend=print)(torch.ones(2).cuda())"], 2, "torch.compile"),
         (
             ["torch.compile(run)", "torch.compile(torch.sin)(torch.ones(2))", "torch.compile(disable=True)(run)()"],
             0,
@@ -120,7 +120,7 @@ def test_thread():
 
 
 def test_compiled():
-    torch.compile(run)()
+    torch.compile(run, backend=print)()
 
 
 def test_interrupted():

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ..core.tensors import tensors_in
+from ..core.tensors import is_traced, tensors_in
 from .patching import Patches
 
 KEY = torch._C.DispatchKey.AutocastCUDA
@@ -56,7 +56,7 @@ def _kernel(full_name: str, on_gpu: Callable[[torch.Tensor], bool]) -> Callable[
 
     def eligible(value: Any) -> bool:
         floating = isinstance(value, torch.Tensor) and value.is_floating_point()
-        return floating and value.dtype != torch.float64 and on_gpu(value)
+        return floating and value.dtype != torch.float64 and (on_gpu(value) or is_traced(value))
 
     def cast(value: Any, dtype: torch.dtype) -> Any:
         if isinstance(value, list | tuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -139,7 +140,8 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
 def _pretend_accelerator(patches: Patches, accelerator: Any, stand_ins: dict[str, Any]) -> None:
     for name in accelerator.__all__:
         if (stand_in := stand_ins.get(_SYNONYMS.get(name, name))) and name != "get_device_capability":  # another thing
-            patches.set(accelerator, name, stand_in)
+            # Dynamo keeps a table by function, and refuses one that comes under two names.
+            patches.set(accelerator, name, stand_in if isinstance(stand_in, type) else functools.partial(stand_in))
     patches.set(accelerator, "current_accelerator", _always(torch.device("cuda")))
 
 

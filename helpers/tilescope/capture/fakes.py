@@ -10,14 +10,15 @@ from torch._subclasses import fake_tensor
 
 from .patching import Patches
 
-_FAKE = torch._C._TorchDispatchModeKey.FAKE
+_FAKE, _PROXY = torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY
 _GUARDS = "_ZN3c104impl26device_guard_impl_registryE"  # c10's array, by DeviceType
 _CUDA, _META = 1, 14
 
 
 def faking(types: Any) -> bool:
     """Whether a torch call on tensors of these types is part of a trace."""
-    return torch._C._get_dispatch_mode(_FAKE) is not None or fake_tensor.FakeTensor in types
+    mode = torch._C._get_dispatch_mode
+    return mode(_FAKE) is not None or mode(_PROXY) is not None or fake_tensor.FakeTensor in types
 
 
 def keep_fakes_off_the_gpu(patches: Patches) -> None:

@@ -48,6 +48,10 @@ class Recorder(TorchDispatchMode):
         with self, _Reads(self.placement):
             yield
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or Dynamo would pass over what is compiled
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if (keys := python_kernel(func)) is not None:

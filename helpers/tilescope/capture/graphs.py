@@ -47,7 +47,7 @@ class Graphs:
             patches.set(torch.cuda, name, stand_in)
             patches.set(torch.cuda.graphs, name, stand_in)
         for module in filter(None, (torch.cuda, getattr(torch, "accelerator", None))):
-            patches.set(module, "synchronize", self._synchronize)
+            patches.set(module, "synchronize", functools.partial(self._synchronize))  # Dynamo wants each distinct
         patches.set(torch.cuda.graphs, "torch", _WarmingUpOnZeros())
         patches.set(CUDAGraph, "_gpu", self)
 

@@ -86,8 +86,8 @@ class Placement(TorchFunctionMode):
             """`backward` is itself a torch function, so this mode is off inside it. Custom functions need it on."""
 
             def run_backward(self, *args: Any, **kwargs: Any) -> Any:
-                for storage in _storages(args):  # a gradient from the host would be moved where it is needed
-                    placement.on_host.discard(storage)
+                with torch._C.DisableTorchFunction():  # a gradient from the host would be moved where it is needed
+                    placement.on_host.difference_update(_storages(args))
                 with placement:
                     return engine.run_backward(*args, **kwargs)
 
@@ -254,6 +254,8 @@ def _storages(value: Any) -> Iterator[Any]:
 
 
 class _Results(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, placement: Placement) -> None:
         super().__init__()
         self.placement = placement
@@ -262,10 +264,24 @@ class _Results(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # the default imports torch._dynamo, which takes seconds
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or Dynamo's guards would fail on the dispatch keys that a mode adds
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         placement, kwargs = self.placement, kwargs or {}
         if faking(types):
             return func(*args, **kwargs)
+        if isinstance(func, torch._ops.HigherOrderOperator):  # such as FlexAttention: Python, over torch's own ops
+            if "flex_attention" not in func.name() and any(tensor.requires_grad for tensor in tensors_in(args)):
+                # Its backward pass would trace with fake CUDA tensors, which ends the process in a CPU build.
+                raise NotImplementedError(f"tilescope can differentiate {func.name()} only under torch.compile")
+            with placement:  # some refuse to run under a dispatch mode
+                result = func.dispatch(torch._C.DispatchKey.CPU, *args, **kwargs)
+            with torch._C.DisableTorchFunction():
+                if any(storage in placement.on_gpu for storage in _storages(args)):
+                    placement.on_gpu.update(_storages(result))
+            return result
         if (keys := python_kernel(func)) is not None:
             with self, placement:  # a custom op is the user's Python, which expects its GPU like any other
                 return func.redispatch(keys, *args, **kwargs)

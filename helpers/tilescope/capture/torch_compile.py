@@ -1,8 +1,9 @@
-"""`torch.compile` runs its function as it is. The kernels that it would have made for the GPU go unchecked."""
+"""`torch.compile` generates the GPU's kernels. Where it cannot, it runs its function as it is, and says so."""
 
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,19 +11,49 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..core.tensors import tensors_in
+from .importing import when_imported
+from .inductor.hooks import Hooks, in_brief
 from .patching import Patches
 
+_OLDEST = "2.10"
 _WITHOUT_KERNELS = ("eager", "aot_eager")  # backends that run torch's own ops
+_EAGER = "torch._dynamo.backends.debugging"  # has more of them, which `flex_attention` and `cond` use
 
 
-def run_uncompiled(patches: Patches, on_gpu: Callable[[torch.Tensor], bool], used: Callable[[], None]) -> None:
-    """`used` hears of each call of a compiled function that works on the GPU."""
+def intercept_compile(patches: Patches, hooks: Hooks) -> None:
+    """Dynamo and Inductor are prepared only once the script imports them."""
+    real, on_gpu = torch.compile, hooks.placement.holds
+    later = patches.enter_context(Patches())
+    obstacles = [] if torch.__version__ >= _OLDEST else [f"generating them needs torch {_OLDEST} or later"]
+
+    def prepare(install: Callable[[], None]) -> None:
+        try:
+            if not obstacles:
+                install()
+        except (ImportError, AttributeError) as error:
+            obstacles.append(f"this torch's compiler is not known to tilescope ({in_brief(error)})")
+
+    def trace() -> None:
+        from .inductor.tracing import Tracing
+
+        Tracing(hooks).install(later)
+
+    def run() -> None:
+        from .inductor.running import run_generated_code
+
+        run_generated_code(later, hooks)
 
     def compile(model: Any = None, **options: Any) -> Any:
         if model is None:
             return functools.partial(compile, **options)
-        if options.get("disable") or options.get("backend") in _WITHOUT_KERNELS:
+        backend = options.get("backend") or "inductor"
+        if options.get("disable") or backend in _WITHOUT_KERNELS or getattr(backend, "__module__", "") == _EAGER:
             return model
+        if backend == "inductor" and not obstacles:
+            importlib.import_module("torch._dynamo")
+            if not obstacles:  # without `fullgraph`, a frame that cannot be traced here may still run as it is
+                return real(model, **{**options, "fullgraph": False})
+        reason = obstacles[0] if backend == "inductor" else "its backend is not Inductor"
 
         def call(*args: Any, **kwargs: Any) -> Any:
             watch = _Watch(on_gpu)
@@ -34,15 +65,19 @@ def run_uncompiled(patches: Patches, on_gpu: Callable[[torch.Tensor], bool], use
                 return result
             finally:
                 if watch.seen:
-                    used()
+                    hooks.not_generated(reason)
 
         return _Compiled(model, call) if isinstance(model, torch.nn.Module) else functools.wraps(model)(call)
 
     patches.set(torch, "compile", compile)
+    when_imported(patches, "torch._dynamo", lambda: prepare(trace))
+    when_imported(patches, "torch._inductor.async_compile", lambda: prepare(run))
 
 
 class _Watch(TorchDispatchMode):
     """Tensors come from closures and parameters too, so the ops are watched."""
+
+    supports_higher_order_operators = True
 
     def __init__(self, on_gpu: Callable[[torch.Tensor], bool]) -> None:
         super().__init__()
@@ -51,6 +86,10 @@ class _Watch(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # the default imports torch._dynamo, which takes seconds
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or Dynamo would pass over what is compiled
 
     def see(self, values: Any) -> None:
         self.seen = self.seen or any(map(self.on_gpu, tensors_in(values)))

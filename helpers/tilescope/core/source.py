@@ -14,6 +14,7 @@ from .findings import Related
 
 Place = tuple[str, int]
 _LONGEST = 200  # characters
+ORIGINS: dict[Place, list[Place]] = {}  # for a generated line, the user's lines that it was made from
 _IGNORE = re.compile(r"#.*\btilescope:\s*ignore\[([^\]]*)\]")
 
 

@@ -32,3 +32,8 @@ def storage_of(tensor: torch.Tensor) -> Any:
         return None if tensor.is_meta else tensor.untyped_storage()
     except (RuntimeError, NotImplementedError):  # sparse, batched and other wrapped tensors
         return None
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether it is one of the stand-ins with which `torch.compile` traces."""
+    return type(tensor).__name__ in ("FakeTensor", "FunctionalTensor")

@@ -17,13 +17,14 @@ from ..capture.cuda_api import pretend_gpu
 from ..capture.fakes import keep_fakes_off_the_gpu
 from ..capture.graphs import Graphs
 from ..capture.helion import intercept_helion
+from ..capture.inductor.hooks import Hooks
 from ..capture.kernels import intercept
 from ..capture.numpy_comparisons import watch_numpy
 from ..capture.pairs import Pair
 from ..capture.patching import Patches
 from ..capture.placement import Placement
 from ..capture.threads import Threads
-from ..capture.torch_compile import run_uncompiled
+from ..capture.torch_compile import intercept_compile
 from ..capture.turns import TURN
 from ..capture.wrapping import launch_directly
 from ..checks.compiling import failure_fact
@@ -100,8 +101,8 @@ class Session:
             self._graphs.install(patches, self._loose_ends.refused)
             launch_directly(patches)
             pretend_autocast(patches, self.placement.holds)
-            run_uncompiled(patches, self.placement.holds, lambda: self._skip(_COMPILED))
             keep_fakes_off_the_gpu(patches)
+            intercept_compile(patches, Hooks(self.placement, self, self._trials, self._not_generated))
             intercept(patches, self)
             intercept_tuning(patches, self._trials)
             intercept_helion(patches, self._trials, self._skip)
@@ -120,6 +121,9 @@ class Session:
 
     def _skip(self, reason: str) -> None:
         self.verdict.skip(here(reason))
+
+    def _not_generated(self, why: str) -> None:
+        self._skip(f"{_COMPILED}: {why}")
 
     def _compared(self, pair: Pair) -> None:
         if self.on_comparison is not None and not pair.quiet:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..core.facts import Fact
 from ..core.findings import Finding, Related, Report, Unchecked
-from ..core.source import related, silences
+from ..core.source import ORIGINS, Place, related, silences
 from ..core.waivers import Waivers
 
 _COLLISIONS = ("race", "missing-barrier")
@@ -30,7 +30,7 @@ class Verdict:
         silenced: list[Fact] = []
         ignored: list[Fact] = []
         for fact in sorted(facts, key=lambda fact: (fact.severity, fact.rank)):
-            if any(silences(place, fact.kind) for place, _ in fact.places):
+            if any(silences(place, fact.kind) for place, _ in _places(fact)):
                 silenced.append(fact)
             elif self.waivers.ignores(fact):
                 ignored.append(fact)
@@ -86,6 +86,11 @@ class Verdict:
             self._by_origin[finding.kind, origin] = known or finding
 
 
+def _places(fact: Fact) -> list[tuple[Place, str]]:
+    behind = [(origin, "generated from this") for place, _ in fact.places for origin in ORIGINS.get(place, ())]
+    return [*fact.places, *behind]
+
+
 def _explains(cause: Fact, fact: Fact) -> bool:
     """An access that overruns its share collides with the neighbours', and any such fault changes the results.
 
@@ -118,7 +123,7 @@ def _merged(group: list[Fact]) -> Finding:
     finding.example, finding.advice, finding.picture = first.example, first.advice, first.picture
     finding.details, finding.count = dict(first.details), sum(fact.count for fact in group)
     for fact in group:
-        for place, remark in fact.places:
+        for place, remark in _places(fact):
             finding.relate(related(place, remark))
     return finding
 
