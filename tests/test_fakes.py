@@ -6,7 +6,9 @@ from support import gpu
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from tilescope.capture.fakes import lend_a_device_guard
+from tilescope.capture.helion import note_origins
 from tilescope.capture.patching import Patches
+from tilescope.core.source import ORIGINS
 
 
 def test_fake_tensors_are_on_the_gpu_and_real_ones_stay_there(checked):
@@ -29,3 +31,12 @@ def test_a_cpu_build_indexes_fake_tensors_while_it_is_lent_a_guard():
             assert fake[1:, None].shape == (3, 1, 6) and fake[0].is_cuda
         with pytest.raises(RuntimeError, match="not linked"):
             fake[0]
+
+
+def test_a_line_of_helions_comes_from_the_first_line_quoted_above_it(tmp_path):
+    lines = ["import triton", "# src[m.py:7]: a = (", "# src[m.py:7-9]: ...", "v = 1", "a = v", "# src[n.py:3]: b", "b"]
+    generated = tmp_path / "generated.py"
+    generated.write_text("\n".join(lines))
+    note_origins(str(generated), "/project/m.py")
+    noted = {line: origins for (file, line), origins in ORIGINS.items() if file == str(generated)}
+    assert noted == {4: [("/project/m.py", 7)], 5: [("/project/m.py", 7)]}

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import linecache
+import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import triton.testing
 
+from ..core.source import ORIGINS
 from .autotuning import Trials
 from .fakes import lend_a_device_guard
 from .importing import when_imported
 from .patching import Patches
+
+_SOURCE = re.compile(r"\s*# src\[(.+?):(\d+)[-\d]*\]")
 
 
 def intercept_helion(patches: Patches, trials: Trials, skip: Callable[[str], None]) -> None:
@@ -32,7 +38,17 @@ def intercept_helion(patches: Patches, trials: Trials, skip: Callable[[str], Non
 
     def in_the_runtime() -> None:
         lend_a_device_guard(later)
-        later.set(sys.modules["helion.runtime.kernel"].BoundKernel, "autotune", autotune)
+        kernels = sys.modules["helion.runtime.kernel"].BoundKernel
+        real = kernels.compile_config
+
+        def compile_config(bound: Any, *args: Any, **kwargs: Any) -> Any:
+            generated = real(bound, *args, **kwargs)
+            if hasattr(generated, "__code__"):
+                note_origins(generated.__code__.co_filename, bound.kernel.fn.__code__.co_filename)
+            return generated
+
+        later.set(kernels, "autotune", autotune)
+        later.set(kernels, "compile_config", compile_config)
 
     def in_the_timers() -> None:
         timers = sys.modules["helion.autotuner.benchmarking"]
@@ -42,3 +58,15 @@ def intercept_helion(patches: Patches, trials: Trials, skip: Callable[[str], Non
 
     when_imported(patches, "helion.runtime.kernel", in_the_runtime)
     when_imported(patches, "helion.autotuner.benchmarking", in_the_timers)
+
+
+def note_origins(generated: str, source: str) -> None:
+    """Helion quotes each statement in comments above its code, with the file's bare name."""
+    origin, quoting = None, False
+    for number, line in enumerate(linecache.getlines(generated), 1):
+        quote = _SOURCE.match(line)
+        if quote and not quoting:
+            origin = (source, int(quote[2])) if quote[1] == os.path.basename(source) else None
+        elif origin and not quote:
+            ORIGINS[generated, number] = [origin]
+        quoting = quote is not None
