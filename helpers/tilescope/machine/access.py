@@ -197,7 +197,7 @@ def active_run(on: Array, width: int) -> tuple[int, int]:
         count, edges = np.int32(count + flags[c]), np.int32(edges + (flags[c] > flags[c - 1]))
     if edges + flags[0] > 1:
         return -1, -1
-    start = 0 if flags[0] or not count else np.argmax(flags)
+    start = 0 if flags[0] or not count else int(np.argmax(flags))
     return start, start + count + flags[0]
 
 

@@ -61,7 +61,7 @@ class MissingBarrier(Check):
         self._trials += 1
         other, before = run_threads(self.context, [OtherOrder(races)], forgiving=True), self.context.memory.before
         same = (
-            np.array_equal(*(each.stored.get(key, before(key)) for each in (result, other)))
+            np.array_equal(result.stored.get(key, before(key)), other.stored.get(key, before(key)))
             for key in {**result.stored, **other.stored}
         )
         return type(other.stopped) is not type(result.stopped) or not all(same)
