@@ -270,6 +270,7 @@ def main() -> None:
     if options.worker is not None:
         with tempfile.TemporaryDirectory() as folder:  # some tests write into the working directory
             os.chdir(folder)
+            os.environ["TRITON_CACHE_DIR"] = folder  # some look for their own temporary paths in what is compiled
             sys.exit(run_pytest(options))
     if not options.tally:
         supervise(options)
