@@ -15,6 +15,7 @@ class Hooks:
     placement: Placement
     launcher: Launcher
     trials: Trials
+    release: tuple[int, ...]  # of the Triton that compiles the kernels
     not_generated: Callable[[str], None]  # hears why some GPU work ran as torch's own ops
 
 

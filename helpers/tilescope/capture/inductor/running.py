@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import linecache
 import os
 import sys
@@ -34,7 +35,12 @@ def run_generated_code(patches: Patches, hooks: Hooks) -> None:
 
     def run(tuner: Any, *args: Any, stream: Any = None, **kwargs: Any) -> None:
         def candidate(config: Any) -> Candidate:
-            return Candidate(str(config), lambda: hooks.launcher.launch(_launch_of(tuner, config, args, kwargs)), None)
+            launch = _launch_of(tuner, config, args, kwargs)
+            if hooks.release < (3, 2):  # which would refuse the option, and has no such checks to turn off
+                launch = dataclasses.replace(
+                    launch, options={k: v for k, v in launch.options.items() if k != "sanitize_overflow"}
+                )
+            return Candidate(str(config), lambda: hooks.launcher.launch(launch), None)
 
         if tuner not in chosen:
             chosen[tuner] = _choose(hooks.trials, [candidate(config) for config in tuner.configs])
