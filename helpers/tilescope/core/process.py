@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -36,11 +37,11 @@ def child(command: Sequence[str], **settings: Any) -> Iterator[subprocess.Popen[
 
 
 def python_running(module: str, *first_on_path: Path) -> list[str]:
-    """The command that calls `module.main()`, wherever this package was imported from."""
+    """The command that calls `module.main()`, wherever this package was imported from. It imports as `lasting` does."""
     home = str(Path(__file__).parents[2])
     path = f"sys.path = {[str(folder) for folder in first_on_path]!r} + [p for p in sys.path if p] + [{home!r}]"
-    imports = f"gc.disable(); from {module} import main; gc.freeze(); gc.enable()"  # as `lasting` does
-    return [sys.executable, "-c", f"import gc, sys; {path}; {imports}; main()"]
+    imports = f"gc.disable(); from {module} import main; gc.freeze(); atexit.register(gc.unfreeze); gc.enable()"
+    return [sys.executable, "-c", f"import atexit, gc, sys; {path}; {imports}; main()"]
 
 
 @contextlib.contextmanager
@@ -51,6 +52,7 @@ def lasting() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        atexit.register(gc.unfreeze)  # else Triton's bindings report what was frozen as leaked
         gc.enable()
 
 
