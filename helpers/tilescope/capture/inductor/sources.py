@@ -37,7 +37,7 @@ def load(graph: GraphModule, called_at: Place | None, key: str, path: str, *args
         for number, line in enumerate(kernel[0].split("\n"), text.count("\n", 0, kernel.start()) + 1):
             ORIGINS[name, number] = original.get(line.strip(), model)
     module = ModuleType(f"inductor_{key}")
-    vars(module).update(__file__=path, key=key)
+    vars(module).update(__file__=name, key=key)
     sys.modules[module.__name__] = module
     exec(compile("".join(linecache.getlines(name)), name, "exec", dont_inherit=True), vars(module))
     return module
