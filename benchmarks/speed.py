@@ -64,10 +64,56 @@ def measure(tool, name, scale):
     return {"seconds": seconds, "megabytes": peak / 1024, "growth": growth}
 
 
+def resident(field):
+    return next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if field in line)
+
+
+def against_torch(name, scale):
+    """On all cores, in one process. The first launch also follows a sample of programs down to PTX."""
+    import production
+    import torch
+
+    import tilescope
+
+    make = getattr(production, name)
+    torch.manual_seed(0)
+    reference = make("cpu")[1]
+    right, repeats = reference(), 200 if name == "small" else 3
+    theirs = median_seconds(reference, repeats)
+    with contextlib.redirect_stdout(io.StringIO()), tilescope.checking(arch="sm90") as report:
+        production.small("cuda")[0]()  # loads Numba's loops
+        torch.manual_seed(0)
+        launch, outputs = (make("cuda") if scale == 1 else make("cuda", 512 * scale))[0], []
+        Path("/proc/self/clear_refs").write_text("5")
+        floor = resident("VmRSS")
+        first = median_seconds(lambda: outputs.append(launch()), 1)
+        added = (resident("VmHWM") - floor) / 1024
+        if scale == 1:
+            torch.testing.assert_close(
+                outputs[0].float(), right.cuda(), rtol=1e-2, atol=2e-3 * right.abs().max().item()
+            )
+        ours = median_seconds(launch, repeats) if scale == 1 else None
+    assert report.exit_status(strict=True) == 0, str(report)
+    return {"torch": theirs, "first": first, "seconds": ours, "megabytes": added}
+
+
+def at_production_sizes():
+    print("| Launch | torch | tilescope | Times torch | First launch | Added memory |", "|---" * 6 + "|", sep="\n")
+    ratios = []
+    for name in ("product", "attention", "softmax_in_place", "recurrence"):
+        got = in_child("production", name)
+        ratios.append(got["seconds"] / got["torch"])
+        times = f"{got['torch']:.2f} s | {got['seconds']:.2f} s | {ratios[-1]:.1f}× | {got['first']:.1f} s"
+        print(f"| {name} | {times} | {got['megabytes']:,.0f} MB |", flush=True)
+    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}× torch")
+    print(f"A small, warm launch: {in_child('production', 'small')['seconds'] * 1000:.2f} ms", flush=True)
+    print(f"In place at ten times the rows: {in_child('production', 'softmax_in_place', 10)['megabytes']:,.0f} MB\n")
+
+
 def in_child(tool, name, scale=1):
     environment = {
         **os.environ,
-        **ONE_CORE,
+        **({} if tool == "production" else ONE_CORE),
         "TRITON_INTERPRET": str(int(tool == "interpreter")),
         "TILESCOPE_QUIET": "1",
     }
@@ -95,8 +141,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     if child := parser.parse_args().child:
-        print(json.dumps(measure(child[0], child[1], int(child[2]))))
+        tool, name, scale = child[0], child[1], int(child[2])
+        print(json.dumps(against_torch(name, scale) if tool == "production" else measure(tool, name, scale)))
         return
+    at_production_sizes()
     print(
         "| Kernel | Interpreter | tilescope | torch | Speed-up | Time at 10× | Memory at 10× |",
         "|---" * 7 + "|",

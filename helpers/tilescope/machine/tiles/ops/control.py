@@ -14,6 +14,7 @@ from ...values import Value, as_run, reunited
 from ..frame import Frame, Run
 from ..interpreter import Running, decide, run_block, run_function, sides, too_many_trips
 from ..table import CannotExecute, executes
+from .long_loops import run_together
 
 
 @executes("scf.if")
@@ -68,7 +69,9 @@ def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *init
     if most > frame.run.limits.max_trips:
         raise too_many_trips(frame, op)
     loop, carried = _Loop(frame, op), list(initial)
-    for trip in range(most):
+    done = run_together(loop.frame, op, counter, stride, fewest, carried)
+    counter = counter + done * stride
+    for trip in range(done, most):
         if trip == fewest:
             staying = trips > trip
             carried = loop.keep(staying, carried)
