@@ -51,16 +51,23 @@ class Handle:
 
     def __init__(self, launcher: Launcher, launch: Launch, compiled: Compiled | None, real: Callable[[], Any]) -> None:
         self._launcher, self._launch = launcher, launch
-        self._real = functools.cache(real)
+        self._compiled, self._make_real = compiled, real
         self.name = symbol(launch)
-        self.metadata = SimpleNamespace(**{"shared": 0, **(compiled.metadata if compiled else {}), "name": self.name})
-        self.metadata.shared = max(self.metadata.shared, 1)  # they divide by it
+
+    @functools.cached_property
+    def metadata(self) -> SimpleNamespace:
+        known = self._compiled.metadata if self._compiled else {}
+        return SimpleNamespace(**{**known, "name": self.name, "shared": max(known.get("shared", 0), 1)})  # a divisor
+
+    @functools.cached_property
+    def _real(self) -> Any:
+        return self._make_real()
 
     def __getattr__(self, name: str) -> Any:
         """What only Triton's own compiled kernel has. That takes a compile in this process, so it waits to be asked."""
         if name not in _TRITONS_OWN:
             raise AttributeError(f"a compiled kernel has no attribute {name!r}")
-        return getattr(self._real(), name)
+        return getattr(self._real, name)
 
     @property
     def asm(self) -> dict[str, Any]:

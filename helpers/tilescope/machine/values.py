@@ -118,7 +118,12 @@ def as_run(positions: Array) -> Array | slice:
 
 def tainted(lanes: Array, bit: int) -> Array:
     """Taint takes the narrowest words that hold its bits. Past 64 those are Python's integers: slow, but exact."""
-    return lanes * np.array(bit, np.promote_types(TAINT, np.min_scalar_type(bit)))
+    return lanes * _as_word(bit)
+
+
+@functools.lru_cache(maxsize=256)
+def _as_word(bit: int) -> Array:
+    return np.array(bit, np.promote_types(TAINT, np.min_scalar_type(bit)))
 
 
 def restricted(taint: Array, bits: int) -> Array:

@@ -211,7 +211,8 @@ class Session:
         return compiled
 
     def launch(self, launch: Launch) -> Compiled | None:
-        launch = dataclasses.replace(launch, options={**launch.options, **self.settings.options})
+        if self.settings.options:
+            launch = dataclasses.replace(launch, options={**launch.options, **self.settings.options})
         self.threads.note_launch()
         with self._serving():
             launch = launch.replace(**{k: map_leaves(v, self.placement.resolved) for k, v in launch.args.items()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -27,6 +28,11 @@ class Schedule(NamedTuple):
 SCHEDULES = {"earliest": Schedule(False, False), "latest": Schedule(True, True), "mixed": Schedule(False, True)}
 
 
+@functools.cache
+def _overriding(kinds: tuple[type, ...], event: str) -> list[int]:
+    return [n for n, kind in enumerate(kinds) if getattr(kind, event) is not getattr(Listener, event)]
+
+
 @dataclass(eq=False)
 class Run:
     plan: Plan
@@ -50,8 +56,8 @@ class Run:
     def hearers(self, event: str) -> list[Callable[..., None]]:
         """For the frequent events: the methods of the listeners that do something at one."""
         if (known := self._hearers.get(event)) is None:
-            own = (each for each in self.listeners if getattr(type(each), event) is not getattr(Listener, event))
-            known = self._hearers[event] = [getattr(each, event) for each in own]
+            own = _overriding(tuple(map(type, self.listeners)), event)
+            known = self._hearers[event] = [getattr(self.listeners[n], event) for n in own]
         return known
 
     def program_id(self, program: Any) -> tuple[Any, Any, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from typing import Any
 
@@ -59,7 +60,7 @@ def grid_position(frame: Frame, op: Op) -> Value:
     axis = op.attrs["axis"]
     if op.name == "tt.get_num_programs":
         return Value(np.array([frame.run.grid[axis]], np.int32))
-    ids = frame.run.program_id(frame.programs)[axis].astype(np.int32)
+    ids = (frame.programs // math.prod(frame.run.grid[:axis]) % frame.run.grid[axis]).astype(np.int32)
     low, high = bounds(ids)
     return Value(ids[:1] if low == high else ids, span=(low, high))
 
