@@ -42,6 +42,11 @@ def test_the_line_and_the_instructions(case, capsys):
     assert float(capsys.readouterr().out.split()[-1]) == 0
 
 
+def test_of_the_front_ends_faults_one_is_a_broken_promise():
+    (case,) = [case for case in CASES if case.name == "scan_either_way"]
+    assert [(f.kind, f.line) for f in check(case / "bug.py").findings] == [("promise", CASES[case]["lines"][0])]
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_way_around_is_clean(case):
     assert_clean(check(case / "fixed.py"))

@@ -103,6 +103,13 @@ class Context:
             self.memory.rewind()
             self.memory.restore(result)
 
+    def close(self) -> None:
+        """Breaks the cycles through the checks, so that tensors and shadows are freed now and not by the collector."""
+        self.conflicts.between_programs.clear()
+        self.conflicts.within_program.clear()
+        self.spoilage.unwritten = lambda *_: 0
+        self.memory.meant = lambda view, pointer: []
+
     def place(self, op: Op | Instruction) -> Place:
         return self.compiled.place(op)
 

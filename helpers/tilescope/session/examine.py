@@ -80,6 +80,7 @@ def examine(
         if context is not None:
             facts += context.facts
             entry.update(context.remarks)
+            context.close()
             for reason in context.unchecked:
                 verdict.skip(reason)
         entry["kinds"][:] = sorted({*entry["kinds"], *(finding.kind for finding in verdict.admit(facts))})
