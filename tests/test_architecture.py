@@ -20,6 +20,10 @@ def test_no_module_uses_anothers_private_names():
         for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom) and node.level:
                 names = [alias.name for alias in node.names]
+            elif (
+                getattr(getattr(node, "value", None), "id", None) == "torch"
+            ):  # a name of torch's may match one of ours
+                names = []
             else:
                 names = [node.attr] if isinstance(node, ast.Attribute) and node.attr in ours - own[path] else []
             reached += [f"{path.name}: {name}" for name in names if name[0] == "_" and name[-1] != "_"]

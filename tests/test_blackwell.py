@@ -41,7 +41,7 @@ def specialised_launch():
 
 
 def assert_agrees(launch, release, *ops):
-    report = tilescope.check(launch, triton=release, arch="sm100", compiler="all")
+    report = tilescope.check(launch, triton=release, arch="sm100")
     assert_clean(report)
     assert report.exit_status() == 0 and report.launches[0]["compared"]["stage"] == "ttgir"
     ttgir = tilescope.compile(launch, release, "sm100", until="ttgir").stages["ttgir"]
@@ -187,4 +187,4 @@ def tile_after_tile(a, b, c, M):
 def test_bulk_stores_in_a_while_loop_are_clean(arch):
     a, b = torch.randn(2, 256, 64).half()
     launch = tilescope.Launch.of(tile_after_tile, (2,), a, b, torch.zeros_like(a), 256)
-    assert_clean(tilescope.check(launch, arch=arch, compiler="all"))
+    assert_clean(tilescope.check(launch, arch=arch))

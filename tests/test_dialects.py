@@ -30,7 +30,8 @@ RELEASES = ["3.6.0", "3.9.0"]
 
 def assert_compared(report):
     assert_clean(report)
-    assert all(entry["compared"]["stage"] == "ttgir" for entry in report.launches)
+    last = "ptx" if report.arch.startswith("sm") else "ttgir"
+    assert all(entry["compared"]["stage"] == last for entry in report.launches)
 
 
 @triton.jit
