@@ -37,11 +37,11 @@ def child(command: Sequence[str], **settings: Any) -> Iterator[subprocess.Popen[
 
 
 def python_running(module: str, *first_on_path: Path) -> list[str]:
-    """The command that calls `module.main()`, wherever this package was imported from. It imports as `lasting` does."""
+    """The command that calls `module.main()`, wherever this package was imported from."""
     home = str(Path(__file__).parents[2])
     path = f"sys.path = {[str(folder) for folder in first_on_path]!r} + [p for p in sys.path if p] + [{home!r}]"
-    imports = f"gc.disable(); from {module} import main; gc.freeze(); atexit.register(gc.unfreeze); gc.enable()"
-    return [sys.executable, "-c", f"import atexit, gc, sys; {path}; {imports}; main()"]
+    imports = f"from {__name__} import lasting\nwith lasting(): from {module} import main"
+    return [sys.executable, "-c", f"import sys; {path}; {imports}\nmain()"]
 
 
 @contextlib.contextmanager

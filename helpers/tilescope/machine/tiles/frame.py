@@ -60,10 +60,6 @@ class Run:
             known = self._hearers[event] = [getattr(self.listeners[n], event) for n in own]
         return known
 
-    def program_id(self, program: Any) -> tuple[Any, Any, Any]:
-        x, y, _ = self.grid
-        return program % x, program // x % y, program // (x * y)
-
 
 @dataclass(eq=False)
 class Batch:

@@ -16,6 +16,7 @@ from ..paging import keep_freed_memory
 from ..traps import Trap
 from ..values import Value, reunited
 from .frame import Batch, Frame, Run
+from .plan import Step
 from .table import CannotExecute
 
 T = TypeVar("T")
@@ -75,9 +76,14 @@ def execute(run: Run, arguments: Sequence[Value]) -> None:
 
 def run_block(frame: Frame, block: Block, arguments: Sequence[Value]) -> Running[list[Value]]:
     """Runs a block up to its terminator, and returns the terminator's operands."""
+    frame.env.update(zip(block.args, arguments))
+    yield from run_steps(frame, frame.run.plan.steps[block])
+    return [frame.env[var] for var in block.ops[-1].operands]
+
+
+def run_steps(frame: Frame, steps: Sequence[Step]) -> Running[None]:
     env = frame.env
-    env.update(zip(block.args, arguments))
-    for op, handler, waits, dead in frame.run.plan.steps[block]:
+    for op, handler, waits, dead in steps:
         try:
             result = handler(frame, op, *[env[var] for var in op.operands])
             if waits:
@@ -92,7 +98,6 @@ def run_block(frame: Frame, block: Block, arguments: Sequence[Value]) -> Running
             env.update(zip(op.results, result))
         for var in dead:
             del env[var]
-    return [env[var] for var in block.ops[-1].operands]
 
 
 def run_function(frame: Frame, function: Op, arguments: Sequence[Value]) -> Running[list[Value]]:

@@ -9,6 +9,7 @@ import numpy as np
 from ....ir import Op, Var
 from ....ir.traits import PROBE
 from ... import dtypes
+from ...programs import program_id
 from ...traps import Trap
 from ...values import Value, as_run, reunited
 from ..frame import Frame, Run
@@ -174,7 +175,7 @@ def device_print(frame: Frame, op: Op, *operands: Value) -> None:
     lines = []
     signed = op.attrs.get("isSigned") or [1] * len(operands)
     for row, program in enumerate(frame.programs.tolist()):
-        head = "pid ({}, {}, {})".format(*frame.run.program_id(program))
+        head = "pid ({}, {}, {})".format(*program_id(frame.run.grid, program))
         if not operands:
             lines.append(head + op.attrs["prefix"])
         for number, (var, value) in enumerate(zip(op.operands, operands)):

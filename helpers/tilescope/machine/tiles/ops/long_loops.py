@@ -12,15 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....core.errors import Unsupported
 from ....ir import Op, Var
 from ....ir.traits import is_elementwise
 from ...dtypes import Array, held_as, itemsize
-from ...traps import Trap
 from ...values import Value, combined
 from ..frame import Frame
+from ..interpreter import run_steps
 from ..plan import Plan, Step
-from ..table import CannotExecute
 from .integers import advanced
 
 _FEWEST_TRIPS, _LANES = 32, 1 << 16
@@ -42,7 +40,8 @@ class _Split:
 @functools.lru_cache(maxsize=256)
 def _split(plan: Plan, loop: Op) -> _Split | None:
     body = loop.regions[0][0]
-    ops, steps, yielded = list(body.walk()), plan.steps[body], body.ops[-1].operands
+    ops, yielded = list(body.walk()), body.ops[-1].operands
+    steps = [Step(op, handler, waits, []) for op, handler, waits, _ in plan.steps[body]]  # in another order, none dies
     plain = (op.name in _PLAIN or is_elementwise(op.name) for op in ops)
     if plan.polling or not all(plain) or any(op.attrs.get("isVolatile") for op in ops):
         return None
@@ -134,13 +133,4 @@ def _stacked(shape: tuple[int, ...], arrays: list[Array]) -> Array:
 
 
 def _run(frame: Frame, steps: Sequence[Step]) -> None:
-    env = frame.env
-    for op, handler, _, _ in steps:
-        try:
-            result = handler(frame, op, *[env[var] for var in op.operands])
-        except (CannotExecute, Trap):
-            raise
-        except Unsupported as error:
-            raise CannotExecute(str(error), op) from None
-        if result is not None:
-            env.update(zip(op.results, [result] if isinstance(result, Value) else result))
+    next(run_steps(frame, steps), None)  # none of these ops waits
