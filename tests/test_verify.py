@@ -175,6 +175,12 @@ def test_new_keeps_the_users_text_as_text(cli, tmp_path):
     assert "No finding in 1 launch" in text and "Checked for: out-of-bounds" in text and "Nothing to reduce" in text
 
 
+def test_new_says_why_the_only_launch_never_began(tmp_path):
+    (tmp_path / "a.py").write_text("import triton\n@triton.jit\ndef k(x, n):\n    pass\nk[(1,)](1)\n")
+    with pytest.raises(tilescope.TilescopeError, match=r"(?s)nothing to investigate: .*does not fit.*a.py:5"):
+        tilescope.new(tmp_path / "a.py", output=tmp_path / "case")
+
+
 def test_new_without_jupyter_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(tilescope.TilescopeError, match="pip install papermill"):

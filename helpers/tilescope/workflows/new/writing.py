@@ -64,7 +64,8 @@ def new(
         )
     case = investigate(script, arguments, triton=triton, arch=arch, limits=limits)
     if not case.report.launches:
-        raise TilescopeError(f"nothing to investigate: {case.report.unchecked[0].reason}")
+        causes = [*(each.reason for each in case.report.unchecked), *map(str, case.report.findings)]
+        raise TilescopeError(f"nothing to investigate: {causes[0]}")
     interrupt = None
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
