@@ -116,3 +116,34 @@ def test_reduce_refuses(cli, tmp_path):
         done = cli("reduce", "-o", output, "clean.py")
         assert done.returncode == 2 and words in done.stderr
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"clean.py": ADD_FIXED, "mine.py": "work"}
+
+
+GATHER = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit(debug=True)
+def gather(ids, out, n):
+    i = tl.arange(0, 2)
+    at = tl.load(ids + i)
+    tl.device_assert(at % 2 < n, "odd")
+    tl.store(out + i, at * 2)
+
+
+gather[(1,)](torch.tensor([2**60, 2**60 + 1], device="cuda"), torch.empty(2, device="cuda"), 1)
+"""
+
+
+def test_a_failed_assert_is_reduced_with_its_condition_and_its_very_integers(tmp_path):
+    (tmp_path / "a.py").write_text(GATHER)
+    reduction = tilescope.reduce(tmp_path / "a.py")
+    assert reduction.finding.kind == "promise" and "tl.store" not in reduction.script
+    assert '% 2 < 1, "odd")' in reduction.script and str(2**60 + 1) in reduction.script
+
+
+def test_reduce_names_an_argument_that_no_kernel_can_take(tmp_path):
+    (tmp_path / "a.py").write_text(GATHER.replace(", 1)\n", ", [1])\n"))
+    with pytest.raises(tilescope.TilescopeError, match="cannot reduce the launch in gather: argument n is a list"):
+        tilescope.reduce(tmp_path / "a.py")

@@ -10,6 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
+import tilescope.report
 from tilescope.core.errors import KernelFailed
 from tilescope.core.settings import Settings
 from tilescope.session.script import run_script
@@ -81,6 +82,18 @@ def test_a_finding_shows_the_generated_line_and_the_models():
     (finding,) = checked(run).findings
     assert finding.file.startswith("inductor/output_code_") and "tl.device_assert" in finding.code
     assert [other.code for other in finding.related] == ["return table[ids]"]
+
+
+@pytest.mark.slow
+def test_a_generated_kernel_is_reduced_and_its_page_names_the_models_line(tmp_path):
+    script = tmp_path / "model.py"
+    script.write_text(
+        "import torch\nlookup = torch.compile(lambda table, ids: table[ids] * 2)\n"
+        "lookup(torch.ones(10, 8, device='cuda'), torch.tensor([1, 12], device='cuda'))\n"
+    )
+    small = tilescope.reduce(script, arch="sm90").script
+    assert "< 10" in small and "tl.store" not in small and "inductor" not in small
+    assert "model.py:2</code>" in tilescope.report.investigate(script, arch="sm90").verdict().markup
 
 
 @triton.jit

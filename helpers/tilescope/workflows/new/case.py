@@ -20,7 +20,7 @@ import pandas as pd
 from ...core.callers import is_machinery
 from ...core.errors import TilescopeError
 from ...core.files import shown
-from ...core.findings import COMPILER_KINDS, KINDS, Report
+from ...core.findings import COMPILER_KINDS, KINDS, Finding, Report
 from ...core.limits import Limits
 from ...core.pasted import Piece
 from ...core.reading import Script, ScriptLike, read_script
@@ -52,6 +52,13 @@ def investigate(
 
 def _paragraphs(*markup: str) -> Html:
     return Html("".join(markup), "(see the HTML output)")
+
+
+def _where(finding: Finding) -> str:
+    """The reader has no file of generated code, so the line that it was made from is named too."""
+    origins = [(other.file, other.line) for other in finding.related if other.note == "generated from this"]
+    places = (finding.file, finding.line), *origins[:1]
+    return ", generated from ".join(f"<code>{html.escape(file)}:{line}</code>" for file, line in places)
 
 
 @dataclass
@@ -86,7 +93,7 @@ class Case:
     def verdict(self) -> Html:
         report, e = self.report, html.escape
         parts = [
-            f"<p><strong>{e(f.severity.capitalize())}, {e(f.kind)}.</strong> At <code>{e(f.file)}:{f.line}</code>, "
+            f"<p><strong>{e(f.severity.capitalize())}, {e(f.kind)}.</strong> At {_where(f)}, "
             f"{e(f.message)}.{f' <em>Try:</em> {e(f.advice)}.' if f.advice else ''}</p>"
             for f in sorted(report.findings, key=lambda finding: finding.severity)
             if f.kind != "mismatch" or not self.is_wrong

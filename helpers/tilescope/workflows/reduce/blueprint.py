@@ -32,13 +32,6 @@ class Blueprint:
     grid: tuple[int, ...]
     options: dict[str, Any]
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Blueprint:
-        buffers = {
-            name: Buffer(tuple(shape), dtype, tuple(fills)) for name, (shape, dtype, fills) in data["buffers"].items()
-        }
-        return cls(**{**data, "buffers": buffers, "grid": tuple(data["grid"])})
-
     @property
     def used_buffers(self) -> dict[str, Buffer]:
         words = _words(" ".join(map(str, self.args.values())))

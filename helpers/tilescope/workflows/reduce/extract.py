@@ -7,6 +7,7 @@ import base64
 import math
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,30 +18,37 @@ from ...core.errors import Unsupported
 from ...core.launch import Launch, RawPointer, tensor_of
 from ...session.session import Session
 from ...toolchain import description
+from .blueprint import Blueprint, Buffer
 
 _MOST = 24  # for each kernel; a launch with a new kind of finding is always kept
 _LISTED, _EMBEDDED, _HUGE = 2048, 1 << 20, 1 << 28
 
 
-def attach(session: Session, patches: Patches) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = []
+@dataclass
+class Extract:
+    kernel: str
+    blueprint: Blueprint | None = None
+    reason: str = ""  # why there is no blueprint
+    kinds: set[str] = field(default_factory=set)  # that were found or suspected in the launch
+
+
+def attach(session: Session, patches: Patches) -> list[Extract]:
+    found: list[Extract] = []
 
     def observe(launch: Launch, check: Callable[[], Any]) -> Any:
-        entry: dict[str, Any] = {"kernel": launch.name}
+        entry = Extract(launch.name)
         try:
-            entry["blueprint"] = _Writer(session, launch).blueprint()
-        except Unsupported as error:
-            entry["reason"] = str(error)
+            entry.blueprint = _Writer(session, launch).blueprint()
+        except (Unsupported, TypeError) as error:  # the check judges an argument that no kernel can take
+            entry.reason = str(error)
         try:
             return check()
         finally:
             kinds = session.report.launches[-1]["kinds"]
             suspected = [s.fact.kind for s in session.shadows.suspicions.values() if s.kinds is kinds]
-            entry["kinds"] = sorted({*kinds, *suspected})
-            siblings = [other for other in found if other["kernel"] == launch.name]
-            if entry not in found and (
-                len(siblings) < _MOST or all(other["kinds"] != entry["kinds"] for other in siblings)
-            ):
+            entry.kinds = {*kinds, *suspected}
+            siblings = [other for other in found if other.kernel == launch.name]
+            if entry not in found and (len(siblings) < _MOST or all(other.kinds != entry.kinds for other in siblings)):
                 found.append(entry)
 
     patches.set(session, "observer", observe)
@@ -51,13 +59,13 @@ class _Writer:
     def __init__(self, session: Session, launch: Launch) -> None:
         self.session, self.launch, self.described = session, launch, description.describe(launch)
         self.globals = {module: f"import {module}" for module in ("base64", "zlib")}
-        self.buffers: dict[str, Any] = {}
+        self.buffers: dict[str, Buffer] = {}
         self._storages: dict[int, tuple[str, torch.Tensor]] = {}
         self.names: list[str] = []
         for entry in self.described.functions:
             self.names.append(entry["name"] + "_" * sum(name.rstrip("_") == entry["name"] for name in self.names))
 
-    def blueprint(self) -> dict[str, Any]:
+    def blueprint(self) -> Blueprint:
         launch, functions = self.launch, self.described.functions
         sources = [self._function(number) for number in reversed(range(len(functions)))]
         args = {name: self._argument(name, launch.args[name], param) for name, param in self.described.params.items()}
@@ -69,8 +77,8 @@ class _Writer:
             for name, value in self.described.options.items()
             if (name, value) != ("num_ctas", 1) and name not in args
         }
-        fields = {"kernel": self.names[0], "source": "\n\n".join(sources) + "\n", "globals": self.globals}
-        return {**fields, "buffers": self.buffers, "args": args, "grid": grid, "options": options}
+        source = "\n\n".join(sources) + "\n"
+        return Blueprint(self.names[0], source, self.globals, self.buffers, args, tuple(grid), options)
 
     def _function(self, number: int) -> str:
         """Its text, with what it took from the user's other modules brought into one namespace."""
@@ -176,7 +184,7 @@ class _Writer:
             name += "_" * (name in ("torch", "triton", "tl", "run", *self.names, *self.globals))
             shadow = self.session.shadows.shadow(storage)
             unwritten = shadow is not None and bool(shadow.codes.min(initial=1) == UNWRITTEN)
-            self.buffers[name] = list(whole.shape), str(whole.dtype), _fills(whole.detach(), unwritten)
+            self.buffers[name] = Buffer(tuple(whole.shape), str(whole.dtype), tuple(_fills(whole.detach(), unwritten)))
             self._storages[storage.data_ptr()] = name, whole
         name, first = self._storages[storage.data_ptr()]
         code = name if tensor.dtype == first.dtype else f"{name}.view({tensor.dtype})"
@@ -207,14 +215,12 @@ def _fills(tensor: torch.Tensor, unwritten: bool) -> list[str]:
     size = tensor.numel() * tensor.element_size()
     if unwritten or not size or size > _HUGE:
         return ["torch.empty(SHAPE, DTYPE)"] + ["torch.zeros(SHAPE, DTYPE)"] * (size <= _HUGE)
-    values = tensor.double().flatten()
+    values = (tensor if tensor.dtype == torch.int64 else tensor.double()).flatten()  # a double would round those
     finite = values[values.isfinite()] if values.isfinite().any() else values.new_zeros(1)
     low, high, number = finite.min().item(), finite.max().item(), float if tensor.is_floating_point() else int
     if (values == values[0]).all():
         return [
-            "torch.zeros(SHAPE, DTYPE)"
-            if values[0] == 0
-            else f"torch.full(SHAPE, {_literal(number(values[0]))}, DTYPE)"
+            f"torch.full(SHAPE, {_literal(number(values[0]))}, DTYPE)" if values[0] else "torch.zeros(SHAPE, DTYPE)"
         ]
     if tensor.numel() <= _LISTED:
         rounded = [float(f"{value:.4g}") if number is float else int(value) for value in values.tolist()]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import itertools
 import linecache
 import re
 from collections.abc import Callable
@@ -45,12 +44,9 @@ class Judge:
     def __init__(self, target: Finding, settings: Settings, folder: Path) -> None:
         self.target, self.settings, self.folder = target, settings, folder
         self.tolerated: set[str] | None = None  # the kinds that the first script had; no others may appear
-        self.visible: bool | None = (
-            None  # whether a pipelining fault changed the first script's results; it must go on to
-        )
+        self.visible: bool | None = None  # whether a pipelining fault changed the first results; it must go on to
         self.finding = target  # as last seen
         self.tried = 0
-        self._numbers = itertools.count()
         self._rejected: set[str] = set()
 
     def script(self, plan: Blueprint, about: str = "") -> str:
@@ -63,7 +59,9 @@ class Judge:
             return False
         report, launches = self._check(text)
         same = [finding for finding in report.findings if signature(finding) == signature(self.target)]
-        if not same or report.unchecked or (self.tolerated is not None and not report.kinds <= self.tolerated):
+        # A finding that ends the launch, as a failed assert does, is also the reason why the script stopped.
+        gaps = [entry for entry in report.unchecked if not any(entry.reason.endswith(f.message) for f in same)]
+        if not same or gaps or (self.tolerated is not None and not report.kinds <= self.tolerated):
             self._rejected.add(key)
             return False
         if self.target.kind == "pipeline" and self.visible is not False:
@@ -77,7 +75,7 @@ class Judge:
 
     def _check(self, text: str) -> tuple[Report, list[tuple[Launch, Compiled]]]:
         self.tried += 1
-        path, session = self.folder / f"candidate{next(self._numbers)}.py", Session(self.settings)
+        path, session = self.folder / f"candidate{self.tried}.py", Session(self.settings)
         launches: list[tuple[Launch, Compiled]] = []
 
         def observe(launch: Launch, check: Callable[[], Any]) -> Any:

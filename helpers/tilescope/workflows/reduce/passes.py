@@ -6,6 +6,7 @@ import ast
 import builtins
 import functools
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from .blueprint import Blueprint, Buffer
 Candidate = Callable[[], Blueprint]  # built only when its turn comes
 Pass = Callable[[Blueprint], Iterator[Candidate]]
 _EFFECTS = ("store", "atomic", "barrier", "assert", "print")
+_ASSERT = re.compile(r"[\w.]*assert[ (]")
 _LONGEST_LINE = 100
 
 
@@ -127,7 +129,7 @@ def drop_statements(plan: Blueprint) -> Iterator[Candidate]:
 def unwrap_blocks(plan: Blueprint) -> Iterator[Candidate]:
     """A loop becomes its first iteration, and a branch one of its sides."""
     tree = _tree(plan.source)
-    for node in _all(tree, m.For() | m.While() | m.If(orelse=m.DoNotCare())):
+    for node in _all(tree, m.For() | m.While() | m.If()):
         body = list(node.body.body)
         if isinstance(node, cst.For):
             bounds = [arg.value for arg in getattr(node.iter, "args", ()) if arg.keyword is None]
@@ -145,10 +147,15 @@ def unwrap_blocks(plan: Blueprint) -> Iterator[Candidate]:
 
 
 def simplify_expressions(plan: Blueprint) -> Iterator[Candidate]:
-    """An expression becomes one of its parts. Later statements go first, since cutting there frees the most."""
+    """An expression becomes one of its parts. Later statements go first, since cutting there frees the most.
+
+    An assert keeps its condition, since almost any part of that would fail too, and say nothing.
+    """
     tree = _tree(plan.source)
     lines = _all(tree, m.SimpleStatementLine())
     for number, line in reversed(list(enumerate(lines))):
+        if _ASSERT.match(_code(line).strip()):
+            continue
         for node in _all(line, m.AugAssign()):
             yield _edit(plan, tree, {node: cst.Assign([cst.AssignTarget(node.target)], node.value)})
         for node in _all(line, m.Call(m.Attribute(attr=m.Name("store")), [m.Arg(), m.Arg(), m.ZeroOrMore()])):

@@ -6,9 +6,8 @@ import dataclasses
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ...core.errors import TilescopeError
 from ...core.files import is_stream, shown, write_atomically
@@ -23,7 +22,7 @@ from ...toolchain.compiler import naming_passes
 from . import extract, symptoms
 from .blueprint import Blueprint
 from .judge import Judge
-from .passes import POLISHING, SHRINKING, Pass, drop_unused, is_plausible
+from .passes import POLISHING, SHRINKING, Candidate, Pass, drop_unused, is_plausible
 from .results import Reduction
 from .shapes import shrink_shapes
 
@@ -107,15 +106,15 @@ def _target(report: Report, kind: str | None) -> Finding:
     return in_kernels[0]
 
 
-def _first(judge: Judge, launches: list[dict[str, Any]]) -> Blueprint:
+def _first(judge: Judge, launches: list[extract.Extract]) -> Blueprint:
     """A launch that has the finding on its own: with simple inputs if it can, under the tightest limits it allows."""
     target, given = judge.target, judge.settings.limits
     entries = sorted(
-        (entry for entry in launches if entry["kernel"] == target.kernel), key=lambda e: target.kind not in e["kinds"]
+        (entry for entry in launches if entry.kernel == target.kernel), key=lambda e: target.kind not in e.kinds
     )
     # Wrong candidates can loop or hang, and each would cost a whole limit.
     seconds = [_HANG_SECONDS] if target.kind == "compiler-hang" else [3, 15, given.compile_seconds]
-    for plan in (Blueprint.from_json(entry["blueprint"]) for entry in entries if "blueprint" in entry):
+    for plan in (entry.blueprint for entry in entries if entry.blueprint):
         exact = {name: dataclasses.replace(buffer, fills=buffer.fills[::-1]) for name, buffer in plan.buffers.items()}
         for patience, trips in zip(seconds, (1 << 10, 1 << 14, given.max_trips)):
             limits = dataclasses.replace(
@@ -125,9 +124,7 @@ def _first(judge: Judge, launches: list[dict[str, Any]]) -> Blueprint:
             for candidate in (plan, dataclasses.replace(plan, buffers=exact)):
                 if judge.accepts(candidate):
                     return candidate
-    reason = next(
-        (entry["reason"] for entry in entries if "reason" in entry), "no launch has the finding when it runs alone"
-    )
+    reason = next((entry.reason for entry in entries if entry.reason), "no launch has the finding when it runs alone")
     raise TilescopeError(f"cannot reduce the {target.kind} in {target.kernel}: {reason}")
 
 
@@ -151,24 +148,24 @@ class _Search:
     def _any(self, passes: Sequence[Pass]) -> bool:
         before = self.best
         for step in passes:
-            self._apply(step, then=self._clean)
+            self._apply(step)
         return self.best is not before
 
     def _clean(self) -> None:
         while any(self._attempt(candidate) for candidate in drop_unused(self.best)):
             continue
 
-    def _apply(self, step: Pass, then: Callable[[], None]) -> None:
+    def _apply(self, step: Pass) -> None:
         """After a success the list is made anew, and the pass goes on from the same position in it."""
         position, candidates = 0, list(step(self.best))
         while position < len(candidates):
             if self._attempt(candidates[position]):
-                then()
+                self._clean()
                 candidates = list(step(self.best))
             else:
                 position += 1
 
-    def _attempt(self, build: Callable[[], Blueprint]) -> bool:
+    def _attempt(self, build: Candidate) -> bool:
         if time.monotonic() > self.deadline:
             raise _OutOfTime
         try:
