@@ -362,3 +362,18 @@ def test_a_pipeline_of_amd_buffer_loads_is_still_checked(release):
     assert report.exit_status() == 0 and report.launches[0]["pipelined"], str(report)
     values = tilescope.run(launch, release, arch="gfx942", stage="ttgir").output("c").values
     assert values[:30].tolist() == (a @ b)[:30].tolist() and not values[30:].any()
+
+
+@pytest.mark.parametrize("wrap", [lambda value: value, lambda value: (1, value)], ids=["alone", "in a tuple"])
+def test_a_constant_that_cannot_travel_is_unchecked_and_no_compile_error(wrap):
+    class Sizes:
+        width = 4
+
+    @triton.jit
+    def fill(out, sizes: tl.constexpr):
+        tl.store(out, 1.0)
+
+    with tilescope.checking() as report:
+        fill[(1,)](torch.zeros(1, device="cuda"), wrap(Sizes))
+    assert not report.findings
+    assert [each.reason for each in report.unchecked] == ["the argument sizes (a Sizes) cannot be sent to the compiler"]

@@ -21,7 +21,7 @@ from ..ir.lifting import lift_assembly
 from ..ir.ptx_model import Instruction, Kernel
 from ..ir.ptx_parser import parse_ptx
 from . import environment, releases, targets, workers
-from .description import Description, Sources, describe, symbol
+from .description import Description, Sources, describe, opaque_types, symbol
 from .raising import Link, as_raised, out_of_shared_memory
 
 _CACHE_LAYOUT = 4  # part of every key: raise it when a worker's answer changes
@@ -171,6 +171,9 @@ def compile(
     if "unsupported" in answer:
         raise Unsupported(answer["unsupported"])
     metadata = answer.get("metadata", {})
+    for name, param in () if metadata else described.params.items():
+        if kinds := opaque_types(param):  # the failure is ours, and not the kernel's
+            raise Unsupported(f"the argument {name} (a {kinds[0]}) cannot be sent to the compiler")
     failure = None if metadata else _failure(answer, described.sources)
     if metadata.get("shared", 0) > target.shared_bytes:
         message = f"out of shared memory: it needs {metadata['shared']} bytes, {target.name} has {target.shared_bytes}"

@@ -110,6 +110,17 @@ def encoded(value: Any) -> Json:
     return _Encoder().value(value)
 
 
+def opaque_types(entry: Json) -> list[str]:
+    """Of the values in a parameter that cannot travel to the compiler."""
+    if isinstance(entry, list):
+        return [kind for item in entry for kind in opaque_types(item)]
+    if not isinstance(entry, dict):
+        return []
+    if entry.get("is") == "opaque":
+        return [entry["type"]]
+    return opaque_types([entry.get(key) for key in ("constant", "value", "items")])
+
+
 def element_type(dtype: Any) -> str:
     """Triton's signature name for a torch or Triton dtype."""
     name = str(dtype).removeprefix("torch.")
