@@ -137,6 +137,8 @@ def test_the_magic_sets_options_and_unloading_puts_torch_back(cell):
     assert "for sm80" in cell("%tilescope --arch sm80").text
     assert "unknown Triton release" in cell("%tilescope --triton 9.9", fails=True).text
     assert "for sm80: no findings" in cell("assert x.is_cuda; double[(1,)](x, x, 8);").text
+    cell("%tilescope --large --compiler all --max-trips 99")
+    assert cell("%tilescope").text.strip().endswith("for sm80, --large, --compiler all, --max-trips 99")
     cell("%unload_ext tilescope")
     cell("assert not x.is_cuda and 'tilescope' not in triton.JITFunction.run.__module__")
 

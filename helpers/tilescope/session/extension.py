@@ -71,8 +71,16 @@ class _Cells:
         self.close()
         self.session = session.__enter__()
         self.begin()
-        configs = ", every autotune config" * session.settings.all_configs
-        print(f"tilescope: checking with Triton {session.report.triton} for {session.report.arch}{configs}")
+        build = f"Triton {session.report.triton} for {session.report.arch}"
+        print(f"tilescope: checking with {build}", *_changed(session.settings), sep=", ")
+
+
+def _changed(settings: Settings) -> list[str]:
+    """The options that are not at their defaults."""
+    words = ["every autotune config"] * settings.all_configs + ["--large"] * settings.large
+    defaults = {"compiler": Settings.compiler, **dataclasses.asdict(Limits())}
+    values = {"compiler": settings.compiler, **dataclasses.asdict(settings.limits)}
+    return words + [f"{flag(name)} {value}" for name, value in values.items() if value != defaults[name]]
 
 
 def _amended(settings: Settings, line: str) -> Settings:
