@@ -76,6 +76,7 @@ def test_each_look_has_its_sign_and_only_those_used_are_in_the_key(script):
     lines = repr(report.source(script, "one|two =|five", fault="two =", fix={6})).splitlines()
     assert [line[0] for line in lines[:-1]] == list("▸✗   ✓  ")
     assert lines[-1] == "Key: ✗ fault, ✓ fix, ▸ of interest"
+    assert repr(report.source(script, fix=6)) == repr(report.source(script, fix={6}))
     assert repr(report.source(script, fix="six")).endswith("Key: ✓ fix") and "Key" not in repr(report.source(script))
 
 

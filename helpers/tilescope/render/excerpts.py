@@ -20,7 +20,7 @@ from ..core.reading import read_script
 from ..toolchain.compiler import Compiled
 from .display import Html, source_line
 
-Lines = str | Collection[int]  # a regular expression, or line numbers
+Lines = str | int | Collection[int]  # a regular expression, or line numbers
 
 _COLUMN = "overflow-x:auto;white-space:pre;margin:0;line-height:1.5"
 _GUTTER = f"{_COLUMN};float:left;opacity:.8;-webkit-user-select:none;user-select:none"
@@ -107,7 +107,8 @@ def _looks(
                 raise TilescopeError(f"no line to mark with `{wanted}` in: {caption}")
             looks |= dict.fromkeys(found, look)
         elif wanted:
-            looks |= {number: look for number in lines if number in set(wanted)}
+            numbers = {wanted} if isinstance(wanted, int) else set(wanted)
+            looks |= {number: look for number in lines if number in numbers}
     return looks
 
 
