@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from ..core.errors import Unsupported
 from ..core.files import shown
@@ -35,14 +34,14 @@ from .conflicts import Conflicts
 from .examples import Examples
 from .fact_log import FactLog
 from .reach import Offsets
-from .sampling import kind_of_launch, sample
+from .sampling import Followed, kind_of_launch, sample
 from .shadows import Shadows
 from .spoilage import Spoilage
 from .stores import Stores
 from .taint import Taints
 from .usage import Usage
 
-Compared = dict[Hashable, dict[str, Any]]  # the kinds of launch that were followed through the stages, and how far
+T = TypeVar("T")
 
 
 class Context:
@@ -53,7 +52,7 @@ class Context:
         memory: Memory,
         shadows: Shadows,
         settings: Settings,
-        compared: Compared,
+        followed: Followed,
     ) -> None:
         self.launch, self.compiled, self.settings = launch, compiled, settings
         self.memory, self.shadows = memory, shadows
@@ -69,17 +68,18 @@ class Context:
         self.conflicts = Conflicts(self.graph, self.usage, programs, target(compiled.arch).warp_size)
         self.stores = Stores(compiled.place)
         self.has_ptx = target(compiled.arch).backend == "cuda"
-        self.threads: Any = None  # see `thread_runs.first_run`
         # What the checks have to say:
         self.facts = FactLog(compiled)
         self.unchecked: list[Unchecked] = []
         self.kinds: list[str] = []  # of its findings, some of which come only once its outputs are used
         self.remarks: dict[str, Any] = {}  # for the launch's entry in the report
-        self.compared, self.kind = compared, kind_of_launch(compiled)
-        earlier = compared.get(self.kind) if settings.compiler == "sample" else None
+        self.followed, self.kind = followed, kind_of_launch(compiled)
+        earlier = followed.depths.get(self.kind) if settings.compiler == "sample" else None
         self.remarks["compared"] = {**earlier, "programs": 0} if earlier else {"stage": None, "programs": 0}
         self.is_due = settings.compiler != "off" and not earlier and programs > 0  # to be followed through the stages
         self._waited = False
+        self._result: Snapshot | None = None
+        self._done: dict[Callable[[Context], Any], Any] = {}
         if self.is_due:
             memory.remember()
 
@@ -89,19 +89,27 @@ class Context:
         count = math.prod(self.launch.grid)
         return [range(count)] if self.settings.compiler == "all" or self._waited else sample(count, plan(self.module))
 
-    @contextlib.contextmanager
-    def rewound(self) -> Iterator[Snapshot]:
-        """Meanwhile memory is as it was before the launch. Then it gets the snapshot, which is the launch's result.
+    def rewind(self) -> Snapshot:
+        """For a follow-up: puts memory back as it was before the launch, and gives the launch's result.
 
         If nobody asked memory to remember before the launch, it stays as the launch left it.
         """
-        self.memory.remember()
-        result = self.memory.rewind()
-        try:
-            yield result
-        finally:
+        if self._result is None:
+            self.memory.remember()
+            self._result = self.memory.rewind()
+        return self._result
+
+    def restore(self) -> None:
+        """After the last follow-up, memory gets the result again."""
+        if self._result is not None:
             self.memory.rewind()
-            self.memory.restore(result)
+            self.memory.restore(self._result)
+
+    def once(self, work: Callable[[Context], T]) -> T:
+        """What several checks need is worked out for whichever asks first."""
+        if work not in self._done:
+            self._done[work] = work(self)
+        return cast(T, self._done[work])
 
     def close(self) -> None:
         """Breaks the cycles through the checks, so that tensors and shadows are freed now and not by the collector."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..machine.tiles.plan import Plan
 from ..toolchain.compiler import Compiled
@@ -11,6 +13,14 @@ _RUN = 3  # neighbouring programs, at each of three places in the grid
 _WHOLE_UP_TO = 1 << 15  # lanes in all programs' largest tiles; so few cost no more than a sample
 _WHOLE_PROGRAMS = 64
 _LARGE_TILE = 1 << 12  # from here on, one program at each place
+
+
+@dataclass
+class Followed:
+    """What has been done already for each kind of launch."""
+
+    depths: dict[Hashable, dict[str, Any]] = field(default_factory=dict)  # how far through the stages it was compared
+    trips: dict[Hashable, set[tuple[int, int]]] = field(default_factory=dict)  # its pipelined loops, and their lengths
 
 
 def kind_of_launch(compiled: Compiled) -> Hashable:

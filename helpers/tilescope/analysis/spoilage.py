@@ -20,7 +20,7 @@ from ..machine.programs import Programs
 from ..machine.tiles.ops.atomics import EXCHANGE
 from ..machine.values import Value, either, tainted
 from .shadows import UNKNOWN, UNWRITTEN, WRITTEN, Shadow, Shadows
-from .taint import Origin, Taints, taint_in
+from .taint import Origin, Taints, steering_taint, taint_in
 
 # The kinds of taint that outlast a launch. `born` holds only while a lane is NaN or infinite.
 SPOILT = ("unwritten", "born", "spoilt", "unknown")
@@ -62,12 +62,9 @@ class Spoilage(Listener):
             result.add_taint(access.tile(lanes), bit)
 
     def accessing(self, access: Access) -> None:
-        steering, guard = taint_in(access, access.pointer), access.guard
-        if guard is not None and guard.taint is not None:
-            self._require_known(guard.taint)
-            if access.kind != "load":  # a load's result takes on its mask's taint
-                steering = either(access.flat(guard.taint), steering)
-        if steering is not None:
+        if access.guard is not None and access.guard.taint is not None:
+            self._require_known(access.guard.taint)
+        if (steering := steering_taint(access)) is not None:
             self._steer(steering, access.op, f"it decides where this {access.kind} goes", access.count, access)
         last, storage = self._last_load if access.kind == "load" else self._last_store, access.view.allocation.storage
         last[storage] = max(last.get(storage, 0), access.op.number)
@@ -78,7 +75,7 @@ class Spoilage(Listener):
             before = self._before_atomic[access] = self._read(access)
             if access.op.attrs.get("atomic_rmw_op") != EXCHANGE:
                 taint = either(taint, *(tainted(lanes, bit) for bit, lanes in before))
-        self._write(access, list(self._taints.origins(taint, *SPOILT)))
+        self._write(access, [] if taint is None else list(self._taints.origins(taint, *SPOILT)))
 
     def branching(self, frame: Programs, op: Op, condition: Value) -> None:
         self._steer(condition.taint, op, "it decides this branch or loop", lambda lanes: int(frame.each(lanes).sum()))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from ..ir import Op
 from ..machine.access import Access
 from ..machine.dtypes import Array
-from ..machine.values import Value, restricted
+from ..machine.values import Value, either, restricted
 
 
 @dataclass(frozen=True)
@@ -58,5 +57,16 @@ class Taints:
 
 def taint_in(access: Access, *values: Value | None) -> Array | None:
     """The taint of these operands, on the lanes that the access tried."""
-    arrays = [access.flat(value.taint) for value in values if value is not None and value.taint is not None]
-    return functools.reduce(np.bitwise_or, arrays) * access.tried if arrays else None
+    taint = None
+    for value in values:
+        if value is not None and value.taint is not None:
+            taint = either(taint, access.flat(value.taint))
+    return None if taint is None else taint * access.tried
+
+
+def steering_taint(access: Access) -> Array | None:
+    """The taint of what decides where an access goes. A load's mask is left out, since its result takes that on."""
+    taint, guard = None if access.pointer.taint is None else taint_in(access, access.pointer), access.guard
+    if access.kind == "load" or guard is None or guard.taint is None:
+        return taint
+    return either(access.flat(guard.taint), taint)

@@ -217,13 +217,14 @@ class Tape:
     def launched(self, tensors: list[torch.Tensor], writers: dict[Any, Writer], rounding: float) -> None:
         """After a launch that was given `tensors`, and wrote the storages in `writers`."""
         self._stretch = 0
-        before = {tensor.untyped_storage(): self.ref(tensor).version for tensor in tensors}
         types = {tensor.untyped_storage(): tensor.dtype for tensor in tensors}
-        origins = [version.origin for version in before.values() if version.origin]
-        kernels = frozenset[str]().union(*(origin.kernels for origin in origins))
-        behind = max((origin.rounding for origin in origins), default=0.0)
-        for storage, version in before.items():
+        kernels: frozenset[str] = frozenset()
+        behind = 0.0
+        for storage, dtype in types.items():
+            version = self._current(storage, dtype)
             version.given |= storage not in writers
+            if version.origin:
+                kernels, behind = kernels | version.origin.kernels, max(behind, version.origin.rounding)
         for storage, writer in writers.items():
             previous = self._current(storage, torch.uint8)
             dtype = types.get(storage, previous.dtype)

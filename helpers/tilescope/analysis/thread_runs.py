@@ -52,8 +52,6 @@ def run_threads(
 
 
 def first_run(context: Context) -> tuple[ThreadResult, list[Race]]:
-    """Made once for each launch, for whichever check asks first."""
-    if context.threads is None:
-        races = Races(functools.cache(context.usage.is_written), context.conflicts.ordering.possible)
-        context.threads = run_threads(context, [races]), races.found
-    return context.threads
+    """Ask for it through `context.once`."""
+    races = Races(functools.cache(context.usage.is_written), context.conflicts.ordering.possible)
+    return run_threads(context, [races]), races.found

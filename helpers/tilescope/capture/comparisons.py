@@ -162,8 +162,9 @@ class Comparisons:
 
     def launching(self, storages: list[Any]) -> None:
         """Before a launch. Large tensors of earlier comparisons are not kept through it."""
-        self._trim(spare_the_newest=False)
-        self.overwriting(storages)
+        if self.pairs or self._pending or self._measures:
+            self._trim(spare_the_newest=False)
+            self.overwriting(storages)
 
     def _trim(self, spare_the_newest: bool) -> None:
         older = self.pairs[: len(self.pairs) - spare_the_newest]

@@ -115,8 +115,11 @@ def _as_before(value: Any, before: Any) -> Any:
 def _hook(*names: str) -> Any:
     """The first of these hooks of Triton's that the script has set. They moved into `knobs` in 3.4."""
     homes = (getattr(getattr(triton, "knobs", None), "runtime", None), JITFunction, triton.compiler.CompiledKernel)
-    hooks = (getattr(home, name, None) for name in names for home in homes)
-    return next((hook for hook in hooks if hook is not None and getattr(hook, "calls", True)), None)
+    for name in names:
+        for home in homes:
+            if (hook := getattr(home, name, None)) is not None and getattr(hook, "calls", True):
+                return hook
+    return None
 
 
 def intercept(patches: Patches, launcher: Launcher) -> None:

@@ -14,7 +14,7 @@ class Check(Listener):
         self.facts, self.taints, self.examples = context.facts, context.taints, context.examples
 
     def follow_up(self) -> None:
-        """After a whole run. It may execute the launch again, but must leave memory as it found it."""
+        """After a whole run. After `context.rewind()` it may execute the launch again, and must undo its stores."""
 
     def finish(self) -> None:
         """Last of all, even if the run stopped short."""

@@ -49,6 +49,8 @@ def of_arguments(launch: Launch, release: str) -> Iterator[Refusal]:
     """Triton picks a type for each argument before it compiles. A compiled handle has its types already."""
     version = releases.order(release)
     for param in launch.kernel.params if launch.compiled_for is None else ():
+        if isinstance(launch.args[param.name], torch.Tensor):
+            continue
         annotated = getattr(param, "annotation_type", "")
         if param.is_constexpr or annotated == "u1" or annotated.startswith(("fp", "bf")):
             continue

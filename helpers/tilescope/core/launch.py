@@ -81,8 +81,7 @@ class Launch:
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Every tensor among the arguments, inside tuples and descriptors too."""
-        found = {name: tensor_of(value) for name, value in flatten(self.args)}
-        return {name: tensor for name, tensor in found.items() if tensor is not None}
+        return {name: tensor for name, value in flatten(self.args) if (tensor := tensor_of(value)) is not None}
 
     @unobserved()
     def copy(self) -> Launch:

@@ -11,7 +11,7 @@ from .model import Module, Op, Var
 
 class Flow:
     def __init__(self, module: Module) -> None:
-        self.ops = list(module.root.walk())
+        self.ops = tuple(module.root.walk())
         self.handed: dict[Var, list[Var]] = defaultdict(list)  # values that control flow passes on unchanged
         for op in self.ops:
             for targets, sources in _handovers(op, module):

@@ -26,11 +26,11 @@ class Type:
     unsigned: bool = False  # of a desc's elements; elsewhere the op says how integers are read
     nibbles: bool = False  # of a desc whose bytes the hardware takes as two 4-bit elements each
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def is_float(self) -> bool:
         return self.element.startswith(("f", "bf"))
 

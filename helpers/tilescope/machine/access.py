@@ -55,13 +55,15 @@ class Access:
 
     def _split_addresses(self) -> None:
         base, shift = self.view.allocation.address, self.itemsize.bit_length() - 1
-        rows, cols = list[Array](), list[Array]()
+        rows: list[Array] = []
+        cols: list[Array] = []
         for term in self.pointer.addends():
             (cols if term.ndim > 1 and term.shape[-1] > 1 else rows).append(term)
         # What a term adds to every lane may belong with the base: only its differences need be aligned.
-        across = self.flat(total(cols)) if cols else np.zeros((1, 1, self.width), np.int64)
-        down = self.flat(total(rows)) if rows else _NOTHING
-        self.rows, odd, self.contiguous = _row_starts(down, across, base, shift)
+        across = self._flat_sum(cols) if cols else np.zeros((1, 1, self.width), np.int64)
+        down = self._flat_sum(rows) if rows else _NOTHING
+        self.rows = np.empty(down.shape[:2], np.int64)
+        odd, self.contiguous = _row_starts(down, across, base, shift, self.rows)
         if self.contiguous and not odd:
             self.cols = _counting(self.width)
         elif not odd:
@@ -80,6 +82,9 @@ class Access:
         low, high = self.pointer.span
         self._bounds = (low - base) >> shift, (high - base) >> shift
         self._exact = False
+
+    def _flat_sum(self, terms: list[Array]) -> Array:
+        return self.flat(terms[0] if len(terms) == 1 else total(terms))
 
     def flat(self, array: Array) -> Array:
         """A tile-shaped array as (programs, rows, columns)."""
@@ -172,19 +177,18 @@ def _counting(width: int) -> Array:
 
 
 @numba_loop
-def _row_starts(down: Array, across: Array, base: int, shift: int) -> tuple[Array, bool, bool]:
-    """Each row's first element; whether any address is misaligned; and whether all rows count up from there."""
+def _row_starts(down: Array, across: Array, base: int, shift: int, starts: Array) -> tuple[bool, bool]:
+    """Finds each row's first element. Says whether any address is misaligned, and whether all rows count up."""
     first, lanes = across[0, 0, 0], across.ravel()
     bits = strays = 0
     for c in range(lanes.size):
         bits |= lanes[c] - first
         strays |= lanes[c] - first - (c << shift)
-    starts = np.empty(down.shape[:2], np.int64)
     for p in range(down.shape[0]):
         for r in range(down.shape[1]):
             bits |= down[p, r, 0] + first - base
             starts[p, r] = (down[p, r, 0] + first - base) >> shift
-    return starts, bits & ((1 << shift) - 1) != 0, strays == 0 and lanes.size == across.shape[2]
+    return bits & ((1 << shift) - 1) != 0, strays == 0 and lanes.size == across.shape[2]
 
 
 @numba_loop

@@ -13,6 +13,7 @@ import numpy as np
 from .dtypes import WORDS, Array
 
 _CHUNK, _MOST_CHUNKS = 1 << 18, 64
+_ANY_LENGTH = ctypes.c_char * (1 << 60)  # each other length would be a new class
 
 
 @dataclass(eq=False)
@@ -28,7 +29,7 @@ class Allocation:
             count = self.size // itemsize
             raw: Any = self.buffer
             if raw is None:
-                raw = (ctypes.c_char * self.size).from_address(self.address) if count else bytearray()
+                raw = _ANY_LENGTH.from_address(self.address) if count else bytearray()
             self._words[itemsize] = np.frombuffer(raw, WORDS[itemsize], count)
         return self._words[itemsize]
 

@@ -36,11 +36,18 @@ class Value:
         self.owner = owner
 
     @classmethod
-    def sum_of(cls, terms: Sequence[Array], dtype: np.dtype[Any], span: Span | None) -> Value:
+    def sum_of(
+        cls,
+        terms: Sequence[Array],
+        dtype: np.dtype[Any],
+        span: Span | None,
+        taint: Array | None = None,
+        owner: Any = None,
+    ) -> Value:
         """`terms` must add up to values that `dtype` can hold."""
         if len(terms) == 1:
-            return cls(terms[0].astype(dtype, copy=False), span=span)
-        value = cls(terms[0], span=span)
+            return cls(terms[0].astype(dtype, copy=False), taint, owner, span)
+        value = cls(terms[0], taint, owner, span)
         value._data, value.terms, value.dtype = None, tuple(terms), dtype
         return value
 
@@ -48,7 +55,7 @@ class Value:
     def data(self) -> Array:
         if self._data is None:
             assert self.terms is not None
-            self._data = total([term.astype(self.dtype, copy=False) for term in self.terms])
+            self._data = total(self.terms, self.dtype)
         return self._data
 
     @property
@@ -72,16 +79,19 @@ class Value:
 
     def reshaped(self, change: Callable[[Array], Array]) -> Value:
         """Moves lanes about. `change` must work on arrays whose axes have length 1."""
-        if self.terms:
-            value = Value.sum_of([change(term) for term in self.terms], self.dtype, self._span)
-        else:
-            value = Value(change(self.data), span=self._span)
-        value.taint = None if self.taint is None else change(self.taint)
-        value.owner = change(self.owner) if isinstance(self.owner, np.ndarray) else self.owner
-        return value
+        taint, owner = self.taint, self.owner
+        if taint is not None:
+            taint = change(taint)
+        if type(owner) is np.ndarray:
+            owner = change(owner)
+        if self.terms is None:
+            return Value(change(self.data), taint, owner, self._span)
+        return Value.sum_of(list(map(change, self.terms)), self.dtype, self._span, taint, owner)
 
     def take(self, rows: Array | slice) -> Value:
         """The value for some of the programs."""
+        if self._data is not None and len(self._data) == 1 and self.taint is None and self.owner is None:
+            return self
         return self.reshaped(lambda array: array[rows] if len(array) > 1 else array)
 
     def add_taint(self, lanes: Array, bit: int) -> None:
@@ -112,7 +122,7 @@ def everywhere(rank: int) -> Array:
 
 def as_run(positions: Array) -> Array | slice:
     """Rising positions that are neighbours become a slice, which copies nothing."""
-    neighbours = len(positions) and (np.diff(positions) == 1).all()
+    neighbours = len(positions) and all_of(positions[1:] - positions[:-1] == 1)
     return slice(int(positions[0]), int(positions[-1]) + 1) if neighbours else positions
 
 
@@ -130,14 +140,24 @@ def restricted(taint: Array, bits: int) -> Array:
     return taint & (bits if taint.dtype == object else taint.dtype.type(bits % 256**taint.itemsize))
 
 
-def total(terms: Sequence[Array]) -> Array:
-    return terms[0] if len(terms) == 1 else functools.reduce(operator.add, sorted(terms, key=lambda term: term.size))
+_size = operator.attrgetter("size")
+
+
+def total(terms: Sequence[Array], dtype: Any = np.int64) -> Array:
+    result, *rest = sorted(terms, key=_size)
+    result = result.astype(dtype, copy=False)
+    for term in rest:
+        result = result + term.astype(dtype, copy=False)
+    return result
 
 
 def add_terms(left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
     """The terms of a sum. Two are merged wherever one already has room for the other."""
-    if len(left) == len(right) == 1 and (left[0].size == 1 or right[0].size == 1 or left[0].shape == right[0].shape):
-        return [left[0] + right[0]]
+    if len(left) == 1 and left[0].size == 1:
+        left, right = right, left
+    if len(right) == 1 and right[0].size == 1:  # a base, or a constant: it fits in with any term
+        smallest, *others = sorted(left, key=_size)
+        return [smallest + right[0], *others]
     terms = list(left)
     for term in right:
         best = None

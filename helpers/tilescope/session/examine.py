@@ -64,7 +64,7 @@ def examine(
             refuse(refusals.of_host(launch, compiled, out_of_reach))
         refuse(refusals.of_grid(launch, compiled))
         facts += refusals.stale_handle(launch, compiled, build)
-        context = Context(launch, compiled, memory, shadows, settings, verdict.compared)
+        context = Context(launch, compiled, memory, shadows, settings, verdict.followed)
         entry["kinds"] = context.kinds
         _run_checks(context, executed)
     except Unsupported as error:
@@ -96,6 +96,7 @@ def _run_checks(context: Context, executed: Callable[[Context, bool], None]) -> 
         for check in checks:
             check.follow_up()
     finally:
+        context.restore()
         executed(context, ended)
         for check in checks:
             check.finish()

@@ -45,7 +45,7 @@ class Results:
 
     def executed(self, context: Context, ended: bool) -> None:
         """What a launch that did not end left behind is nobody's result."""
-        self._rounding, self._written = rounding.of_kernel(tuple(context.graph.ops)), {}
+        self._rounding, self._written = rounding.of_kernel(context.graph.ops), {}
         if ended:
             passed = [a for a in context.memory.allocations.values() if context.usage.is_written(a)]
             self._written = {**{a.storage: Writes("") for a in passed}, **context.stores.by_storage}

@@ -10,6 +10,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+import torch
+
 from ..analysis.blame import tile_of
 from ..capture.autocast import pretend_autocast
 from ..capture.autotuning import intercept_tuning
@@ -53,6 +55,7 @@ from .verdict import Verdict
 
 # Wraps the check of each launch: called with the launch, and a function that checks it.
 Observer = Callable[[Launch, Callable[[], Any]], Any]
+_PLAIN = (int, float, type(None), torch.Tensor)
 _COMPILED = "torch.compile ran its function as it is, so the kernels that it would generate are not checked"
 
 
@@ -215,7 +218,8 @@ class Session:
             launch = dataclasses.replace(launch, options={**launch.options, **self.settings.options})
         self.threads.note_launch()
         with self._serving():
-            launch = launch.replace(**{k: map_leaves(v, self.placement.resolved) for k, v in launch.args.items()})
+            if foreign := {k: v for k, v in launch.args.items() if not isinstance(v, _PLAIN)}:
+                launch = launch.replace(**{k: map_leaves(v, self.placement.resolved) for k, v in foreign.items()})
             if self._graphs.capturing and (compiled := self.compile(launch, "ptx")).failure is None:
                 if self._trials.divert is None:  # a tuner's trial is no part of the graph
                     self._graphs.note(launch)

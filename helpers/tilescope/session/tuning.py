@@ -12,6 +12,7 @@ from triton import OutOfResources
 
 from ..analysis.context import Context
 from ..analysis.effects import Effects
+from ..analysis.sampling import Followed
 from ..analysis.shadows import Shadows
 from ..capture.autotuning import Candidate
 from ..capture.patching import Patches
@@ -86,7 +87,7 @@ class Trials:
             raise _DoesNotFit
         if compiled.failure is None:
             settings = dataclasses.replace(self.host.settings, compiler="off")
-            return Context(launch, compiled, memory, self.host.shadows, settings, {})
+            return Context(launch, compiled, memory, self.host.shadows, settings, Followed())
         if compiled.failure.message.startswith(("out of shared memory", "static assertion")):
             raise _DoesNotFit
         return None

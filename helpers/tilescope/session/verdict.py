@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+from ..analysis.sampling import Followed
 from ..core.facts import Fact
 from ..core.findings import Finding, Related, Report, Unchecked
 from ..core.source import ORIGINS, Place, related, silences
@@ -20,7 +21,7 @@ _COLLISIONS = ("race", "missing-barrier")
 class Verdict:
     def __init__(self, report: Report, waivers: Waivers | None = None) -> None:
         self.report, self.waivers = report, waivers or Waivers()
-        self.compared: dict[Hashable, dict[str, Any]] = {}  # as in a Context
+        self.followed = Followed()
         self._by_origin: dict[Hashable, Finding] = {}
         self._silenced_origins: set[Hashable] = set()
 

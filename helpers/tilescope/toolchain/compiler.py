@@ -6,6 +6,7 @@ import base64
 import contextvars
 import dataclasses
 import functools
+import marshal
 import os
 import re
 import sys
@@ -155,19 +156,7 @@ def compile(
         "environment": {**knobs, "MLIR_ENABLE_DUMP": "1"} if each_pass else knobs,
         "each_pass": each_pass,
     }
-    if "static_print" in repr(functions):
-        request["prints"] = True  # entries of earlier versions lack what was printed
-    key = digest([_CACHE_LAYOUT, releases.build(release), request, list(described.params), naming_passes.get()])
-    answer = _recent.get(key) or cache_load("compiled", key)
-    if answer is None or not _still_holds(answer, limits):
-        path = [os.path.abspath(folder) for folder in sys.path]
-        answer = _ask(release, {**request, "path": path, "fork": not drafting.get()}, limits)
-        if not drafting.get() and answer.get("ended") != "killed by SIGKILL":  # a kill says nothing about the kernel
-            cache_store("compiled", key, answer)
-    if "ended" not in answer:
-        _recent[key] = answer
-        if len(_recent) > 256:
-            _recent.clear()
+    answer = _answer(release, request, limits)
     if "unsupported" in answer:
         raise Unsupported(answer["unsupported"])
     metadata = answer.get("metadata", {})
@@ -210,7 +199,28 @@ def compile_edited(
     return compiled
 
 
-_recent: dict[str, Any] = {}
+_recent: dict[bytes, Any] = {}
+
+
+def _answer(release: str, request: dict[str, Any], limits: Limits) -> Any:
+    """From this process's memory, else from the cache, else from a worker."""
+    wanted = [_CACHE_LAYOUT, releases.build(release), request, list(request["params"]), naming_passes.get()]
+    spelling = marshal.dumps(wanted, 2)  # every launch comes here, and JSON with its hash takes ten times as long
+    if (answer := _recent.get(spelling)) is not None:
+        return answer
+    if b"static_print" in spelling:
+        request["prints"] = True  # entries of earlier versions lack what was printed
+    answer = cache_load("compiled", key := digest(wanted))
+    if answer is None or not _still_holds(answer, limits):
+        path = [os.path.abspath(folder) for folder in sys.path]
+        answer = _ask(release, {**request, "path": path, "fork": not drafting.get()}, limits)
+        if not drafting.get() and answer.get("ended") != "killed by SIGKILL":  # a kill says nothing about the kernel
+            cache_store("compiled", key, answer)
+    if "ended" not in answer:
+        if len(_recent) >= 256:
+            _recent.clear()
+        _recent[spelling] = answer
+    return answer
 
 
 def _still_holds(answer: dict[str, Any], limits: Limits) -> bool:

@@ -78,6 +78,7 @@ def resolve(release: str | None) -> str:
     raise TilescopeError(f"unknown Triton release {release!r}; choose from {', '.join(RELEASES)}")
 
 
+@functools.lru_cache(maxsize=64)
 def order(release: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", release)[:3])
 

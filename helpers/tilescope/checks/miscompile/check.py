@@ -30,27 +30,27 @@ class Miscompile(Check):
         context, depth = self.context, self.context.remarks["compared"]
         if not context.is_due or any(fact.kind == "pipeline" and not fact.symptom for fact in self.facts):
             return
-        with context.rewound() as result:
-            try:
-                judge = Judge(context, context.sample)
-                for stage, difference in self._compared(judge):
-                    depth.update(stage=stage, programs=sum(map(len, context.sample)))
-                    if difference is not None:
-                        self._name_the_pass(judge, stage, difference)
-                        if stage == "ttir":  # the script's tensors get what the source means
-                            result.clear()
-                            context.execute(context.compiled.module(SOURCE), [])
-                            result.update(context.memory.rewind())
-                        return
-                if context.has_ptx:
-                    self._compare_threads(judge)
-                    depth.update(stage="ptx", programs=sum(map(len, context.sample)))
-            except Unsupported as error:
-                depth["reason"] = str(error)
-                if context.settings.compiler == "all":
-                    context.skip(error, "the comparison of the compiler's stages alone: ")
+        result = context.rewind()
+        try:
+            judge = Judge(context, context.sample)
+            for stage, difference in self._compared(judge):
+                depth.update(stage=stage, programs=sum(map(len, context.sample)))
+                if difference is not None:
+                    self._name_the_pass(judge, stage, difference)
+                    if stage == "ttir":  # the script's tensors get what the source means
+                        result.clear()
+                        context.execute(context.compiled.module(SOURCE), [])
+                        result.update(context.memory.rewind())
+                    return
+            if context.has_ptx:
+                self._compare_threads(judge)
+                depth.update(stage="ptx", programs=sum(map(len, context.sample)))
+        except Unsupported as error:
+            depth["reason"] = str(error)
+            if context.settings.compiler == "all":
+                context.skip(error, "the comparison of the compiler's stages alone: ")
         if self._lowered is None:
-            context.compared[context.kind] = depth
+            context.followed.depths[context.kind] = depth
 
     def _compared(self, judge: Judge) -> Iterator[tuple[str, Difference | None]]:
         """In the compiler's order. A TTGIR that is right vouches for the TTIR, which is then not executed."""
@@ -67,7 +67,7 @@ class Miscompile(Check):
         yield "ttgir", last
 
     def _compare_threads(self, judge: Judge) -> None:
-        context, result = self.context, first_run(self.context)[0]
+        context, result = self.context, self.context.once(first_run)[0]
         if result.stopped is not None and not isinstance(result.stopped, Fault):
             raise result.stopped
         if self._is_open():

@@ -32,15 +32,15 @@ class MissingBarrier(Check):
         context = self.context
         if not context.is_due or not context.has_ptx:
             return
-        with context.rewound():
-            result, races = first_run(context)
-            groups = defaultdict[Hashable, list[Race]](list)
-            for race in races:
-                places = (context.place(side.touch.instruction) for side in (race.earlier, race.later))
-                area = race.later.touch.area  # each batch has shared memory of its own
-                groups[(*places, area.storage is None or area)].append(race)
-            self._trials = 0
-            self._narrow(result, list(groups.values()))
+        context.rewind()
+        result, races = context.once(first_run)
+        groups = defaultdict[Hashable, list[Race]](list)
+        for race in races:
+            places = (context.place(side.touch.instruction) for side in (race.earlier, race.later))
+            area = race.later.touch.area  # each batch has shared memory of its own
+            groups[(*places, area.storage is None or area)].append(race)
+        self._trials = 0
+        self._narrow(result, list(groups.values()))
 
     def _narrow(self, result: ThreadResult, groups: list[list[Race]]) -> None:
         """Mostly none of them matters, which one trial shows."""

@@ -53,6 +53,8 @@ class Overflow(Check):
             result.clear_taint(self.taints.bits("wrapped"))
 
     def accessing(self, access: Access) -> None:
+        if access.pointer.taint is None:
+            return
         for origin, lanes in self.taints.origins(taint_in(access, access.pointer), "wrapped"):
             # Below 2 GiB the unwrapped address would be wild itself. So if this one is not, the wrap was meant.
             if access.view.allocation.size < 2**31:
@@ -62,7 +64,8 @@ class Overflow(Check):
                 self._report(access, origin, lanes)
 
     def loaded(self, access: Access, result: Value) -> None:
-        result.clear_taint(self.taints.bits("wrapped"))
+        if result.taint is not None:
+            result.clear_taint(self.taints.bits("wrapped"))
 
     def _report(self, access: Access, origin: Origin, lanes: Array) -> None:
         def describe() -> dict[str, Any]:

@@ -67,14 +67,15 @@ class Pipeline(Check):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._stores, self._trips = LastStores(), dict[tuple[int, int], int]()  # a program for each loop and count
+        self._stores = LastStores()
+        self._trips: dict[tuple[int, int], int] = {}  # a program for each loop and count
         self._source_order: History | None = None
         self._whole, count = False, math.prod(context.launch.grid)
         try:
             ttgir = context.compiled.module("ttgir")
             if not context.compiled.description.is_gluon and is_pipelined(context.module, ttgir):
                 self._source_order = History(context.usage, moved_loads(context.module, ttgir))
-                new = (KIND, context.kind) not in context.compared and count * plan(ttgir).largest_tile <= _WHOLE_UP_TO
+                new = context.kind not in context.followed.trips and count * plan(ttgir).largest_tile <= _WHOLE_UP_TO
                 at_risk = any(map(self._source_order.is_at_risk, context.memory.allocations.values()))
                 self._whole = new or at_risk or context.settings.compiler == "all" or bool(plan(ttgir).polling)
         except Unsupported as error:
@@ -99,19 +100,20 @@ class Pipeline(Check):
         if self._source_order is None or not self._programs[0]:
             return
         context, compiled = self.context, self.context.compiled
-        seen, stages = context.compared.get((KIND, context.kind)), compiled.metadata.get("num_stages")
+        seen, stages = context.followed.trips.get(context.kind), compiled.metadata.get("num_stages")
         if not self._whole:
-            chosen = {program for trips, program in self._trips.items() if trips not in (seen or {}).get("trips", ())}
+            chosen = {program for trips, program in self._trips.items() if trips not in (seen or ())}
             if not chosen and seen is not None:
                 return
             self._programs = [range(program, program + 1) for program in sorted(chosen or {0})]
-        with context.rewound() as expected:
-            try:
-                found = self._examine(context, expected)
-                remedy = self._remedy(expected) if found else ""
-            except Unsupported as error:
-                context.skip(error, _ALONE)
-                return
+        expected = context.rewind()
+        try:
+            found = self._examine(context, expected)
+            remedy = self._remedy(expected) if found else ""
+        except Unsupported as error:
+            context.memory.rewind()
+            context.skip(error, _ALONE)
+            return
         guilty = self._pipeliner() if found and naming_passes.get() else None
         for fact in found:
             fact.details["pass"] = None if fact.symptom else guilty  # a mere difference is bisected
@@ -119,7 +121,7 @@ class Pipeline(Check):
             fact.advice = remedy
             fact.details.update(triton=compiled.triton, num_stages=stages)
         if not found:
-            context.compared.setdefault((KIND, context.kind), {"trips": set()})["trips"].update(self._trips)
+            context.followed.trips.setdefault(context.kind, set()).update(self._trips)
 
     def _examine(self, context: Context, expected: Snapshot) -> list[Fact]:
         """Executes the context's TTGIR, and gives the facts of this kind."""

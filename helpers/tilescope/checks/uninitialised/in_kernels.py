@@ -10,19 +10,39 @@ import numpy as np
 from ...analysis.context import Context
 from ...analysis.shadows import Shadow, Suspicion
 from ...analysis.spoilage import Source, Use
-from ...analysis.taint import Origin, taint_in
+from ...analysis.taint import Origin, steering_taint, taint_in
 from ...core.facts import Fact
 from ...core.source import Place
 from ...ir import Op
-from ...ir.traits import READS
+from ...ir.traits import READS, is_elementwise
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
-from ...machine.values import Value, all_of, either
+from ...machine.values import Value, all_of
 from ..base import Check
 
 KIND = "uninitialised"
 ADVICE = "allocate with torch.zeros, or write these elements first, or mask them off (0 * NaN is still NaN)"
+
+
+@functools.lru_cache(maxsize=4096)
+def _leaves_lanes_open(load: Op) -> bool:
+    """Whether it has no `other`, and its masked lanes might count.
+
+    They cannot if all that is made of them, lane by lane, is stored under the same mask. That is the commonest kernel.
+    """
+    if load.name != "tt.load" or len(load.operands) != 2:
+        return False
+    pending, seen = list(load.results), set(load.results)
+    while pending:
+        var = pending.pop()
+        for user in var.users:
+            if is_elementwise(user.name):
+                pending += set(user.results) - seen
+                seen.update(user.results)
+            elif user.name != "tt.store" or user.operands[0] is var or user.operands[2:] != load.operands[1:]:
+                return True
+    return False
 
 
 class Uninitialised(Check):
@@ -36,7 +56,7 @@ class Uninitialised(Check):
 
     def loaded(self, access: Access, result: Value) -> None:
         op, guard = access.op, access.guard
-        if op.name == "tt.load" and len(op.operands) == 2 and guard is not None and not all_of(guard.data):
+        if guard is not None and _leaves_lanes_open(op) and not all_of(guard.data):
             result.add_taint(~guard.data, self.taints.bit("masked", op, lambda: access.view.name))
 
     def _unwritten(self, access: Access, lanes: Array, shadow: Shadow) -> int:
@@ -64,10 +84,7 @@ class Uninitialised(Check):
     def accessing(self, access: Access) -> None:
         if access.kind == "load" or not self.taints.bits("masked"):
             return
-        steering = taint_in(access, access.pointer)
-        if access.guard is not None and access.guard.taint is not None:
-            steering = either(access.flat(access.guard.taint), steering)
-        taint = taint_in(access, access.value)
+        steering, taint = steering_taint(access), taint_in(access, access.value)
         for origin, lanes in (*self.taints.origins(taint, "masked"), *self.taints.origins(steering, "masked")):
             example = functools.partial(self.examples.first, KIND, access, lanes)
             count = self.examples.tally(KIND, access, lanes)

@@ -30,9 +30,12 @@ class Arguments:
                 raise Unsupported(f"argument {name} is a meta tensor, which has no memory")
             self._entries.append((value, None if tensor is None else memory.add(name, tensor)))
         self._memory = memory
+        self._values: dict[Module, list[Value]] = {}
 
     def values(self, module: Module) -> list[Value]:
-        return self._as([var.type for var in module.kernel.regions[0][0].args])
+        if module not in self._values:
+            self._values[module] = self._as([var.type for var in module.kernel.regions[0][0].args])
+        return self._values[module]
 
     def parameters(self, compiled: Compiled) -> list[tuple[Value, Type]]:
         """For the PTX or the binary. Where the IR cannot be read, the signature has the types."""
@@ -50,7 +53,8 @@ class Arguments:
             if owner is not None:
                 view = self._memory.views[owner]
                 offset = value.byte_offset if isinstance(value, RawPointer) else view.offset * view.itemsize
-                pointer = Value(np.array([view.allocation.address + offset]), owner=owner)
+                address = view.allocation.address + offset
+                pointer = Value(np.array([address]), None, owner, (address, address))
                 scalars = []
                 if hasattr(value, "block_shape"):
                     scalars = [*value.shape, *value.strides]
@@ -62,7 +66,7 @@ class Arguments:
                         flags = next((i for i, type in enumerate(rest) if type.element != "i1"), 0)
                         scalars = [*scalars, *[padded, getattr(value, "round_f32_to_tf32", False)][:flags], *scalars]
                 values.append(pointer)
-            values += [_scalar(scalar, type) for scalar, type in zip(scalars, types[len(values) :])]
+            values += map(_scalar, scalars, types[len(values) :])
         if len(values) != len(types):
             raise Unsupported(f"the compiled kernel takes {len(types)} arguments where the launch has {len(values)}")
         return values

@@ -82,10 +82,10 @@ def run_block(frame: Frame, block: Block, arguments: Sequence[Value]) -> Running
 
 
 def run_steps(frame: Frame, steps: Sequence[Step]) -> Running[None]:
-    env = frame.env
+    env, value_of = frame.env, frame.env.__getitem__
     for op, handler, waits, dead in steps:
         try:
-            result = handler(frame, op, *[env[var] for var in op.operands])
+            result = handler(frame, op, *map(value_of, op.operands))
             if waits:
                 result = yield from result
         except (CannotExecute, Trap):

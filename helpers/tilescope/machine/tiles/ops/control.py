@@ -39,11 +39,12 @@ class _Loop:
 
     def keep(self, staying: dtypes.Array, values: list[Value]) -> list[Value]:
         """Lets the other programs leave with `values` as their results. Returns the values of those that stay."""
-        stay, leave = np.flatnonzero(staying), np.flatnonzero(~staying)
+        stay, leave = staying.nonzero()[0], (~staying).nonzero()[0]
         self.finished.append((self.positions[leave], [value.take(leave) for value in values]))
         self.frame = self.frame.subset(stay, self.frame.run.plan.captured[self.op])
         self.positions = self.positions[stay]
-        return [value.take(as_run(stay)) for value in values]
+        run = as_run(stay)
+        return [value.take(run) for value in values]
 
     def enter(self, trip: int) -> None:
         self.frame.trip = trip

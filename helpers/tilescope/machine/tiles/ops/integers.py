@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -140,8 +141,8 @@ def compare(frame: Frame, op: Op, a: Value, b: Value) -> Value:
         if truth == holds(left[1], right[0]):
             throughout = everywhere(len(op.type.shape))
             return frame.announce(op, (a, b), Value(throughout if truth else ~throughout, taint))
-    x, y = (unsigned(v.data) if code >= 6 else _signed(v.data) for v in (a, b))
-    data = holds(x, y)
+    read = unsigned if code >= 6 else _signed
+    data = holds(read(a.data), read(b.data))
     if data.size > 1 and op in frame.run.plan.addressing and all_of(data):
         data = everywhere(data.ndim - 1)
     return frame.announce(op, (a, b), Value(data, taint))
@@ -179,15 +180,20 @@ def absolute(frame: Frame, op: Op, value: Value) -> Value:
 
 def advanced(pointer: Value, offset: Value, size: int) -> Value:
     """`pointer + offset`, for elements of `size` bytes."""
-    steps = [_signed(offset.data).astype(np.int64)] if offset.dtype.kind == "b" else offset.addends()
+    if offset.dtype.kind == "b":
+        offset = Value(_signed(offset.data), offset.taint)
     (low, high), (least, most) = pointer.span, offset.span
     span: Span | None = low + least * size, high + most * size
-    terms = add_terms(pointer.addends(), [step * size for step in steps])
-    if offset.dtype.kind == "b" or not (span and _fits(span, _INT64)):
+    terms = add_terms(pointer.addends(), list(map(_factor(size).__mul__, offset.addends())))
+    if not (span and _fits(span, _INT64)):
         terms, span = [total(terms)], None
-    result = Value.sum_of(terms, _INT64, span)
-    result.taint, result.owner = either(pointer.taint, offset.taint), pointer.owner
-    return result
+    return Value.sum_of(terms, _INT64, span, either(pointer.taint, offset.taint), pointer.owner)
+
+
+@functools.cache
+def _factor(size: int) -> Array:
+    """NumPy multiplies by an array sooner than by a Python number."""
+    return np.array(size, _INT64)
 
 
 @executes("tt.addptr")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -60,9 +62,11 @@ def grid_position(frame: Frame, op: Op) -> Value:
     axis = op.attrs["axis"]
     if op.name == "tt.get_num_programs":
         return Value(np.array([frame.run.grid[axis]], np.int32))
-    ids = (frame.programs // math.prod(frame.run.grid[:axis]) % frame.run.grid[axis]).astype(np.int32)
+    ids, grid = frame.programs, frame.run.grid
+    if grid[axis] < math.prod(grid):
+        ids = ids // math.prod(grid[:axis]) % grid[axis]
     low, high = bounds(ids)
-    return Value(ids[:1] if low == high else ids, span=(low, high))
+    return Value((ids[:1] if low == high else ids).astype(np.int32), span=(low, high))
 
 
 @executes("tt.broadcast", "ttg.convert_layout")
@@ -72,14 +76,18 @@ def unchanged(frame: Frame, op: Op, value: Value) -> Value:
 
 @executes("tt.splat", "tt.unsplat")
 def splat(frame: Frame, op: Op, value: Value) -> Value:
-    shape = (-1, *[1] * len(op.results[0].type.shape))
-    return value.reshaped(lambda array: array.reshape(shape))
+    return value.reshaped(_to_rank(len(op.results[0].type.shape)))
+
+
+@functools.cache
+def _to_rank(rank: int) -> Callable[[Array], Array]:
+    return operator.methodcaller("reshape", -1, *[1] * rank)
 
 
 @executes("tt.expand_dims")
 def expand_dims(frame: Frame, op: Op, value: Value) -> Value:
     where = (*[slice(None)] * (op.attrs["axis"] + 1), None)
-    return value.reshaped(lambda array: array[where])
+    return value.reshaped(operator.itemgetter(where))
 
 
 @executes("tt.trans", "tt.reshape")
