@@ -19,14 +19,21 @@ ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_TH
 def median_seconds(function, repeats):
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        began = time.perf_counter()
         function()
-        times.append(time.perf_counter() - start)
+        times.append(time.perf_counter() - began)
     return statistics.median(times)
 
 
+def medians(turns):
+    return [statistics.median(times) for times in zip(*turns)]
+
+
 def measure(tool, name, scale):
-    """In a process of its own, since the interpreter is chosen at import and peak memory never falls."""
+    """In a process of its own, since the interpreter is chosen at import and peak memory never falls.
+
+    It takes a turn for each line that it reads.
+    """
     import torch
     from workloads import WORKLOADS
 
@@ -50,7 +57,9 @@ def measure(tool, name, scale):
 
         if tool != "interpreter":
             run()  # fills the compile cache
-        seconds = median_seconds(run, 3 if tool == "interpreter" or scale > 1 else 15)
+        print(file=sys.__stdout__, flush=True)
+        for _ in sys.stdin:
+            print(median_seconds(run, 1 if tool == "interpreter" else 9), file=sys.__stdout__, flush=True)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - floor
         torch.testing.assert_close(outputs[0].float(), reference(), rtol=0, atol=tolerance)
         growth = None
@@ -61,7 +70,7 @@ def measure(tool, name, scale):
                 for _ in range(15)
             )
     assert not checked or report.exit_status(strict=True) == 0, str(report)
-    return {"seconds": seconds, "megabytes": peak / 1024, "growth": growth}
+    return {"megabytes": peak / 1024, "growth": growth}
 
 
 def resident(field):
@@ -74,12 +83,12 @@ def against_torch(name, scale):
     import torch
 
     import tilescope
+    from tilescope.core.tensors import unobserved
 
     make = getattr(production, name)
     torch.manual_seed(0)
     reference = make("cpu")[1]
-    right, repeats = reference(), 200 if name == "small" else 3
-    theirs = median_seconds(reference, repeats)
+    right, turns = reference(), []
     with contextlib.redirect_stdout(io.StringIO()), tilescope.checking(arch="sm90") as report:
         production.small("cuda")[0]()  # loads Numba's loops
         torch.manual_seed(0)
@@ -92,9 +101,12 @@ def against_torch(name, scale):
             torch.testing.assert_close(
                 outputs[0].float(), right.cuda(), rtol=1e-2, atol=2e-3 * right.abs().max().item()
             )
-        ours = median_seconds(launch, repeats) if scale == 1 else None
+        for _ in range(0 if scale > 1 else 5000 if name == "small" else 5):
+            with unobserved():
+                theirs = median_seconds(reference, 1)
+            turns.append((theirs, median_seconds(launch, 1)))
     assert report.exit_status(strict=True) == 0, str(report)
-    return {"torch": theirs, "first": first, "seconds": ours, "megabytes": added}
+    return {"turns": turns, "first": first, "megabytes": added}
 
 
 def at_production_sizes():
@@ -102,15 +114,16 @@ def at_production_sizes():
     ratios = []
     for name in ("product", "attention", "softmax_in_place", "recurrence"):
         got = in_child("production", name)
-        ratios.append(got["seconds"] / got["torch"])
-        times = f"{got['torch']:.2f} s | {got['seconds']:.2f} s | {ratios[-1]:.1f}× | {got['first']:.1f} s"
+        theirs, ours = medians(got["turns"])
+        ratios.append(statistics.median(own / peer for peer, own in got["turns"]))
+        times = f"{theirs:.2f} s | {ours:.2f} s | {ratios[-1]:.1f}× | {got['first']:.1f} s"
         print(f"| {name} | {times} | {got['megabytes']:,.0f} MB |", flush=True)
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}× torch")
-    print(f"A small, warm launch: {in_child('production', 'small')['seconds'] * 1000:.2f} ms", flush=True)
+    print(f"A small, warm launch: {medians(in_child('production', 'small')['turns'])[1] * 1000:.2f} ms", flush=True)
     print(f"In place at ten times the rows: {in_child('production', 'softmax_in_place', 10)['megabytes']:,.0f} MB\n")
 
 
-def in_child(tool, name, scale=1):
+def start(tool, name, scale=1):
     environment = {
         **os.environ,
         **({} if tool == "production" else ONE_CORE),
@@ -118,7 +131,33 @@ def in_child(tool, name, scale=1):
         "TILESCOPE_QUIET": "1",
     }
     command = [sys.executable, __file__, "--child", tool, name, str(scale)]
-    return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+    return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def finish(child):
+    output = child.communicate()[0]
+    if child.returncode:
+        sys.exit(f"{child.args[3:]} failed")
+    return json.loads(output)
+
+
+def in_child(tool, name, scale=1):
+    return finish(start(tool, name, scale))
+
+
+def in_turns(name):
+    """A shared machine's speed drifts, so the tools take turns: at least 3, and for at least 15 seconds."""
+
+    def turn(child):
+        print(file=child.stdin, flush=True)
+        return float(child.stdout.readline())
+
+    children, turns = [start(tool, name) for tool in ("interpreter", "tilescope", "torch")], []
+    for child in children:
+        child.stdout.readline()  # it is ready
+    while len(turns) < 3 or sum(times[0] for times in turns) < 15:
+        turns.append([turn(child) for child in children])
+    return turns, [finish(child) for child in children][1]["megabytes"]
 
 
 def start_up():
@@ -152,11 +191,11 @@ def main():
     )
     ratios = []
     for name in NAMES:
-        peer, ours, plain = (in_child(tool, name) for tool in ("interpreter", "tilescope", "torch"))
+        turns, megabytes = in_turns(name)
         large = in_child("tilescope", name, 10)
-        ratios.append(peer["seconds"] / ours["seconds"])
-        times = " | ".join(f"{result['seconds'] * 1000:,.1f} ms" for result in (peer, ours, plain))
-        growth = f"{large['growth']:.1f}× | {large['megabytes'] / ours['megabytes']:.1f}×"
+        ratios.append(statistics.median(peer / ours for peer, ours, _ in turns))
+        times = " | ".join(f"{seconds * 1000:,.1f} ms" for seconds in medians(turns))
+        growth = f"{large['growth']:.1f}× | {large['megabytes'] / megabytes:.1f}×"
         print(f"| {name} | {times} | {ratios[-1]:.0f}× | {growth} |", flush=True)
     print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(ratios):.0f}×\n")
     start_up()

@@ -271,6 +271,11 @@ def no_other(x, out, n, HOW: tl.constexpr):
     row = tl.load(x + i, mask=i < n)
     if HOW == "stored under the mask":
         tl.store(out + i, 1 / row, mask=i < n)
+    elif HOW == "stored under a wider mask":
+        tl.store(out + i, 2 * row, mask=i <= n)
+    elif HOW == "stored under the mask, and bare":
+        tl.store(out + i, 2 * row, mask=i < n)
+        tl.store(out + i, 2 * row + 1)
     elif HOW == "selected":
         tl.store(out, tl.sum(tl.where(i < n, row, 0)))
     elif HOW == "scanned":
@@ -284,12 +289,13 @@ def no_other(x, out, n, HOW: tl.constexpr):
         tl.store(out, tl.sum(row))
 
 
-@pytest.mark.parametrize(
-    "how", ["stored under the mask", "selected", "scanned", "rows of a dot", "scanned backwards", "summed"]
-)
+LEAKING = ["scanned backwards", "summed", "stored under a wider mask", "stored under the mask, and bare"]
+
+
+@pytest.mark.parametrize("how", ["stored under the mask", "selected", "scanned", "rows of a dot", *LEAKING])
 def test_masked_lanes_with_no_other(checked, how):
     report = checked(lambda: no_other[(1,)](gpu(10), zeros(16), 10, how))
-    expect(report, ("uninitialised", "warning", "row = ") if how in ("scanned backwards", "summed") else None)
+    expect(report, ("uninitialised", "warning", "row = ") if how in LEAKING else None)
 
 
 def test_a_mask_that_is_true_throughout_needs_no_other(checked):
@@ -300,6 +306,12 @@ def test_a_mask_that_is_true_throughout_needs_no_other(checked):
 def overhanging_rows(x, out, WIDTH: tl.constexpr):
     column = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     tl.store(out + column, tl.sum(tl.load(x + tl.arange(0, 64)[:, None] * WIDTH + column), 0))
+
+
+def test_the_tensor_that_an_overrun_lands_in_is_no_finding_of_its_own(checked):
+    block = torch.zeros(64 * 1024).numpy()
+    x, out = torch.from_numpy(block[: 48 * 1024]), torch.from_numpy(block[48 * 1024 + 272 : 49 * 1024 + 272])
+    assert_finds(checked(lambda: overhanging_rows[(1,)](x, out, 1024)), "out-of-bounds", "error", "tl.load")
 
 
 def test_the_picture_shows_every_program(checked):

@@ -2,6 +2,7 @@
 
 import importlib.util
 import random
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -245,3 +246,20 @@ def test_a_mapped_function_may_return_early_and_take_several_lanes(checked):
         assert torch.equal(out, torch.stack([(x - torch.arange(256, device="cuda")).sign(), 2 * x]))
 
     assert checked(script).exit_status(strict=True) == 0
+
+
+@triton.jit
+def rounding_error(a, b, product, out):
+    i = tl.arange(0, 16)
+    tl.store(out + i, tl.fma(tl.load(a + i), tl.load(b + i), -tl.load(product + i)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_fused_product_is_not_rounded(checked, dtype):
+    def script():
+        a, b, out = gpu(16, dtype=dtype) / 3, gpu(16, dtype=dtype) / 7, zeros(16, dtype=dtype)
+        rounding_error[(1,)](a, b, a * b, out)
+        terms = zip(*(map(Fraction, each.tolist()) for each in (a, b, a * b)))
+        assert out.any() and out.tolist() == [x * y - product for x, y, product in terms]
+
+    assert_clean(checked(script))

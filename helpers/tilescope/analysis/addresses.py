@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 
 from ..ir import Op, Var
 from ..ir.flow import Flow, made_by
-from ..ir.traits import ACCESSES
+from ..ir.traits import ACCESSES, REARRANGING, SPREADING
 from ..machine import dtypes
 
-_SAME_NUMBER = frozenset({
-    "tt.splat", "tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans", "tt.bitcast", "tt.int_to_ptr",
-    "tt.ptr_to_int", "arith.extsi", "arith.extui", "arith.trunci",
-})  # fmt: skip
+_SAME_NUMBER = SPREADING | REARRANGING | {
+    "tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int", "arith.extsi", "arith.extui", "arith.trunci",
+}  # fmt: skip
 _SUMS = frozenset({"arith.addi", "arith.subi", "arith.select", "arith.minsi", "arith.maxsi"})
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "arith.addi": operator.add, "arith.subi": operator.sub, "arith.muli": operator.mul, "arith.shli": operator.lshift,

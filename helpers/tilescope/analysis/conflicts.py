@@ -77,7 +77,7 @@ class Conflicts(Listener):
         self.between_programs: list[Callable[[Conflict], None]] = []  # checks add themselves to these
         self.within_program: list[Callable[[Conflict], None]] = []
         self._cells: dict[Allocation, _Cells | None] = {}
-        self._visits = np.zeros((1024, 2), np.int32)  # program and op number; visit 0 is nobody's
+        self._visits = np.zeros((64, 2), np.int32)  # program and op number; visit 0 is nobody's
         self._count = 1
         self._sites = np.zeros((len(graph.ops) + 1, 3), np.int64)  # by op number: kind, lanes, used by all threads
         # For each program, the first visit after its last barrier. Row 0 counts for loads followed by stores only.

@@ -65,9 +65,10 @@ class Context:
         taken = shadows.addresses
         memory.meant = Offsets(launch, self.graph, memory, lambda: itertools.chain(*taken.values())).meant
         programs = min(math.prod(launch.grid), settings.limits.max_programs)  # a larger grid is refused anyway
-        self.conflicts = Conflicts(self.graph, self.usage, programs, target(compiled.arch).warp_size)
+        card = target(compiled.arch)
+        self.conflicts = Conflicts(self.graph, self.usage, programs, card.warp_size)
         self.stores = Stores(compiled.place)
-        self.has_ptx = target(compiled.arch).backend == "cuda"
+        self.has_ptx = card.backend == "cuda"
         # What the checks have to say:
         self.facts = FactLog(compiled)
         self.unchecked: list[Unchecked] = []

@@ -13,6 +13,8 @@ from ..machine.dtypes import Array
 from ..machine.programs import program_id
 from .footprint import Footprint
 
+VERBS = {"load": "loads", "store": "stores", "atomic": "updates"}
+
 
 class Examples:
     def __init__(self, grid: tuple[int, int, int]) -> None:
@@ -45,7 +47,6 @@ class Examples:
             "index": view.coordinates(element),
         }
         who = f"program {tuple(facts['program'])}" + (f", lane {facts['lane']}," if access.shape else "")
-        verb = {"load": "loads", "store": "stores", "atomic": "updates"}[access.kind]
         what = f"{view.name}{facts['index']} (shape {list(view.shape)})"
         gap = element - view.offset - sum(map(operator.mul, facts["index"], view.strides))
         if gap and view.axes:
@@ -53,4 +54,8 @@ class Examples:
         if view.allocation.storage is None:
             what = f"address {element:#x}"
         footprint = self._footprints.get((kind, access.op, view))
-        return {"example": f"{who} {verb} {what}", "details": facts, "picture": footprint and footprint.picture}
+        return {
+            "example": f"{who} {VERBS[access.kind]} {what}",
+            "details": facts,
+            "picture": footprint and footprint.picture,
+        }

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from .tape import Ref, Step, Version, mapped
+from ..core.tensors import mapped
+from .tape import Ref, Step, Version
 
 _MOST = 1 << 27  # bytes, of all the versions that one replay makes
 # torch has no one exception for an op that lacks a type or a derivative, or that minds a changed type.

@@ -9,10 +9,10 @@ from collections.abc import Iterable
 import torch
 
 from ..ir import Op
+from ..machine import dtypes
 
 _ONE = 0.3  # epsilons, for one rounding to nearest: a uniform error of half a step has 1 / sqrt(12)
 _TF32 = 4 * 2.0**-10  # both operands are truncated, so the errors share a sign, and what follows may magnify them
-_EPSILONS = {"f16": 2.0**-10, "bf16": 2.0**-7, "f8E4": 2.0**-3, "f8E5": 2.0**-2}
 _ROUNDS = ("arith.truncf", "tt.fp_to_fp", "arith.addf", "arith.subf", "arith.mulf", "arith.divf", "math.")
 _SUMS = 128  # epsilons of a wide type, for long sums in another order and approximate functions
 _STEP = 1 / 127  # of an 8-bit integer that stands for a real number, against the largest
@@ -34,7 +34,7 @@ def of_kernel(ops: tuple[Op, ...]) -> float:
     for op in ops:
         element = op.results[0].type.element if op.results else ""
         if op.name.startswith(_ROUNDS) and id(op) not in combiners:
-            errors += [_ONE * step for name, step in _EPSILONS.items() if element.startswith(name)]
+            errors += [_ONE * dtypes.epsilon(element)] if element in dtypes.NARROW else []
         elif op.name == "tt.dot" and op.operands[0].type.element == "f32" and op.attrs.get("inputPrecision", 0) == 0:
             errors.append(_TF32)
         elif op.name == "arith.fptosi" and element == "i8":
@@ -42,13 +42,13 @@ def of_kernel(ops: tuple[Op, ...]) -> float:
     return math.hypot(*errors)
 
 
-def of_types(dtypes: Iterable[torch.dtype]) -> float:
+def of_types(types: Iterable[torch.dtype]) -> float:
     """Two roundings to the narrowest, for a kernel whose IR was not seen."""
-    return math.sqrt(2) * _ONE * max(map(epsilon, dtypes), default=0.0)
+    return math.sqrt(2) * _ONE * max(map(epsilon, types), default=0.0)
 
 
 def of_result(step: float, behind: float) -> float:
     """`step` is the epsilon of the compared values, and `behind` the error of the launches that made them."""
     if not step:
         return 0.0
-    return math.hypot(step * (_SUMS if step < _EPSILONS["f16"] else 1), behind)
+    return math.hypot(step * (_SUMS if step < dtypes.epsilon("f16") else 1), behind)

@@ -124,11 +124,12 @@ class Shadows:
         return self.by_storage[storage]
 
     def shadow(self, storage: Any) -> Shadow | None:
-        shadow = self.by_storage.get(storage)
-        if shadow is not None and len(shadow.codes) != storage.nbytes() // shadow.granule:  # resized behind our back
+        if (shadow := self.by_storage.get(storage)) is None:
+            return None
+        if len(shadow.codes) != storage.nbytes() // shadow.granule:  # resized behind our back
             self.forget(storage)
             return None
-        if shadow is not None and shadow.codes.dtype != self.dtype:
+        if shadow.codes.dtype != self.dtype:
             shadow.codes = _sparse_copy(shadow.codes, self.dtype)
         return shadow
 

@@ -12,6 +12,7 @@ import numpy as np
 from ..core.errors import Unsupported
 from ..core.source import Place
 from ..ir import Op, Var
+from ..ir.traits import REARRANGING
 from ..machine import dtypes
 from ..machine.access import Access
 from ..machine.dtypes import Array
@@ -190,6 +191,6 @@ def _always(code: int) -> Callable[[Use], int]:
 
 
 def _is_copy(stored: Var, load: Op) -> bool:
-    while stored.op is not None and stored.op.name in ("tt.trans", "tt.reshape", "tt.bitcast"):
+    while stored.op is not None and stored.op.name in REARRANGING | {"tt.bitcast"}:
         stored = stored.op.operands[0]
     return stored.op is not None and stored.op.location == load.location and stored.op.name == load.name

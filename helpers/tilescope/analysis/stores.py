@@ -18,7 +18,7 @@ _BUDGET = 1 << 24  # bytes, for one launch
 _OVERHEAD = 1024  # of one record
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Store:
     """One store or atomic by a batch of programs. The terms are those of an Access."""
 
@@ -51,15 +51,13 @@ class Stores(Listener):
     def __init__(self, place: Callable[[Op], Place]) -> None:
         self.by_storage: dict[Any, Writes] = {}
         self._place, self._left = place, _BUDGET
-        self._places: dict[int, Place] = {}
+        self._places: dict[Op, Place] = {}
 
     def accessing(self, access: Access) -> None:
         storage = access.view.allocation.storage
         if access.kind == "load" or storage is None:
             return
-        if id(access.op) not in self._places:
-            self._places[id(access.op)] = self._place(access.op)
-        place = self._places[id(access.op)]
+        place = self._places.get(access.op) or self._places.setdefault(access.op, self._place(access.op))
         writes = self.by_storage.get(storage) or self.by_storage.setdefault(storage, Writes(access.view.name))
         writes.places[place] = None
         size = _OVERHEAD + access.rows.nbytes + access.cols.nbytes + access.mask.nbytes

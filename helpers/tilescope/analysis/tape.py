@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from ..core.source import Place
-from ..core.tensors import storage_of, tensors_in
+from ..core.tensors import bytes_of, mapped, storage_of, tensors_in
 from .rounding import epsilon
 from .stores import Writes
 
@@ -41,7 +41,7 @@ class Origin:
     distance: int = 0  # torch ops that computed since the nearest
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Writer:
     kernel: str
     grid: tuple[int, int, int]
@@ -94,18 +94,6 @@ class Step:
 
 def layout(tensor: torch.Tensor) -> tuple[Any, Any, int]:
     return tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
-
-
-def bytes_of(storage: Any) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8).set_(storage)
-
-
-def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, (list, tuple)):
-        return [mapped(item, kind, change) for item in value]
-    if isinstance(value, dict):
-        return {key: mapped(item, kind, change) for key, item in value.items()}
-    return change(value) if isinstance(value, kind) else value
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

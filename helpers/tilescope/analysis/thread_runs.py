@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -42,7 +41,7 @@ def run_threads(
         with Progress(f"Running the threads of {launch.name}", len(programs), "programs") as progress:
             run.listeners, run.tick = listeners, progress.advance
             run.spills = False  # that is no fault of the compiler's
-            run.forgiving = forgiving or memory.overrun
+            run.forgiving = forgiving or bool(memory.overrun)
             launching.launch(run, programs, together=bool(plan(context.module).polling))
     except Unsupported as error:
         stopped = error
@@ -53,5 +52,5 @@ def run_threads(
 
 def first_run(context: Context) -> tuple[ThreadResult, list[Race]]:
     """Ask for it through `context.once`."""
-    races = Races(functools.cache(context.usage.is_written), context.conflicts.ordering.possible)
+    races = Races(context.usage.is_written, context.conflicts.ordering.possible)
     return run_threads(context, [races]), races.found

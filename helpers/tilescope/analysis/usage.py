@@ -12,8 +12,6 @@ from ..machine import dtypes
 from ..machine.memory import Allocation, Memory
 from ..machine.values import Value
 
-_FROM_ANYWHERE = READS | {"tt.int_to_ptr", "ttg.local_load", "ttg.global_scratch_alloc"}
-
 
 class Usage:
     def __init__(self, module: Module, arguments: Sequence[Value], memory: Memory) -> None:
@@ -21,9 +19,12 @@ class Usage:
             None if value.owner is None else memory.views[int(value.owner)].allocation for value in arguments
         ]
         self._module = module
+        self._known: dict[Allocation, tuple[list[Op], bool, bool]] = {}
 
     def _uses(self, allocation: Allocation) -> tuple[list[Op], bool, bool]:
-        return _uses(self._module, tuple([passed is allocation for passed in self._passed]))
+        if allocation not in self._known:
+            self._known[allocation] = _uses(self._module, tuple([passed is allocation for passed in self._passed]))
+        return self._known[allocation]
 
     def ops(self, allocation: Allocation) -> list[Op]:
         """The accesses that may touch it."""
@@ -50,16 +51,5 @@ def _uses(module: Module, passed: tuple[bool, ...]) -> tuple[list[Op], bool, boo
 
 @functools.lru_cache(maxsize=256)
 def _roots(module: Module) -> dict[Op, list[int] | None]:
-    """For each access, the positions of the arguments that its pointer may come from. None: it could be anything."""
-    graph, parameters = flow(module), module.kernel.regions[0][0].args
-    roots: dict[Op, list[int] | None] = {}
-    for op in graph.ops:
-        if op.name in READS | WRITES | ATOMICS:
-            behind = graph.behind(op.operands[:1], lambda var: var.type.element in ("ptr", "desc"))
-            made = any(
-                var.op.name in _FROM_ANYWHERE if var.op else var not in graph.handed and var not in parameters
-                for var in behind
-                if var.type.element in ("ptr", "desc")
-            )
-            roots[op] = None if made else [i for i, var in enumerate(parameters) if var in behind]
-    return roots
+    graph = flow(module)
+    return {op: graph.roots(op.operands[:1]) for op in graph.ops if op.name in READS | WRITES | ATOMICS}

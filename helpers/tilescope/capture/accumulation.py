@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..core.tensors import tensors_in
+from ..core.tensors import by_name, tensors_in
 from .cuda_only import call
 
 _HALVES = {torch.float16, torch.bfloat16}
@@ -47,7 +47,7 @@ def as_on_cuda(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return torch.float32 if value is half else wide.get(id(value), value)
 
     result = call(func, [widened(arg) for arg in args], {key: widened(value) for key, value in kwargs.items()})
-    given = {**dict(zip((parameter.name for parameter in func._schema.arguments), args)), **kwargs}
+    given = by_name(func, args, kwargs)
     updated = {}
     for parameter in func._schema.arguments:
         written = parameter.name.startswith("running_") or (parameter.alias_info and parameter.alias_info.is_write)

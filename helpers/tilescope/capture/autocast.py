@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ..core.tensors import is_traced, tensors_in
+from ..core.tensors import by_name, is_traced, tensors_in
 from .patching import Patches
 
 KEY = torch._C.DispatchKey.AutocastCUDA
@@ -69,8 +69,7 @@ def _kernel(full_name: str, on_gpu: Callable[[torch.Tensor], bool]) -> Callable[
             present = {tensor.dtype for tensor in tensors_in(args) if eligible(tensor)}
             lower = lowered or (name in _WIDEST and torch.float32 not in present)
             dtype = _lower_precision() if lower else torch.float32
-            named = {**dict(zip((parameter.name for parameter in op._schema.arguments), args)), **kwargs}
-            if named.get("dtype") is not None:
+            if by_name(op, args, kwargs).get("dtype") is not None:
                 return op(*args, **kwargs)
             return op(*cast(args, dtype), **{key: cast(value, dtype) for key, value in kwargs.items()})
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from ..core.tensors import storage_of, tensors_in, unobserved
+from ..core.tensors import bytes_of, storage_of, tensors_in, unobserved
 from .cuda_only import call, python_kernel
+from .modes import DispatchMode
 from .placement import Placement
 
 __tracebackhide__ = True  # for pytest
@@ -32,25 +32,17 @@ def same_memory(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.data
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(DispatchMode):
     def __init__(self, placement: Placement) -> None:
         super().__init__()
         self.placement = placement
         self.steps: list[Step] = []
         self._made_on_host: set[Any] = set()  # during the capture
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports torch._dynamo, which takes seconds
-
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         with self, _Reads(self.placement):
             yield
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # or Dynamo would pass over what is compiled
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -111,7 +103,7 @@ class Recorder(TorchDispatchMode):
         if storage in self._made_on_host and not self.placement.left_on_host(written):
             self._made_on_host.discard(storage)
             self.placement.on_gpu.add(storage)
-            whole = torch.empty(0, dtype=torch.uint8).set_(storage)
+            whole = bytes_of(storage)
             self.steps.append(functools.partial(_repeat, torch.ops.aten.copy_.default, (whole, whole.clone()), {}, []))
 
     def _kept(self, tensor: torch.Tensor) -> torch.Tensor:

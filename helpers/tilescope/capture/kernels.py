@@ -113,13 +113,18 @@ def _as_before(value: Any, before: Any) -> Any:
 
 
 def _hook(*names: str) -> Any:
-    """The first of these hooks of Triton's that the script has set. They moved into `knobs` in 3.4."""
-    homes = (getattr(getattr(triton, "knobs", None), "runtime", None), JITFunction, triton.compiler.CompiledKernel)
-    for name in names:
-        for home in homes:
-            if (hook := getattr(home, name, None)) is not None and getattr(hook, "calls", True):
-                return hook
+    """The first of these hooks of Triton's that the script has set."""
+    for home, name in _places_of(names):
+        if (hook := getattr(home, name)) is not None and getattr(hook, "calls", True):
+            return hook
     return None
+
+
+@functools.cache
+def _places_of(hooks: tuple[str, ...]) -> list[tuple[Any, str]]:
+    """They moved into `knobs` in 3.4."""
+    homes = (getattr(getattr(triton, "knobs", None), "runtime", None), JITFunction, triton.compiler.CompiledKernel)
+    return [(home, name) for name in hooks for home in homes if hasattr(home, name)]
 
 
 def intercept(patches: Patches, launcher: Launcher) -> None:

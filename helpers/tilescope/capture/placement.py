@@ -13,7 +13,6 @@ from typing import Any, Protocol
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..core.launch import RawPointer, tensor_of
 from ..core.tensors import storage_of, tensors_in
@@ -22,6 +21,7 @@ from .comparisons import CALLS, Comparisons
 from .cuda_only import call, python_kernel
 from .fakes import faking
 from .mixing import refuse_mixing
+from .modes import DispatchMode, restack
 from .patching import Patches
 from .turns import TURN
 
@@ -231,18 +231,11 @@ class Placement(TorchFunctionMode):
 @contextlib.contextmanager
 def _beneath_the_others(mode: TorchFunctionMode) -> Iterator[None]:
     """Like `with mode`, but it may end and begin anew while another is open, such as `with torch.device(...)`."""
-
-    def take_all() -> list[Any]:
-        return [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())][::-1]
-
-    for each in [mode, *take_all()]:
-        torch._C._push_on_torch_function_stack(each)
+    restack([mode, *restack()])
     try:
         yield
     finally:
-        for each in take_all():
-            if each is not mode:
-                torch._C._push_on_torch_function_stack(each)
+        restack([each for each in restack() if each is not mode])
 
 
 def _as_device(value: Any) -> Any:
@@ -253,20 +246,12 @@ def _storages(value: Any) -> Iterator[Any]:
     return (storage for storage in map(storage_of, tensors_in(value)) if storage is not None)
 
 
-class _Results(TorchDispatchMode):
+class _Results(DispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, placement: Placement) -> None:
         super().__init__()
         self.placement = placement
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports torch._dynamo, which takes seconds
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # or Dynamo's guards would fail on the dispatch keys that a mode adds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         placement, kwargs = self.placement, kwargs or {}

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..core.tensors import tensors_in
 from .importing import when_imported
 from .inductor.hooks import Hooks, in_brief
+from .modes import DispatchMode
 from .patching import Patches
 
 _OLDEST = "2.10"
@@ -74,7 +74,7 @@ def intercept_compile(patches: Patches, hooks: Hooks) -> None:
     when_imported(patches, "torch._inductor.async_compile", lambda: prepare(run))
 
 
-class _Watch(TorchDispatchMode):
+class _Watch(DispatchMode):
     """Tensors come from closures and parameters too, so the ops are watched."""
 
     supports_higher_order_operators = True
@@ -82,14 +82,6 @@ class _Watch(TorchDispatchMode):
     def __init__(self, on_gpu: Callable[[torch.Tensor], bool]) -> None:
         super().__init__()
         self.on_gpu, self.seen = on_gpu, False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports torch._dynamo, which takes seconds
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # or Dynamo would pass over what is compiled
 
     def see(self, values: Any) -> None:
         self.seen = self.seen or any(map(self.on_gpu, tensors_in(values)))

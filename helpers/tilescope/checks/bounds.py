@@ -9,6 +9,7 @@ from ..analysis.context import Context
 from ..analysis.spoilage import SPOILT
 from ..core.facts import Fact
 from ..ir import Op
+from ..ir.traits import SPREADING
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.memory import View
@@ -109,7 +110,7 @@ def _index(op: Op) -> list[Hashable]:
     """The offsets that an access adds to its base pointer, and its mask. Empty if there are no offsets."""
     parts: list[Hashable] = []
     step = op.operands[0].op
-    while step is not None and step.name in ("tt.addptr", "tt.splat", "tt.broadcast", "tt.expand_dims", "tt.bitcast"):
+    while step is not None and step.name in SPREADING | {"tt.addptr", "tt.bitcast"}:
         parts += step.operands[1:]
         step = step.operands[0].op
     return parts and [*parts, *(var for var in op.operands if var.type.element == "i1")]

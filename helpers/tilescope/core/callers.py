@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 import sysconfig
-import traceback
 from pathlib import Path
 from types import FrameType
 
@@ -46,10 +45,12 @@ def is_users(file: str) -> bool:
 def user_stack() -> list[tuple[str, int]]:
     """The user's frames, innermost first, up to the script, cell or test that is being run."""
     stack = []
-    for frame, line in traceback.walk_stack(sys._getframe(1)):
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
         code = frame.f_code
         if is_users(code.co_filename):
-            stack.append((code.co_filename, line))
+            stack.append((code.co_filename, frame.f_lineno))
         if stack and (code.co_name == "<module>" or "/_pytest/" in code.co_filename):
             break
+        frame = frame.f_back
     return stack

@@ -49,15 +49,14 @@ class Launch:
         options = {name: kwargs.pop(name) for name in list(kwargs) if name not in signature.parameters}
         options |= {name: kwargs[name] for name in _OPTIONS if name in kwargs}
         try:
-            bound = signature.bind(*args, **kwargs)
+            given = _bound(signature, args, kwargs)
         except TypeError as error:
             raise TypeError(f"{kernel.fn.__name__}: {error}") from None
-        bound.apply_defaults()
-        sizes = [operator.index(size) for size in (grid(dict(bound.arguments)) if callable(grid) else grid)]
+        sizes = [operator.index(size) for size in (grid(dict(given)) if callable(grid) else grid)]
         if not sizes:
             raise ValueError(f"{kernel.fn.__name__}: the grid is empty; it takes one to three sizes")
         x, y, z = [*sizes, 1, 1][:3]  # Triton ignores any further sizes too
-        return cls(kernel, (x, y, z), dict(bound.arguments), {k: v for k, v in options.items() if v is not None})
+        return cls(kernel, (x, y, z), given, {k: v for k, v in options.items() if v is not None})
 
     @property
     def name(self) -> str:
@@ -107,6 +106,16 @@ class Launch:
         for name in names:
             if name not in self.tensors():
                 raise TilescopeError(f"{self.name} has no tensor {name!r}; it has {', '.join(self.tensors())}")
+
+
+def _bound(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Most calls give every argument, which needs none of `bind`'s slow care."""
+    names = list(signature.parameters)
+    if len(args) + len(kwargs) == len(names) and kwargs.keys() == set(names[len(args) :]):
+        return dict(zip(names, (*args, *map(kwargs.get, names[len(args) :]))))
+    bound = signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    return dict(bound.arguments)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -32,6 +32,23 @@ def storage_of(tensor: torch.Tensor) -> Any:
         return None if tensor.is_meta else tensor.untyped_storage()
     except (RuntimeError, NotImplementedError):  # sparse, batched and other wrapped tensors
         return None
+
+
+def bytes_of(storage: Any) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8).set_(storage)
+
+
+def by_name(func: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that a torch op was given."""
+    return {**{parameter.name: value for parameter, value in zip(func._schema.arguments, args)}, **kwargs}
+
+
+def mapped(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [mapped(item, kind, change) for item in value]
+    if isinstance(value, dict):
+        return {key: mapped(item, kind, change) for key, item in value.items()}
+    return change(value) if isinstance(value, kind) else value
 
 
 def is_traced(tensor: torch.Tensor) -> bool:

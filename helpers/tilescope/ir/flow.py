@@ -7,10 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from .model import Module, Op, Var
+from .traits import READS
+
+_FROM_ANYWHERE = READS | {"tt.int_to_ptr", "ttg.local_load", "ttg.global_scratch_alloc"}
 
 
 class Flow:
     def __init__(self, module: Module) -> None:
+        self._parameters = module.kernel.regions[0][0].args
         self.ops = tuple(module.root.walk())
         self.handed: dict[Var, list[Var]] = defaultdict(list)  # values that control flow passes on unchanged
         for op in self.ops:
@@ -32,6 +36,18 @@ class Flow:
                 seen.update(fresh)
                 stack += fresh
         return seen
+
+    def roots(self, pointers: Iterable[Var]) -> list[int] | None:
+        """The positions of the kernel's arguments that these may come from. None if they could point anywhere."""
+        behind = set(filter(_is_address, self.behind(pointers, _is_address)))
+        sources = (var for var in behind if var not in self.handed and var not in self._parameters)
+        if any(var.op is None or var.op.name in _FROM_ANYWHERE for var in sources):
+            return None
+        return [i for i, var in enumerate(self._parameters) if var in behind]
+
+
+def _is_address(var: Var) -> bool:
+    return var.type.element in ("ptr", "desc")
 
 
 @functools.lru_cache(maxsize=256)

@@ -15,6 +15,8 @@ class Trait(Flag):
     DOT = auto()
     MIXES = auto()  # a lane of its result needs other lanes of its operands
     ELEMENTWISE = auto()
+    SPREADS = auto()  # gives its operand more lanes or axes
+    REARRANGES = auto()  # gives its operand's lanes in another order or shape
 
 
 _TABLE = {
@@ -31,6 +33,8 @@ _TABLE = {
     Trait.MIXES: "tt.reduce tt.scan tt.gather tt.histogram",
     Trait.ELEMENTWISE: "tt.fp_to_fp tt.bitcast tt.clampf tt.precise_divf tt.precise_sqrt tt.extern_elementwise "
     "tt.addptr tt.approx_divf",
+    Trait.SPREADS: "tt.splat tt.broadcast tt.expand_dims",
+    Trait.REARRANGES: "tt.reshape tt.trans ttg.convert_layout",
 }
 _ELEMENTWISE_DIALECTS = ("arith", "math")
 PROBE = "tilescope-probe:"  # starts the prefix of a `tt.print` that was put in for tracing, and prints nothing
@@ -45,7 +49,7 @@ LOADS, STORES, ATOMICS = having(Trait.LOAD), having(Trait.STORE), having(Trait.A
 ACCESSES = LOADS | STORES | ATOMICS
 COPIES_IN, DOTS, MIXING = having(Trait.COPY_IN), having(Trait.DOT), having(Trait.MIXES)
 READS, WRITES = LOADS | COPIES_IN, STORES | having(Trait.COPY_OUT)  # of global memory, at once or not
-ORDERED = having(Trait.ORDERED)
+ORDERED, SPREADING, REARRANGING = having(Trait.ORDERED), having(Trait.SPREADS), having(Trait.REARRANGES)
 _ELEMENTWISE = having(Trait.ELEMENTWISE)
 
 

@@ -59,12 +59,28 @@ def remainder_of(a: Array, b: Array) -> Array:
 
 
 def high_product(a: Array, b: Array) -> Array:
-    """The upper half of the product of two unsigned arrays."""
+    """The upper half of the product."""
+    if a.dtype.kind == "i":
+        high = high_product(unsigned(a), unsigned(b)).view(a.dtype)
+        return high - np.where(a < 0, b, 0 * b) - np.where(b < 0, a, 0 * a)
     if a.itemsize < 8:
         return ((a.astype(np.uint64) * b) >> np.uint64(8 * a.itemsize)).astype(a.dtype)
     half, low = np.uint64(32), np.uint64(0xFFFFFFFF)
     middle = (a >> half) * (b & low) + (((a & low) * (b & low)) >> half)
     return (a >> half) * (b >> half) + (middle >> half) + (((a & low) * (b >> half) + (middle & low)) >> half)
+
+
+def bits_of(x: Array) -> Array:
+    """The bits of each lane along a new last axis, the lowest first."""
+    return np.unpackbits(np.ascontiguousarray(x)[..., None].view(np.uint8), axis=-1, bitorder="little")
+
+
+def leading_zeros(x: Array) -> Array:
+    return np.where(x == 0, 8 * x.itemsize, np.argmax(bits_of(x)[..., ::-1], -1))
+
+
+def reversed_bits(x: Array) -> Array:
+    return np.ascontiguousarray(np.packbits(bits_of(x)[..., ::-1], -1, "little")).view(x.dtype)[..., 0]
 
 
 def saturated(data: Array, dtype: Any) -> Array:

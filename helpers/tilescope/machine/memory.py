@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import Op
 from .dtypes import WORDS, Array
 
 _CHUNK, _MOST_CHUNKS = 1 << 18, 64
@@ -89,7 +90,7 @@ class Memory:
         self.nowhere = self._add("no tensor", Allocation(None, 0, 0), 0, (0,), (1,), 1)
         # For a view and an access's pointer operand: addresses in the other tensors that it is meant to reach.
         self.meant: Callable[[View, Any], list[int]] = lambda view, pointer: []
-        self.overrun = False  # some lane of the tile machine has left its allocation
+        self.overrun: set[Op] = set()  # the accesses of the tile machine in which some lane left its allocation
         self._lookup = lookup
         self._saved: Snapshot | None = None
 

@@ -83,7 +83,8 @@ def examine(
             context.close()
             for reason in context.unchecked:
                 verdict.skip(reason)
-        entry["kinds"][:] = sorted({*entry["kinds"], *(finding.kind for finding in verdict.admit(facts))})
+        if facts:
+            entry["kinds"][:] = sorted({*entry["kinds"], *(finding.kind for finding in verdict.admit(facts))})
     return compiled
 
 

@@ -98,8 +98,9 @@ def describe(launch: Launch) -> Description:
         param.name: encoder.argument(param, param.name, args[param.name], runtime_args)
         for param in launch.kernel.params
     }
-    given = dict(flatten(launch.args))
-    runtime_args = [(name, given[name]) for name, _ in runtime_args]
+    if launch.compiled_for:
+        given = dict(flatten(launch.args))
+        runtime_args = [(name, given[name]) for name, _ in runtime_args]
     options = {"debug": True} if getattr(launch.kernel, "debug", None) else {}
     encoded = {name: encoder.value(value) for name, value in {**options, **launch.options}.items()}
     return Description(encoder.functions, params, encoded, encoder.sources, runtime_args, encoder.spans)

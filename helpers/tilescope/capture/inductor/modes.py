@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-import torch
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 
+from ..modes import restack
 from ..patching import Patches
 from ..turns import TURN
 
@@ -16,9 +16,9 @@ from ..turns import TURN
 @contextlib.contextmanager
 def modes_off() -> Iterator[None]:
     with TURN, Patches() as patches:
-        stack = _restack([])
-        patches.callback(_restack, stack)
-        _restack([mode for mode in stack if not _is_ours(mode) and not isinstance(mode, DeviceContext)])
+        stack = restack()
+        patches.callback(restack, stack)
+        restack([mode for mode in stack if not _is_ours(mode) and not isinstance(mode, DeviceContext)])
         while _is_ours(_get_current_dispatch_mode()):
             patches.enter_context(_pop_mode_temporarily())
         yield
@@ -26,10 +26,3 @@ def modes_off() -> Iterator[None]:
 
 def _is_ours(mode: object) -> bool:
     return type(mode).__module__.startswith("tilescope.")
-
-
-def _restack(modes: list[object]) -> list[object]:
-    before = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())][::-1]
-    for mode in modes:
-        torch._C._push_on_torch_function_stack(mode)
-    return before

@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from ...analysis.examples import VERBS
 from ...analysis.thread_races import OtherOrder, Race, Side
 from ...analysis.thread_runs import ThreadResult, first_run, run_threads
+from ...core.source import Place
 from ...ir.traits import ACCESSES
 from ...machine.access import Access
-from ...machine.memory import View
+from ...machine.memory import Allocation, View
 from ...machine.programs import Programs
 from ...machine.threads.state import WARP
 from ...machine.values import Value
@@ -24,7 +26,6 @@ from ..base import Check
 
 KIND = "missing-barrier"
 _MOST_TRIALS = 12
-_VERBS = {"load": "loads", "store": "stores", "atomic": "updates"}
 
 
 class MissingBarrier(Check):
@@ -36,11 +37,16 @@ class MissingBarrier(Check):
         result, races = context.once(first_run)
         groups = defaultdict[Hashable, list[Race]](list)
         for race in races:
-            places = (context.place(side.touch.instruction) for side in (race.earlier, race.later))
+            places = [context.place(side.touch.instruction) for side in (race.earlier, race.later)]
             area = race.later.touch.area  # each batch has shared memory of its own
-            groups[(*places, area.storage is None or area)].append(race)
+            if area.storage is None or self._strays_into(area).isdisjoint(places):
+                groups[(*places, area.storage is None or area)].append(race)
         self._trials = 0
         self._narrow(result, list(groups.values()))
+
+    def _strays_into(self, area: Allocation) -> set[Place]:
+        """The lines that overrun some other tensor. Whether they land in this one is the allocator's whim."""
+        return set(map(self.context.place, self.context.memory.overrun.difference(self.context.usage.ops(area))))
 
     def _narrow(self, result: ThreadResult, groups: list[list[Race]]) -> None:
         """Mostly none of them matters, which one trial shows."""
@@ -94,8 +100,8 @@ class MissingBarrier(Check):
         line = self.context.place(first.touch.instruction)[1]
         fields |= {
             "message": f"this {now} may overtake another thread's {before} of the same elements of {name}",
-            "example": f"in program {self.context.program(program)}, thread {ours} {_VERBS[now]} {what}, which "
-            f"{other} {_VERBS[before]} in line {line}, with no barrier between",
+            "example": f"in program {self.context.program(program)}, thread {ours} {VERBS[now]} {what}, which "
+            f"{other} {VERBS[before]} in line {line}, with no barrier between",
             "details": {**fields.get("details", {}), **details},
         }
         places = [

@@ -16,7 +16,7 @@ from ...analysis.footprint import holes
 from ...analysis.shadows import UNKNOWN, UNWRITTEN, WRITTEN, Shadow, Shadows, Suspicion
 from ...core.callers import caller
 from ...core.facts import Fact
-from ...core.tensors import storage_of, tensors_in, unobserved
+from ...core.tensors import by_name, bytes_of, mapped, storage_of, tensors_in, unobserved
 from ...machine.paging import expect_to_fill
 from .in_kernels import ADVICE, KIND
 
@@ -24,49 +24,13 @@ __tracebackhide__ = True  # for pytest
 _POISON_BELOW = 1 << 26  # larger blocks come straight from the system, as zero pages that cost nothing until touched
 _SHAPE_ONLY = ("_like", "new_", "sym_", "is_", "_has_", "resize_", "set_", "_unsafe_view")
 _OVERWRITES = frozenset({"fill_", "zero_", "copy_"})
-_MOVES = frozenset(
-    [
-        "clone",
-        "_to_copy",
-        "copy_",
-        "fill_",
-        "cat",
-        "stack",
-        "index",
-        "index_select",
-        "gather",
-        "embedding",
-        "flip",
-        "roll",
-        "repeat",
-        "where",
-        "masked_fill",
-        "masked_fill_",
-        "masked_select",
-        "masked_scatter",
-        "masked_scatter_",
-        "index_put",
-        "index_put_",
-        "_index_put_impl_",
-        "index_copy",
-        "index_copy_",
-        "index_fill",
-        "index_fill_",
-        "scatter",
-        "scatter_",
-        "slice_scatter",
-        "select_scatter",
-        "constant_pad_nd",
-        "take",
-    ]
-)
+_MOVES = frozenset({
+    "clone", "_to_copy", "copy_", "fill_", "cat", "stack", "index", "index_select", "gather", "embedding", "flip",
+    "roll", "repeat", "where", "masked_fill", "masked_fill_", "masked_select", "masked_scatter", "masked_scatter_",
+    "index_put", "index_put_", "_index_put_impl_", "index_copy", "index_copy_", "index_fill", "index_fill_", "scatter",
+    "scatter_", "slice_scatter", "select_scatter", "constant_pad_nd", "take",
+})  # fmt: skip
 _STEERING = frozenset({"index", "indices", "mask", "condition", "target", "repeats"})
-
-
-def _map(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
-    if isinstance(value, list | tuple):
-        return [_map(item, change) for item in value]
-    return change(value) if isinstance(value, torch.Tensor) else value
 
 
 class TorchFlow:
@@ -81,7 +45,7 @@ class TorchFlow:
                 return
             expect_to_fill(storage.data_ptr(), storage.nbytes())
             if on_gpu and storage.nbytes() < _POISON_BELOW:
-                torch.empty(0, dtype=torch.uint8).set_(storage).fill_(255 if tensor.is_floating_point() else 0)
+                bytes_of(storage).fill_(255 if tensor.is_floating_point() else 0)
             self.shadows.allocate(storage, tensor.element_size(), caller()).watched = on_gpu
 
     def address_taken(self, tensor: torch.Tensor) -> None:
@@ -104,7 +68,7 @@ class TorchFlow:
         if torch.Tag.inplace_view in func.tags:
             return call()
         parameters = func._schema.arguments
-        given = {**{parameter.name: value for parameter, value in zip(parameters, args)}, **kwargs}
+        given = by_name(func, args, kwargs)
         written = [p.name for p in parameters if p.alias_info and p.alias_info.is_write and p.name in given]
         random = torch.Tag.nondeterministic_seeded in func.tags
         replaced = [p for p in written if p != "self" or name in _OVERWRITES or random] if "foreach" not in name else []
@@ -179,7 +143,9 @@ class TorchFlow:
             self._set(output, self._codes(sources[0]) if sources else None, like)
             return
         stand_ins = {
-            p: v if p in _STEERING else _map(v, self._codes) for p, v in given.items() if not (in_place and p == "self")
+            p: v if p in _STEERING else mapped(v, torch.Tensor, self._codes)
+            for p, v in given.items()
+            if not (in_place and p == "self")
         }
         if any(p.name == "value" for p in func._schema.arguments) and not isinstance(given.get("value"), torch.Tensor):
             stand_ins["value"] = WRITTEN
@@ -189,7 +155,7 @@ class TorchFlow:
         storage = storage_of(output)  # a few rows of a huge tensor: touch only their codes
         shadow = self.shadows.open(storage, output.element_size(), like)
         for plane in self._planes(output, shadow):
-            _call(func, {"self": plane, **{p: _map(v, torch.clone) for p, v in stand_ins.items()}})
+            _call(func, {"self": plane, **{p: mapped(v, torch.Tensor, torch.clone) for p, v in stand_ins.items()}})
         if any(
             bool((codes > UNKNOWN).any()) for p, v in stand_ins.items() if p not in _STEERING for codes in tensors_in(v)
         ):
@@ -298,7 +264,7 @@ def _reached(
         return ones.masked_fill_(doubtful[id(tensor)], torch.nan) if id(tensor) in doubtful else ones
 
     everything = [torch.ones(out.shape, dtype=torch.bool) for out in outputs]
-    named = {p: v if p in _STEERING else _map(v, probe) for p, v in given.items() if p != "dtype"}
+    named = {p: v if p in _STEERING else mapped(v, torch.Tensor, probe) for p, v in given.items() if p != "dtype"}
     if func._schema.name in ("aten::argmax", "aten::argmin", "aten::any", "aten::all"):
         dims = named.get("dim")
         func, named = torch.ops.aten.amax.default, {**named, "dim": [] if dims is None else dims}

@@ -12,12 +12,12 @@ import numpy as np
 
 from ...ir.ptx_model import Instruction
 from ..arithmetic import fused
-from ..dtypes import Array
+from ..dtypes import Array, epsilon
 from .operands import lanewise
 from .state import Threads
 from .table import Action
 
-_ULP = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "f64": 2.0**-52}
+_ULP = {type: epsilon(type) for type in ("f16", "bf16", "f32", "f64")}
 Bound = Callable[..., Array]
 
 

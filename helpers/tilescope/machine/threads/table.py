@@ -15,8 +15,6 @@ Action = Callable[[Threads], Any]  # it returns None, or what the scheduler must
 Decoder = Callable[..., Action]
 SHORT = {
     "int": "[su](?:16|32|64)",
-    "bits": "b(?:16|32|64)",
-    "half": "b?f16(?:x2)?",
     "float": "f32|f64|b?f16(?:x2)?",
     "any": "[bsu](?:8|16|32|64)|f32|f64|b?f16(?:x2)?",
     "rounding": "rn|rz|rm|rp",

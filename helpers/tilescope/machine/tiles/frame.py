@@ -46,7 +46,7 @@ class Run:
     only: range | None = None  # the programs to run; by default, all
     output: Callable[[str], Any] = print  # receives device prints
     tick: Callable[[int], None] = lambda done: None  # hears of finished programs, and of 0 during long loops
-    arguments: dict[Var, Value] = field(default_factory=dict)  # the kernel's
+    arguments: Sequence[Value] = ()  # the kernel's
     readings: dict[int, int] = field(default_factory=dict)  # how often each program has read a clock
     changes: int = 0  # rises whenever memory may have changed: a program that spins can do nothing until it does
     waited: bool = False  # some program could not end before a later one had started
@@ -54,7 +54,7 @@ class Run:
     _hearers: dict[str, list[Callable[..., None]]] = field(default_factory=dict)
 
     def hearers(self, event: str) -> list[Callable[..., None]]:
-        """For the frequent events: the methods of the listeners that do something at one."""
+        """The methods of the listeners that do something at an event."""
         if (known := self._hearers.get(event)) is None:
             own = _overriding(tuple(map(type, self.listeners)), event)
             known = self._hearers[event] = [getattr(self.listeners[n], event) for n in own]

@@ -43,7 +43,7 @@ def execute(run: Run, arguments: Sequence[Value]) -> None:
         run.raised = True
 
     keep_freed_memory()
-    run.arguments = dict(zip(plan.module.kernel.regions[0][0].args, arguments))
+    run.arguments = arguments
     waiting: deque[tuple[Running[list[Value]], int]] = deque()
     with np.errstate(all="call", under="ignore", call=raised):
         chosen = run.only or range(programs)
@@ -145,8 +145,8 @@ def sides(frame: Frame, op: Op, condition: Value) -> list[tuple[int, np.ndarray 
 def decide(frame: Frame, op: Op, *deciders: Value) -> None:
     for value in deciders:
         if value.taint is not None:
-            for listener in frame.run.listeners:
-                listener.branching(frame, op, value)
+            for hear in frame.run.hearers("branching"):
+                hear(frame, op, value)
 
 
 def too_many_trips(frame: Frame, op: Op) -> CannotExecute:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from ...toolchain.compiler import Compiled
@@ -18,16 +19,20 @@ class Lowering:
     fuses: bool = True  # the assembler may fuse a product and a sum of inline assembly
     processors: int = 1  # what `%nsmid` reads
 
-    @classmethod
-    def of(cls, compiled: Compiled) -> Lowering:
-        card = target(compiled.arch)
-        if card.backend == "cuda":
-            release, fuses = order(compiled.triton), compiled.metadata.get("enable_fp_fusion", True)
-            return cls(
-                card.capability >= (8, 0),
-                histogram_wraps=release < (3, 8),
-                nibble_columns=release < (3, 7),
-                fuses=fuses,
-                processors=card.processors,
-            )
-        return cls(tf32=card.name == "gfx942", histogram_wraps=True, warp_size=card.warp_size)
+    @staticmethod
+    def of(compiled: Compiled) -> Lowering:
+        return _lowering(compiled.triton, compiled.arch, compiled.metadata.get("enable_fp_fusion", True))
+
+
+@functools.cache
+def _lowering(triton: str, arch: str, fuses: bool) -> Lowering:
+    card, release = target(arch), order(triton)
+    if card.backend != "cuda":
+        return Lowering(tf32=card.name == "gfx942", warp_size=card.warp_size)
+    return Lowering(
+        card.capability >= (8, 0),
+        histogram_wraps=release < (3, 8),
+        nibble_columns=release < (3, 7),
+        fuses=fuses,
+        processors=card.processors,
+    )

@@ -91,8 +91,8 @@ def plan(module: Module) -> Plan:
 
 def _hint(frame: Any, step: Op, value: Value) -> Value:
     value = copy.copy(value)  # the op may have handed on a constant, or its operand
-    for listener in frame.run.listeners:
-        listener.hinted(frame, step.parent, value)
+    for hear in frame.run.hearers("hinted"):
+        hear(frame, step.parent, value)
     return value
 
 

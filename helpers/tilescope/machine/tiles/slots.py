@@ -36,7 +36,7 @@ class Flight:
     op: Op
     queue: Queue
     tickets: Array  # for each program of the batch; 0 where it takes no part
-    slots: list[Slot]
+    slot: Slot
     writes: bool
     window: Window
     finish: Callable[[], Any] | None = None  # its effect, where that is put off until the wait
@@ -238,12 +238,12 @@ class Shared:
                 if collides and (pending := flight.pending(rows)).any() and window.overlaps(flight.window):
                     event = SlotEvent(action, op, slot.buffer, slot.number, rows[pending], flight.op)
                     break
-            for listener in frame.run.listeners:
-                listener.slot(frame, event)
+            for hear in frame.run.hearers("slot"):
+                hear(frame, event)
             if queue is not None:
                 tickets = np.zeros(self.programs, np.int64)
                 tickets[rows] = queue.issued[rows] + 1
-                started.append(Flight(op, queue, tickets, [slot], writes, window))
+                started.append(Flight(op, queue, tickets, slot, writes, window))
                 slot.flights.append(started[-1])
                 queue.flights.append(started[-1])
         return started
@@ -258,14 +258,12 @@ class Shared:
                 continue
             if flight.finish is not None:
                 flight.finish()
-            over = not (flight.tickets > queue.done).any()
-            for slot in flight.slots:
-                event = SlotEvent("landed" if flight.writes else "end-read", flight.op, slot.buffer, slot.number, rows)
-                for listener in frame.run.listeners:
-                    listener.slot(frame, event)
-                if over:
-                    slot.flights.remove(flight)
-            if over:
+            slot = flight.slot
+            event = SlotEvent("landed" if flight.writes else "end-read", flight.op, slot.buffer, slot.number, rows)
+            for hear in frame.run.hearers("slot"):
+                hear(frame, event)
+            if not (flight.tickets > queue.done).any():
+                slot.flights.remove(flight)
                 queue.flights.remove(flight)
 
     def _sized(self, desc: Value, shape: tuple[int, ...]) -> Window:

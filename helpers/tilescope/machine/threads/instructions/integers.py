@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ....ir.ptx_model import Instruction
-from ...arithmetic import high_product, quotient_of, remainder_of
+from ...arithmetic import bits_of, high_product, leading_zeros, quotient_of, remainder_of, reversed_bits
 from ...dtypes import Array, unsigned
 from ..operands import NATIVE, items, lanewise, reader, size_of, writer
 from ..state import Threads
@@ -61,14 +61,9 @@ def rectified(i: Instruction, name: str, type: str) -> Action:
     return lanewise(i, lambda a, b: np.maximum(_ARITHMETIC[name](a, b), 0), type)
 
 
-def _high(a: Array, b: Array) -> Array:
-    high = high_product(unsigned(a), unsigned(b)).view(a.dtype)
-    return high - np.where(a < 0, b, 0 * b) - np.where(b < 0, a, 0 * a) if a.dtype.kind == "i" else high
-
-
 _PRODUCTS: dict[str, Callable[[Array, Array], Array]] = {
     "lo": np.multiply,
-    "hi": _high,
+    "hi": high_product,
     "wide": lambda a, b: a.astype(f"{a.dtype.kind}{2 * a.itemsize}") * b,
 }
 
@@ -81,7 +76,7 @@ def multiply(i: Instruction, name: str, half: str, type: str) -> Action:
 
 @instruction("mad", ".hi.sat.s32")
 def multiply_saturating(i: Instruction, name: str) -> Action:
-    return lanewise(i, lambda a, b, c: np.clip(_high(a, b).astype(np.int64) + c, -(2**31), 2**31 - 1), "s32")
+    return lanewise(i, lambda a, b, c: np.clip(high_product(a, b).astype(np.int64) + c, -(2**31), 2**31 - 1), "s32")
 
 
 @instruction("mul24 mad24", ".(lo|hi).([su]32)")
@@ -200,26 +195,17 @@ def extend(i: Instruction, name: str, mode: str, type: str) -> Action:
     return lanewise(i, extended, type, type, "u32")
 
 
-def _bits(a: Array) -> Array:
-    """A row for each value, from its lowest bit."""
-    return np.unpackbits(np.ascontiguousarray(a).view(np.uint8), bitorder="little").reshape(len(a), -1)
-
-
-def _leading_zeros(a: Array) -> Array:
-    return np.where(a == 0, 8 * a.itemsize, np.argmax(_bits(a)[:, ::-1], 1))
-
-
 @instruction("popc clz brev", ".(b32|b64)", 6)
 def count_bits(i: Instruction, name: str, type: str) -> Action:
     if name == "brev":
-        return lanewise(i, lambda a: np.packbits(_bits(a)[:, ::-1].reshape(-1), bitorder="little").view(a.dtype), type)
-    return lanewise(i, _leading_zeros if name == "clz" else lambda a: _bits(a).sum(1), "u32", type)
+        return lanewise(i, reversed_bits, type)
+    return lanewise(i, leading_zeros if name == "clz" else lambda a: bits_of(a).sum(1), "u32", type)
 
 
 @instruction("bfind", "(.shiftamt)?.([su](?:32|64))", 6)
 def find_bit(i: Instruction, name: str, as_shift: str | None, type: str) -> Action:
     def top(a: Array) -> Array:
-        zeros, width = _leading_zeros(np.where(a < 0, ~a, a)), 8 * a.itemsize
+        zeros, width = leading_zeros(np.where(a < 0, ~a, a)), 8 * a.itemsize
         return np.where(zeros == width, -1, zeros if as_shift else width - 1 - zeros)
 
     return lanewise(i, top, "u32", type)

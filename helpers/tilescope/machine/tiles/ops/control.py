@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ....ir import Op, Var
+from ....ir import Op
 from ....ir.traits import PROBE
 from ... import dtypes
 from ...programs import program_id
@@ -58,8 +58,8 @@ class _Loop:
 @executes("scf.for")
 def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *initial: Value) -> Running[list[Value]]:
     decide(frame, op, start, stop, step)
-    for listener in frame.run.listeners:
-        listener.counting(frame, op, start, stop, step)
+    for hear in frame.run.hearers("counting"):
+        hear(frame, op, start, stop, step)
     read = dtypes.unsigned if op.attrs.get("unsignedCmp") else np.asarray
     counter, end, stride = (read(value.data).astype(np.int64) for value in (start, stop, step))
     if (stride <= 0).any():
@@ -122,13 +122,13 @@ def _same(old: Value, new: Value) -> bool:
 def _ends_by_itself(run: Run, loop: Op) -> bool:
     """Whether no store, of its own or of a program that it waits for, can have a say in a loop's end."""
 
-    def allocations(roots: set[Var]) -> set[Any]:
+    def allocations(roots: list[int]) -> set[Any]:
         return {run.memory.views[run.arguments[root].owner or run.memory.nowhere].allocation for root in roots}
 
     read, written = run.plan.deciders[loop].read, run.plan.deciders[loop].written
     if read is None or (read and (written is None or loop in run.plan.polling)):
         return False
-    return allocations(read).isdisjoint(allocations(written or set()))
+    return allocations(read).isdisjoint(allocations(written or []))
 
 
 @executes("tt.call")
@@ -138,8 +138,8 @@ def call(frame: Frame, op: Op, *arguments: Value) -> Running[list[Value]]:
 
 @executes("gpu.barrier")
 def barrier(frame: Frame, op: Op) -> None:
-    for listener in frame.run.listeners:
-        listener.barrier(frame)
+    for hear in frame.run.hearers("barrier"):
+        hear(frame)
 
 
 @executes("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
@@ -154,8 +154,8 @@ def assume(frame: Frame, op: Op, condition: Value) -> None:
 
 def _mislead(frame: Frame, op: Op, operands: tuple[Value, ...], programs: dtypes.Array) -> None:
     if programs.any():
-        for listener in frame.run.listeners:
-            listener.misled(frame, op, operands, frame.each(programs))
+        for hear in frame.run.hearers("misled"):
+            hear(frame, op, operands, frame.each(programs))
 
 
 @executes("tt.assert")
@@ -170,8 +170,8 @@ def device_assert(frame: Frame, op: Op, condition: Value) -> None:
 def device_print(frame: Frame, op: Op, *operands: Value) -> None:
     """One line for each program and lane, in the GPU's format."""
     if op.attrs["prefix"].startswith(PROBE):
-        for listener in frame.run.listeners:
-            listener.probed(frame, op, operands)
+        for hear in frame.run.hearers("probed"):
+            hear(frame, op, operands)
         return
     lines = []
     signed = op.attrs.get("isSigned") or [1] * len(operands)

@@ -41,8 +41,8 @@ def window(frame: Frame, op: Op, desc: Value, corner: Sequence[Value], tile: Typ
     rank, axes = len(corner), len(tile.shape)
     if desc.data.ndim != 2 or desc.data.shape[1] != 2 + 2 * rank:
         raise Unsupported("a tensor descriptor that was built as raw bytes is not modelled")
-    for listener in frame.run.listeners:
-        listener.described(frame, op, desc, corner[-1])
+    for hear in frame.run.hearers("described"):
+        hear(frame, op, desc, corner[-1])
 
     def scalar(array: Array) -> Array:
         return array.reshape(-1, *[1] * axes)

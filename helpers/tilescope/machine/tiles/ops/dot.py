@@ -43,8 +43,8 @@ def _accumulate(frame: Frame, op: Op, x: Array, y: Array, operands: Sequence[Val
     else:
         data = np.matmul(x.astype(np.float64), y.astype(np.float64)).astype(np.int64).astype(addend.dtype) + addend
     result = frame.announce(op, operands, Value(data, spread([value.taint for value in operands])), raised)
-    for listener in frame.run.listeners:
-        listener.combined(frame, op, [result])
+    for hear in frame.run.hearers("combined"):
+        hear(frame, op, [result])
     return result
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....ir import Op
 from ... import dtypes
-from ...arithmetic import saturated
+from ...arithmetic import fused, saturated
 from ...dtypes import Array
 from ...values import Value, either
 from ..frame import Frame
@@ -27,7 +27,12 @@ def special(name: str) -> Callable[..., Array]:
 
 
 def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
-    return (a.astype(np.float64 if a.itemsize < 8 else np.longdouble) * b + c).astype(a.dtype)
+    shape = np.broadcast_shapes(a.shape, b.shape, c.shape)
+    vectors = (np.ravel(x if x.size == 1 else np.broadcast_to(x, shape)).copy() for x in (a, b, c))
+    result = fused(*vectors).reshape(shape)
+    if not np.isfinite(result).all():
+        a * b + c  # so that NumPy flags what happened
+    return result
 
 
 ARITHMETIC: dict[str, Callable[..., Array]] = {
@@ -57,11 +62,13 @@ ARITHMETIC: dict[str, Callable[..., Array]] = {
 
 def compute(frame: Frame, op: Op, function: Callable[..., Array], operands: Sequence[Value]) -> Value:
     """Applies `function` lane by lane, rounds to the op's type, and reports what the CPU flagged on the way."""
-    arrays = [value.data for value in operands]
+    arrays, taint = [], None
+    for value in operands:
+        arrays.append(value.data)
+        taint = taint if value.taint is None else either(taint, value.taint)
     frame.run.raised = False
     data, overflowed = dtypes.rounded(function(*arrays), op.type.element)
-    result = Value(data, either(*[value.taint for value in operands]))
-    return frame.announce(op, operands, result, overflowed or frame.run.raised)
+    return frame.announce(op, operands, Value(data, taint), overflowed or frame.run.raised)
 
 
 @executes(*ARITHMETIC)

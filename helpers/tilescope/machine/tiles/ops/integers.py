@@ -19,6 +19,7 @@ from ..table import executes
 
 Binary = Callable[[Array, Array], Array]
 _INT64 = np.dtype(np.int64)
+_LIMITS = {size: 1 << (8 * size - 1) for size in dtypes.WORDS}
 
 
 def _as_unsigned(function: Binary) -> Binary:
@@ -92,7 +93,7 @@ def _logical(name: str, a: Array, b: Array) -> Array:
 
 
 def _fits(span: Span, dtype: np.dtype[Any]) -> bool:
-    limit = 1 << (8 * dtype.itemsize - 1)
+    limit = _LIMITS[dtype.itemsize]
     return -limit <= span[0] and span[1] < limit
 
 
@@ -124,8 +125,8 @@ def _tracked(name: str, a: Value, b: Value) -> tuple[Value, Array | None]:
 
 
 def _tell_wrapped(frame: Frame, op: Op, operands: tuple[Value, ...], exact: Array, result: Value) -> None:
-    for listener in frame.run.listeners:
-        listener.wrapped(frame, op, operands, exact, result)
+    for hear in frame.run.hearers("wrapped"):
+        hear(frame, op, operands, exact, result)
 
 
 _ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)

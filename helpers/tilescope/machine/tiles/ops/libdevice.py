@@ -12,7 +12,7 @@ import numpy as np
 from ....core.errors import Unsupported
 from ....ir import Op
 from ... import dtypes
-from ...arithmetic import high_product, saturated
+from ...arithmetic import bits_of, high_product, leading_zeros, reversed_bits, saturated
 from ...dtypes import Array, unsigned
 from ...values import Value, either
 from ..frame import Frame
@@ -45,19 +45,10 @@ def _remainder(a: Array, b: Array) -> Array:
     return np.where(np.signbit(a), -rest, rest)
 
 
-def _bits(x: Array) -> Array:
-    """The bits of each lane along a new last axis, the lowest first."""
-    return np.unpackbits(np.ascontiguousarray(x)[..., None].view(np.uint8), axis=-1, bitorder="little")
-
-
 def _byte_perm(a: Array, b: Array, selector: Array) -> Array:
     pool = unsigned(a).astype(np.uint64) | (unsigned(b).astype(np.uint64) << np.uint64(32))
     picks = [(pool >> (((selector >> 4 * i) & 7) * 8).astype(np.uint64)).astype(np.int64) & 255 for i in range(4)]
     return picks[0] | picks[1] << 8 | picks[2] << 16 | picks[3] << 24
-
-
-def _signed_high_product(a: Array, b: Array) -> Array:
-    return high_product(unsigned(a), unsigned(b)).view(a.dtype) - np.where(a < 0, b, 0) - np.where(b < 0, a, 0)
 
 
 def _long(x: Array, signed: bool = True) -> Array:
@@ -84,11 +75,11 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("norm3d", "norm4d"), _norm),
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), lambda *arrays: 1 / _norm(*arrays)),
     **dict.fromkeys(("rsqrt", "frsqrt_rn"), _wide(lambda x: 1 / np.sqrt(x))),
-    **dict.fromkeys(("clz", "clzll"), lambda x: (_bits(x)[..., ::-1].cumsum(-1) == 0).sum(-1)),
-    **dict.fromkeys(("popc", "popcll"), lambda x: _bits(x).sum(-1)),
-    **dict.fromkeys(("ffs", "ffsll"), lambda x: (_bits(x).argmax(-1) + 1) * (x != 0)),
-    **dict.fromkeys(("brev", "brevll"), lambda x: np.packbits(_bits(x)[..., ::-1], -1, "little").view(x.dtype)[..., 0]),
-    **dict.fromkeys(("mulhi", "mul64hi"), _signed_high_product),
+    **dict.fromkeys(("clz", "clzll"), leading_zeros),
+    **dict.fromkeys(("popc", "popcll"), lambda x: bits_of(x).sum(-1)),
+    **dict.fromkeys(("ffs", "ffsll"), lambda x: (bits_of(x).argmax(-1) + 1) * (x != 0)),
+    **dict.fromkeys(("brev", "brevll"), reversed_bits),
+    **dict.fromkeys(("mulhi", "mul64hi"), high_product),
     **dict.fromkeys(("umulhi", "umul64hi"), lambda a, b: high_product(unsigned(a), unsigned(b))),
     **dict.fromkeys(("float_as_int", "float_as_uint", "double_as_longlong", "double2loint"), unsigned),
     **dict.fromkeys(("int_as_float", "uint_as_float", "longlong_as_double"), lambda x: x.view(f"f{x.itemsize}")),
@@ -145,9 +136,8 @@ def _function(symbol: str, element: str) -> Function:
         if spelling in FUNCTIONS:
             return FUNCTIONS[spelling]
     dtype = dtypes.held_as(element)
-    if (match := re.fullmatch(r"(fmaf?)_r(.)", name) or re.fullmatch(r"[fd]([a-z]+)_r(.)", name)) and match[
-        1
-    ] in _DIRECTED:
+    match = re.fullmatch(r"(fmaf?)_r(.)", name) or re.fullmatch(r"[fd]([a-z]+)_r(.)", name)
+    if match and match[1] in _DIRECTED:
         function, mode = _DIRECTED[match[1]], match[2]
         return lambda *arrays: _directed(function(*(array.astype(np.longdouble) for array in arrays)), dtype, mode)
     if match := re.fullmatch(r"([a-z]+)2([a-z]+)_r([nzud])", name):

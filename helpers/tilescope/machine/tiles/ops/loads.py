@@ -41,7 +41,8 @@ def accesses(
         whole = access_to(*group)
         for access in (whole,) if whole.outside is None else _followed(whole, memory, access_to):
             access.guard, access.value = guard, value
-            memory.overrun |= access.outside is not None and bool(access.outside.any())
+            if access.outside is not None and access.outside.any():
+                memory.overrun.add(op)
             for hear in frame.run.hearers("accessing"):
                 hear(access)
             if kind != "load":

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....ir import Op, Var
-from ....ir.traits import is_elementwise
+from ....ir.traits import REARRANGING, SPREADING, is_elementwise
 from ...dtypes import Array, held_as, itemsize
 from ...values import Value, combined
 from ..frame import Frame
@@ -22,9 +22,8 @@ from ..plan import Plan, Step
 from .integers import advanced
 
 _FEWEST_TRIPS, _LANES = 32, 1 << 16
-_SAME_POINTER = frozenset({"tt.addptr", "tt.splat", "tt.broadcast", "tt.expand_dims"})
-_PLAIN = _SAME_POINTER | {"tt.load", "tt.store", "tt.make_range", "tt.reshape", "tt.trans", "tt.reduce", "tt.dot"}
-_PLAIN |= {"tt.reduce.return", "scf.yield", "ttg.convert_layout"}
+_SAME_POINTER = SPREADING | {"tt.addptr"}
+_PLAIN = SPREADING | REARRANGING | {f"tt.{name}" for name in ("load", "store", "make_range", "reduce", "dot")}
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class _Split:
 @functools.lru_cache(maxsize=256)
 def _split(plan: Plan, loop: Op) -> _Split | None:
     body = loop.regions[0][0]
-    ops, yielded = list(body.walk()), body.ops[-1].operands
+    ops, yielded = [op for op in body.walk() if not op.name.endswith((".yield", ".return"))], body.ops[-1].operands
     steps = [Step(op, handler, waits, []) for op, handler, waits, _ in plan.steps[body]]  # in another order, none dies
     plain = (op.name in _PLAIN or is_elementwise(op.name) for op in ops)
     if plan.polling or not all(plain) or any(op.attrs.get("isVolatile") for op in ops):

@@ -28,8 +28,8 @@ _UFUNCS: dict[str, Any] = {
 @executes("tt.reduce", "tt.scan")
 def fold(frame: Frame, op: Op, *operands: Value) -> list[Value]:
     results = _with_ufunc(frame, op, operands) or _with_region(frame, op, operands)
-    for listener in frame.run.listeners:
-        listener.combined(frame, op, results)
+    for hear in frame.run.hearers("combined"):
+        hear(frame, op, results)
     return results
 
 
@@ -149,6 +149,6 @@ def histogram(frame: Frame, op: Op, source: Value, mask: Value | None = None) ->
     counts = np.bincount(cells, minlength=shape[0] * bins).reshape(shape[0], bins).astype(np.int32)
     taint = either(None if source.taint is None else source.taint * active, None if mask is None else mask.taint)
     result = Value(counts, None if taint is None else np.bitwise_or.reduce(taint, 1, keepdims=True))
-    for listener in frame.run.listeners:
-        listener.combined(frame, op, [result])
+    for hear in frame.run.hearers("combined"):
+        hear(frame, op, [result])
     return result

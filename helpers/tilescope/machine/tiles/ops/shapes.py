@@ -127,8 +127,8 @@ def gather(frame: Frame, op: Op, source: Value, indices: Value) -> Value:
     result = combined([source], lambda arrays: np.take_along_axis(widened(arrays[0], shape), inside, axis + 1))
     result.taint = either(result.taint, indices.taint)
     if (inside != index).any():
-        for listener in frame.run.listeners:
-            listener.strayed(frame, op, index, result)
+        for hear in frame.run.hearers("strayed"):
+            hear(frame, op, index, result)
     return result
 
 
