@@ -56,6 +56,15 @@ def test_autograd_modules_and_optimisers(checked):
     assert len(report.launches) >= 3
 
 
+def test_a_checkpoint_recomputes_what_torchs_own_ops_saved(checked):
+    def script():
+        x = gpu(16).requires_grad_()
+        torch.utils.checkpoint.checkpoint(lambda x: Triple.apply(x).sin(), x, use_reentrant=False).sum().backward()
+        torch.testing.assert_close(x.grad, 3 * (3 * x).cos())
+
+    assert_clean(checked(script))
+
+
 @pytest.mark.parametrize("devices", [None, "cuda"])
 def test_custom_ops(checked, devices):
     def script():

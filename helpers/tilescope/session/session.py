@@ -25,6 +25,7 @@ from ..capture.numpy_comparisons import watch_numpy
 from ..capture.pairs import Pair
 from ..capture.patching import Patches
 from ..capture.placement import Placement
+from ..capture.recomputing import allow_checkpoints
 from ..capture.threads import Threads
 from ..capture.torch_compile import intercept_compile
 from ..capture.turns import TURN
@@ -105,6 +106,7 @@ class Session:
             launch_directly(patches)
             pretend_autocast(patches, self.placement.holds)
             keep_fakes_off_the_gpu(patches)
+            allow_checkpoints(patches)
             release = releases.order(self.report.triton)
             intercept_compile(patches, Hooks(self.placement, self, self._trials, release, self._not_generated))
             intercept(patches, self)
