@@ -1,5 +1,6 @@
 """What scripts and libraries see of Triton itself: its errors, `triton.compile`, its hooks, and a handle."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import triton.language as tl
 from triton.compiler import ASTSource
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
+import tilescope
 from tilescope.core.errors import KernelFailed
 
 
@@ -165,3 +167,20 @@ def spread_out(out):
 def test_a_call_that_spans_lines_is_shown_whole(checked):
     report = checked(lambda: spread_out[(1,)](zeros()))
     assert [finding.code for finding in report.findings] == ["tl.store(out + tl.arange(0, 16), value)"]
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2"])
+def test_a_file_of_ir_takes_its_own_floats_and_blames_the_launching_line_for_others(name, tmp_path):
+    @triton.jit
+    def put(out, value):
+        tl.store(out, value)
+
+    dtype, path = getattr(torch, name), tmp_path / "put.ttir"
+    path.write_text(tilescope.compile(tilescope.Launch.of(put, (1,), torch.zeros(4).to(dtype), 2.0)).stages["ttir"])
+    with tilescope.checking() as report:
+        out = torch.zeros(4, device="cuda").to(dtype)
+        triton.compile(str(path))[(1, 1, 1)](out, 2.0)
+    assert out[0].item() == 2 and not report.findings and not report.unchecked
+    with tilescope.checking() as report:
+        triton.compile(str(path))[(1, 1, 1)](torch.zeros(4, dtype=torch.int64, device="cuda"), 2.0)
+    assert [(each.kind, os.path.abspath(each.file)) for each in report.findings] == [("launch", __file__)]

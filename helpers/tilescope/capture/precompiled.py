@@ -19,6 +19,10 @@ from .patching import Patches
 
 _OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "enable_fp_fusion", "launch_cooperative_grid", "debug")
 _BEFORE_THE_ARGUMENTS = 6  # after the grid: stream, function, two kinds of metadata, and two hooks
+_FROM_MLIR = {
+    "f16": "fp16", "f32": "fp32", "f64": "fp64",
+    "f8E4M3FN": "fp8e4nv", "f8E5M2": "fp8e5", "f8E4M3FNUZ": "fp8e4b8", "f8E5M2FNUZ": "fp8e5b16",
+}  # fmt: skip
 
 
 def intercept_compiled(patches: Patches, start: Callable[[Launch], Any], refuse: Callable[..., NoReturn]) -> None:
@@ -50,7 +54,8 @@ def _launch_of(compiled: Any, grid: tuple[int, int, int], args: Sequence[Any]) -
         kernel, declared = source.fn, _declared(source)
     else:
         kernel = _from_ir(source)
-        declared = {name: Declared(kind) for name, kind in zip(kernel.arg_names, source.signature.values())}
+        kinds = (re.sub(r"\w+", lambda word: _FROM_MLIR.get(word[0], word[0]), t) for t in source.signature.values())
+        declared = {name: Declared(kind) for name, kind in zip(kernel.arg_names, kinds)}
     names = [name for name, kind in declared.items() if len(args) == len(declared) or isinstance(kind, Declared)]
     if len(args) != len(names):
         raise TypeError(f"{compiled.name}: it takes {len(declared)} arguments, and {len(args)} were given")

@@ -21,6 +21,7 @@ def is_machinery(file: str) -> bool:
     return (
         file.startswith(_MACHINERY)
         or "/triton/runtime/" in file
+        or file.endswith("/triton/compiler/compiler.py")  # it launches what `triton.compile` gave
         or (file.startswith(_STANDARD) and "-packages/" not in file)
     )
 
