@@ -147,12 +147,12 @@ def test_no_advice_is_given_that_was_not_tried():
     assert advice == "no remedy was found; tried in vain: launch with num_stages=1"
 
 
-def check_miscompiled(monkeypatch, old, new):
+def check_miscompiled(monkeypatch, old, new, **options):
     """Checks the matmul as if the compiler had emitted edited TTGIR."""
     launch = matmul_launch()
     broken = compile_edited(launch, "3.6.0", "sm80", "llir", (old, new))
     monkeypatch.setattr(examine, "compile", lambda *args, **kwargs: broken)
-    return tilescope.check(launch, triton="3.6.0", arch="sm80")
+    return tilescope.check(launch, triton="3.6.0", arch="sm80", **options)
 
 
 def test_a_wait_that_covers_too_little(monkeypatch):
@@ -165,6 +165,13 @@ def test_a_miscompile_with_no_hazard_is_caught_by_comparison(monkeypatch):
         monkeypatch, "dense<0.000000e+00> : tensor<64x64xf32", "dense<1.000000e-01> : tensor<64x64xf32"
     )
     assert "beyond rounding" in assert_finds(report, "pipeline", "error", "tl.store").message
+
+
+def test_the_programs_that_stand_for_a_large_launch_are_compared_too(monkeypatch):
+    monkeypatch.setattr(pipeline, "_WHOLE_UP_TO", 0)
+    edit = "dense<0.000000e+00> : tensor<64x64xf32", "dense<1.000000e-01> : tensor<64x64xf32"
+    report = check_miscompiled(monkeypatch, *edit, compiler="off")
+    assert assert_finds(report, "pipeline", "error", "tl.store").count == 64 * 64
 
 
 def test_ttgir_that_is_not_modelled_spares_the_other_checks(monkeypatch):

@@ -61,8 +61,8 @@ def is_pipelined(ttir: Module, ttgir: Module) -> bool:
 class Pipeline(Check):
     """Slots are used alike whenever loops make the same numbers of trips, so one program stands for each number.
 
-    All programs are executed, and their results compared, in a small launch of a new kind, and in any launch that may
-    store to what a moved load reads.
+    All programs are executed in a small launch of a new kind, and in any launch that may store to what a moved load
+    reads.
     """
 
     def __init__(self, context: Context) -> None:
@@ -138,13 +138,13 @@ class Pipeline(Check):
             actual = context.memory.rewind()
             hoisting.compare(context, self._source_order, issued, hazards)
             hazards.finish()
-            if self._whole and not any(fact.kind == KIND and fact.severity == "error" for fact in context.facts):
+            if not any(fact.kind == KIND and fact.severity == "error" for fact in context.facts):
                 self._compare(context, expected, actual)
         return [fact for fact in context.facts if fact.kind == KIND]
 
     def _compare(self, context: Context, expected: Snapshot, actual: Snapshot) -> None:
         """This catches what the pipeliner breaks in ways that no rule knows."""
-        judge = Judge(context, self._programs, "ttir", (self._stores, expected))
+        judge = Judge(context, self._programs, "ttir", (self._stores, expected) if self._whole else None)
         if (gap := judge.difference_in(actual)) is not None:
             fields = {
                 "message": f"what the compiled kernel stores in {gap.tensor} differs from its source, beyond rounding",
