@@ -96,6 +96,30 @@ def test_a_generated_kernel_is_reduced_and_its_page_names_the_models_line(tmp_pa
     assert "model.py:2</code>" in tilescope.report.investigate(script, arch="sm90").verdict().markup
 
 
+SHIFT = """\
+import torch, triton, triton.language as tl
+
+@triton.jit
+def shift(x):
+    tl.store(x + tl.arange(0, 32), tl.load(x + tl.arange(0, 32)) - 0.5)
+
+def model(x):
+    y = x.sin()
+    shift[(1,)](y)
+    return y
+
+x = torch.randn(32, device="cuda")
+torch.testing.assert_close(torch.compile(model)(x), x.sin() + 0.5)
+"""
+
+
+@pytest.mark.slow
+def test_explain_mends_the_original_of_a_copied_kernel(tmp_path):
+    (tmp_path / "model.py").write_text(SHIFT)
+    first = tilescope.explain(tmp_path / "model.py", arch="sm90").suspects[0]
+    assert (Path(first.file).name, first.line) == ("model.py", 5) and first.patch
+
+
 @triton.jit
 def overrun(x):
     tl.store(x + tl.arange(0, 128), 1.0)

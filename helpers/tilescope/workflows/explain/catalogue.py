@@ -54,6 +54,8 @@ class Catalogue:
             for caller in (caller for caller in call.callers if caller.place[0] in self.sources):
                 source = self.sources[caller.place[0]]
                 function = source.function_at(caller.place[1])
+                if function and caller.place[1] < function.body[0].lineno:  # as in a frame that Dynamo rewrote
+                    continue
                 yield from HostEdits(source, caller, call, function is None or (source.file, function) in tests)
                 if caller is call.callers[0]:
                     yield from block_sizes(source, call)

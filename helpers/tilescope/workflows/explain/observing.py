@@ -16,7 +16,7 @@ import torch
 from ...core.callers import is_machinery
 from ...core.launch import Launch, tensor_of
 from ...core.outcome import Array
-from ...core.source import Place
+from ...core.source import ORIGINS, Place
 from ...machine.access import Access
 from ...machine.events import Listener
 from ...toolchain.compiler import Compiled
@@ -43,7 +43,8 @@ class Observer(Listener):
         self._reads: list[_Reads] = []
 
     def launching(self, launch: Launch, compiled: Compiled) -> None:
-        functions = list(compiled.description.sources.files.values())
+        # Inductor copies a user's kernel, and only an edit of the original lasts.
+        functions = [(ORIGINS.get(place) or [place])[0] for place in compiled.description.sources.files.values()]
         callers = [Caller((f.f_code.co_filename, f.f_lineno), _variables(f.f_locals)) for f in _frames(functions[0][0])]
         constants = frozenset(param.name for param in launch.kernel.params if param.is_constexpr)
         call = Call(launch.name, functions, {name: _plain(v) for name, v in launch.args.items()}, constants, callers)
@@ -87,12 +88,12 @@ class Observer(Listener):
 def _frames(kernel_file: str) -> Iterator[FrameType]:
     """The user's own, and those of the library that the kernel belongs to."""
     library = kernel_file.partition("-packages/")[2].partition("/")[0]
-    frame = inspect.currentframe()
+    frame, generated = inspect.currentframe(), {file for file, _ in ORIGINS}
     while frame is not None:
         file = frame.f_code.co_filename
         if (
             not is_machinery(file)
-            and file != "<string>"
+            and file not in ("<string>", *generated)
             and file.partition("-packages/")[2].partition("/")[0] in ("", library)
         ):
             yield frame

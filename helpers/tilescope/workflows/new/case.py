@@ -57,7 +57,7 @@ def _paragraphs(*markup: str) -> Html:
 def _where(finding: Finding) -> str:
     """The reader has no file of generated code, so the line that it was made from is named too."""
     origins = [(other.file, other.line) for other in finding.related if other.note == "generated from this"]
-    places = (finding.file, finding.line), *origins[:1]
+    places = [(finding.file, finding.line), *(origins[:1] if finding.file.startswith("inductor/") else ())]
     return ", generated from ".join(f"<code>{html.escape(file)}:{line}</code>" for file, line in places)
 
 
