@@ -146,6 +146,9 @@ def test_a_missing_triton_is_named():
     code = "import sys; sys.modules['triton'] = None; from tilescope.cli import main; sys.exit(main(['check', '-']))"
     done = subprocess.run([sys.executable, "-c", code], input=ADD, capture_output=True, text=True)
     assert done.returncode == 2 and done.stderr.startswith("tilescope: Triton is not installed")
+    code = "import sys; sys.modules['triton'] = None; from tilescope.report import source"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "TilescopeError: Triton is not installed" in done.stderr
 
 
 def test_the_plugin_loads_nothing_heavy():

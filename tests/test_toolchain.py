@@ -155,15 +155,35 @@ def test_a_deadlock_and_a_child_that_spins_both_use_up_the_time(command):
         assert clock.seconds() > 0.4
 
 
-def test_a_cached_hang_that_was_timed_by_the_wall_does_not_count(cache):
+def test_a_cached_hang_counts_until_the_limits_are_wider(cache):
     tilescope.compile(simple_launch())
     (entry,) = (cache / "compiled").iterdir()
     hang = {"stages": {}, "generic": {}, "begin": "ttir", "ended": "time", "stopped_at": [120, 4096], "diagnostics": []}
     compiler._recent.clear()
-    files.cache_store("compiled", entry.name, {**hang, "clock": "cpu"})
-    assert tilescope.compile(simple_launch()).failure.kind == "compiler-hang"
     files.cache_store("compiled", entry.name, hang)
-    assert tilescope.compile(simple_launch()).failure is None
+    assert tilescope.compile(simple_launch()).failure.kind == "compiler-hang"
+    assert tilescope.compile(simple_launch(), limits=tilescope.Limits(compile_seconds=121)).failure is None
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda: tilescope.compile(simple), "takes a Launch.* not a JITFunction"),
+        (lambda: tilescope.run("script.py"), "takes a Launch.* not a str"),
+        (lambda: tilescope.sweep([simple_launch()]), "a dict of launches, and not a list"),
+        (lambda: tilescope.sweep({}), "nothing to sweep"),
+        (lambda: tilescope.sweep(simple_launch(), cpu="skip"), "nothing to sweep"),
+        (lambda: tilescope.compile(simple_launch(), arch=90), "unknown architecture 90"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, words):
+    with pytest.raises(tilescope.TilescopeError, match=words):
+        call()
+
+
+def test_two_spellings_of_an_architecture_are_one_row_of_a_sweep():
+    swept = tilescope.sweep(simple_launch(), triton=releases.installed(), arch="sm90,sm_90", cpu="compile")
+    assert swept.pivot().to_numpy().tolist() == [["compiles"]]
 
 
 def test_a_sweep_starts_with_the_installed_release(monkeypatch):
@@ -341,6 +361,8 @@ def test_an_unwritable_cache_does_not_lose_the_run(monkeypatch, tmp_path, capsys
     monkeypatch.setattr(compiler, "_recent", {})
     assert all(tilescope.check(simple_launch(n)).exit_status() == 0 for n in (16, 5))
     assert capsys.readouterr().err.count("nothing is cached") == 1
+    (tmp_path / "a.py").write_text("print()")
+    assert "launched no Triton kernel" in repr(tilescope.sweep(tmp_path / "a.py", triton=releases.installed()))
 
 
 @triton.jit

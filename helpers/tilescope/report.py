@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .core.errors import needing_triton as _needing_triton
+
 if TYPE_CHECKING:
     from .core.outcome import Measured
     from .render.accesses import picture
@@ -44,5 +46,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(importlib.import_module(home, __package__), name)
+            with _needing_triton():
+                return getattr(importlib.import_module(home, __package__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -126,6 +126,8 @@ def compile(
     place of the compiler's own. `probed` makes the kernel announce its variables, for tracing. For `each_pass`, see
     `passes.py`. Code `for_show` names the user's files and symbol, as Triton's own does, so `place` cannot read it.
     """
+    if not isinstance(launch, Launch):
+        raise TilescopeError(f"this takes a Launch, which `Launch.of` makes, and not a {type(launch).__name__}")
     if until not in _STOPS:
         raise TilescopeError(f"until={until!r} is not one of {', '.join(_STOPS)}")
     release, target, limits = releases.resolve(triton), targets.target(arch), limits or Limits()
@@ -224,15 +226,15 @@ def _answer(release: str, request: dict[str, Any], limits: Limits) -> Any:
 
 
 def _still_holds(answer: dict[str, Any], limits: Limits) -> bool:
-    """A hang may end under wider limits. A failure that was timed by the wall, or its pass, may be the load's doing."""
+    """A hang may end under wider limits."""
     caps = [limits.compile_seconds, limits.compile_megabytes]
     within = all(now <= then for now, then in zip(caps, answer.get("stopped_at", caps)))
     whole = "raised" in answer or "error" not in answer  # entries of earlier versions lack the exception
-    return "metadata" in answer or (within and whole and answer.get("clock") == "cpu")
+    return "metadata" in answer or (within and whole)
 
 
 def _ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
-    answer = {**workers.ask(release, request, limits), "clock": "cpu"}
+    answer = workers.ask(release, request, limits)
     if answer.get("ended") in ("time", "memory"):
         answer["stopped_at"] = [limits.compile_seconds, limits.compile_megabytes]
     if naming_passes.get() and "metadata" not in answer and answer["begin"] in ("ttir", "ttgir", "llir"):

@@ -61,7 +61,7 @@ def target(name: str | None) -> Target:
     if name is None:
         return TARGETS.get(present_arch() or "", TARGETS["sm90"])
     try:
-        return TARGETS[name.lower().replace("_", "")]
+        return TARGETS[str(name).lower().replace("_", "")]
     except KeyError:
         raise TilescopeError(f"unknown architecture {name!r}; choose from {', '.join(TARGETS)}") from None
 

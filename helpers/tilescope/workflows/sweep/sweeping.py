@@ -51,7 +51,7 @@ def sweep(
     """
     named = _listed(triton) or DEFAULT_RELEASES
     chosen = releases.RELEASES if list(named) == ["all"] else sorted(set(map(_release, named)), key=releases.order)
-    architectures = [targets.target(name).name for name in _listed(arch) or [None]]
+    architectures = dict.fromkeys(targets.target(name).name for name in _listed(arch) or [None])
     stages, warps = (sorted(set(_listed(values))) or [None] for values in (num_stages, num_warps))
     if any(count is not None and count < 0 for count in stages) or any(
         n is not None and (n < 1 or n & (n - 1)) for n in warps
@@ -61,6 +61,8 @@ def sweep(
     if cpu not in ("check", "compile", "skip") or (is_script and (cpu != "check" or gpu is not None)):
         raise TilescopeError("cpu is check, compile or skip; and cpu= and gpu= are for launches, not scripts")
     variants = subject if isinstance(subject, Mapping) else {None: subject}
+    if not variants or (cpu == "skip" and gpu is None):
+        raise TilescopeError("nothing to sweep: there is no launch, or the CPU is skipped and there is no gpu=")
     cells = [Cell(*values) for values in itertools.product(variants, chosen, architectures, stages, warps)]
     deadline = None if timeout is None else time.monotonic() + timeout
     own = set(map(_release, [name for name in _listed(triton)[:1] if name != "all"]))
@@ -101,10 +103,6 @@ def _unavailable(cell: Cell, reason: object) -> Report:
     return Report(cell.triton, cell.arch, unchecked=[Unchecked("", str(reason))])
 
 
-def _workers() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 def _sweep_script(
     script: Script, arguments: list[str], cells: list[Cell], limits: Limits, deadline: float | None, progress: Progress
 ) -> None:
@@ -134,15 +132,15 @@ def _sweep_script(
                 "modules": job.modules,
             }
             if job.finished:
-                with contextlib.suppress(TilescopeError):
-                    cache_store("sweeps", key, saved)
+                cache_store("sweeps", key, saved)
         cell.report = Report.from_json(saved["report"])
         if saved["gpu"] and "error" in saved["gpu"] and "skipped" not in saved["gpu"]:
             cell.gpu_errors, cell.gpu_source = [saved["gpu"]["error"]], f"run now on {saved['gpu']['gpu']}"
 
     _in_parallel(work, cells, progress, cancelled)
     for key in keys:
-        (cache_dir() / "sweeps" / key).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # it was never stored, or the cache cannot be written
+            (cache_dir() / "sweeps" / key).unlink()
 
 
 def _gpu_probes(arch: str) -> list[Probe]:
@@ -156,7 +154,7 @@ def _gpu_probes(arch: str) -> list[Probe]:
 
 def _in_parallel(work: Any, cells: list[Cell], progress: Progress, cancelled: threading.Event) -> None:
     """Threads are enough, since the work is in child processes."""
-    pool = ThreadPoolExecutor(_workers())
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
         pending = {pool.submit(work, cell) for cell in cells}
         while pending:
@@ -180,9 +178,13 @@ def _sweep_launches(
     repeats: int,
 ) -> None:
     from ...checks.compiling import failure_fact
+    from ...core.launch import Launch
     from ...session.verdict import Verdict
     from ...toolchain.compiler import compile
     from ..checking import check
+
+    for other in (each for each in variants.values() if not isinstance(each, Launch)):
+        raise TilescopeError(f"sweep takes a script, a Launch or a dict of launches, and not a {type(other).__name__}")
 
     def prepare(cell: Cell) -> None:
         try:
