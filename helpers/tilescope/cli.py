@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from .core.errors import TilescopeError, needing_triton
 from .core.limits import Limits, flag
+from .core.settings import DEPTHS
 
 if TYPE_CHECKING:
     from .core.reading import Script
@@ -107,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
     about = "the program to stop in (default: the first that gets there)"
     check.add_argument("--program", type=_listed(int), metavar="X,Y,Z", help=about)
     about = "compare the compiler's stages with the source in no, some or all programs (default: sample)"
-    check.add_argument("--compiler", choices=("off", "sample", "all"), help=about)
+    check.add_argument("--compiler", choices=DEPTHS, help=about)
     check.add_argument("--json", type=Path, metavar="FILE", help="also write the report here")
     check.add_argument("--sarif", type=Path, metavar="FILE", help="also write it here as SARIF")
     check.add_argument("--baseline", type=Path, metavar="FILE", help="fail only on what this file does not accept")

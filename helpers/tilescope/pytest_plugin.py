@@ -17,6 +17,7 @@ from .core.errors import TilescopeError, needing_triton
 from .core.files import ORIGINALS
 from .core.findings import Report, Unchecked
 from .core.limits import Limits, flag
+from .core.settings import DEPTHS
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,7 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--tilescope-all-configs", action=switch, help="check every autotune config")
     group.addoption("--tilescope-large", action=switch, help="find addresses that would wrap at larger sizes")
     about = "compare the compiler's stages with the source in no, some or all programs"
-    group.addoption("--tilescope-compiler", choices=("off", "sample", "all"), help=about)
+    group.addoption("--tilescope-compiler", choices=DEPTHS, help=about)
     group.addoption("--tilescope-json", metavar="FILE", help="write the whole run's report here")
     group.addoption("--tilescope-sarif", metavar="FILE", help="write it here as SARIF")
     group.addoption("--tilescope-baseline", metavar="FILE", help="fail only on what this file does not accept")

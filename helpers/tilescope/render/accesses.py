@@ -15,7 +15,7 @@ from ..analysis.footprint import GUILTY
 from ..core.errors import TilescopeError
 from ..core.findings import Finding
 from ..core.outcome import ON_CPU, Array
-from .errors import error_maps
+from .errors import error_maps, folded_axes
 from .figure import BLUE, INK, MUTED, RED, Figure
 from .timeline import timeline
 
@@ -51,9 +51,7 @@ def _axis_names(data: dict[str, Any]) -> tuple[str, str]:
     if data["flat"]:
         return "elements from the tensor's start", ""
     if data.get("axis") is None:
-        return "row" if len(shape) == 2 else "all axes but the last, as one", "column" if len(
-            shape
-        ) == 2 else "last axis"
+        return folded_axes(shape)
     if len(shape) == 2:
         return ("row", "column") if data["axis"] == 0 else ("column", "row")
     later = shape[data["axis"] + 1 :]

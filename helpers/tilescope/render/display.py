@@ -112,7 +112,7 @@ def box(tone: str, markup: str) -> str:
     return f'<div class="finding tex2jax_ignore mathjax_ignore" style="{_BOX.format(_TONES[tone])}">{markup}</div>'
 
 
-def finding_html(finding: Finding, draw: bool = True) -> str:
+def finding_html(finding: Finding) -> str:
     e = html.escape
     parts = [f"<p><strong>{e(finding.severity)}[{e(finding.kind)}]</strong>: {e(finding.message)}</p>"]
     places = [(finding.file, finding.line, whereabouts(finding), finding.code)]
@@ -125,7 +125,7 @@ def finding_html(finding: Finding, draw: bool = True) -> str:
         parts.append(f'<pre style="{PRE};margin-top:.7em">{e(rows)}</pre>')
     parts += [f"<p><em>{label.capitalize()}:</em> {e(text)}</p>" for label, text in facts(finding)]
     markup = box(finding.severity, "".join(parts))
-    if draw and finding.picture is not None:
+    if finding.picture is not None:
         from .accesses import picture
 
         markup += picture(finding)._repr_html_()

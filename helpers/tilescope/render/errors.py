@@ -12,12 +12,17 @@ from .figure import Figure
 from .heatmaps import heatmaps
 
 
+def folded_axes(shape: Sequence[int]) -> tuple[str, str]:
+    """What runs down and across in the picture of a tensor."""
+    return ("row", "column") if len(shape) == 2 else ("all axes but the last, as one", "last axis")
+
+
 def error_maps(
     pictures: Mapping[str, dict[str, Any]], shape: Sequence[int], title: str, axes: tuple[str, str] | None = None
 ) -> Figure:
     """The first picture sets the scale. `shape` is that of the tensors that were compared."""
     first = next(iter(pictures.values()))
-    names = {1: ("", "element"), 2: ("row", "column")}.get(len(shape), ("all axes but the last, as one", "last axis"))
+    names = ("", "element") if len(shape) == 1 else folded_axes(shape)
     ruled = any(step and 1 < size / step <= 32 for step, size in zip(first["tile"], first["shape"]))
     remark = f", shape {list(shape)}" + ("; lines part the programs" if ruled else "") if len(pictures) == 1 else ""
     return heatmaps(

@@ -19,7 +19,9 @@ from ..core.outcome import MISSING, ON_CPU
 
 INK, MUTED, PAPER = "#1c2430", "#5b6675", "#eef1f5"
 BLUE, ORANGE, RED, GREEN = "#7fb2dc", "#f0b35b", "#c8372d", "#bfe3c9"
+NAN = "#19d3c5"  # in no colour scale
 WIDTH, _PIXELS = 8.6, 860
+CELLS = 256  # the most that a heatmap has each way
 _REMEDY = "Run this on a GPU, or go back to the parameters that were recorded."
 _STYLE: Any = {
     "font.size": 10,
@@ -92,10 +94,7 @@ class Figure:
         display({"image/png": data, "text/plain": repr(self)}, metadata=settings, raw=True)
 
     def _repr_html_(self) -> str:
-        return image_html(*self._parts(), self.title)
-
-
-def image_html(data: str, alt: str, title: str = "") -> str:
-    attributes = f'alt="{html.escape(alt)}" data-title="{html.escape(title)}"'
-    attributes += f' width="{_PIXELS}" style="max-width:100%"'
-    return f'<figure><img src="data:image/png;base64,{data}" {attributes}></figure>'
+        data, alt = self._parts()
+        attributes = f'alt="{html.escape(alt)}" data-title="{html.escape(self.title)}"'
+        attributes += f' width="{_PIXELS}" style="max-width:100%"'
+        return f'<figure><img src="data:image/png;base64,{data}" {attributes}></figure>'

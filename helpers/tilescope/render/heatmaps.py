@@ -17,11 +17,9 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from ..core.outcome import MISSING, ON_CPU, Measured, pooled
-from .figure import BLUE, GREEN, INK, MUTED, ORANGE, PAPER, RED, WIDTH, Figure
+from .figure import BLUE, CELLS, GREEN, INK, MUTED, NAN, ORANGE, PAPER, RED, WIDTH, Figure
 
-_NAN = "#19d3c5"
-_PIXELS = 256
-_SCALE = matplotlib.colormaps["magma"].with_extremes(bad=_NAN)  # dark is small, in every figure
+_SCALE = matplotlib.colormaps["magma"].with_extremes(bad=NAN)  # dark is small, in every figure
 
 
 def heatmaps(
@@ -61,7 +59,7 @@ def heatmaps(
             )
             array = array.reshape(-1, array.shape[-1])
             rows, columns = shape or array.shape
-            image = np.clip(pooled(array, _PIXELS), floor, top)
+            image = np.clip(pooled(array, CELLS), floor, top)
             plot.imshow(
                 image, cmap=_SCALE, norm=norm, aspect="auto", interpolation="nearest", extent=(0, columns, rows, 0)
             )
@@ -82,7 +80,7 @@ def heatmaps(
         bar.ax.yaxis.set_minor_formatter(NullFormatter())
         for plot, array in zip(plots, arrays.values()):
             if np.isnan(array).any():
-                plot.legend(handles=[Patch(color=_NAN, label="NaN")], loc="lower right", fontsize=8)
+                plot.legend(handles=[Patch(color=NAN, label="NaN")], loc="lower right", fontsize=8)
     described = "; ".join(f"{name}: {_extreme(array)}" for name, array in arrays.items())
     return Figure(
         figure, title, (panel.source for panel in panels.values()), f"{title}. Heatmaps of {label}. {described}"

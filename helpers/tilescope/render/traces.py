@@ -17,18 +17,16 @@ from ..analysis.parting import Comparison, Difference
 from ..analysis.probing import Probed
 from ..analysis.variables import Moment, when
 from ..core.files import shown
-from ..core.outcome import ON_CPU, pooled
+from ..core.outcome import ON_CPU, Array, pooled
 from ..core.showing import as_html, as_text
-from ..machine.dtypes import Array
 from .display import PRE, Html, box, source_line, table
-from .figure import Figure
+from .figure import CELLS, NAN, Figure
 
 _SPECIAL: dict[str, tuple[str, Callable[[Array], Array]]] = {
-    "NaN": ("#19d3c5", np.isnan),
+    "NaN": (NAN, np.isnan),
     "+inf": ("#f5c518", np.isposinf),
     "-inf": ("#3d3d3d", np.isneginf),
 }
-_PIXELS = 256
 
 
 def variables_table(probed: Probed) -> Html:
@@ -75,10 +73,10 @@ def _signed(panels: Mapping[str, Array], title: str, label: str, source: str) ->
         plots = figure.subplots(1, len(arrays), squeeze=False, sharey=True)[0]
         for plot, (name, array) in zip(plots, arrays.items()):
             plain = np.where(np.isfinite(array), array, 0)
-            top, bottom = pooled(plain, _PIXELS), -pooled(-plain, _PIXELS)
+            top, bottom = pooled(plain, CELLS), -pooled(-plain, CELLS)
             image = scale.to_rgba(np.where(top >= -bottom, top, bottom))
             for special, (colour, test) in reversed(_SPECIAL.items()):
-                if (cells := pooled(test(array), _PIXELS)).any():
+                if (cells := pooled(test(array), CELLS)).any():
                     image[cells] = matplotlib.colors.to_rgba(colour)
                     legend[special] = Patch(color=colour, label=special)
             extent = (-0.5, array.shape[1] - 0.5, len(array) - 0.5, -0.5)

@@ -36,20 +36,14 @@ def check(
     limits: Limits | None = None,
 ) -> Report:
     """Checks a Launch, on copies of its tensors; or a script with its `arguments`, in a process of its own."""
-    settings = Settings(
-        releases.resolve(triton),
-        targets.target(arch).name,
-        all_configs,
-        limits or Limits(),
-        large=large,
-        compiler=compiler,
-    )
+    triton, arch = releases.resolve(triton), targets.target(arch).name
+    settings = Settings(triton, arch, all_configs, limits or Limits(), large=large, compiler=compiler)
     if not isinstance(subject, Launch):
         job = run_job(subject, arguments, settings)
         print(job.output, end="")
         return job.report
     launch = subject.copy()
-    verdict = Verdict(Report(releases.resolve(triton), targets.target(arch).name))
+    verdict = Verdict(Report(triton, arch))
     shadows = Shadows(verdict.admit)
     for name in launch.unwritten:
         tensor = launch.tensors()[name]

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..core.errors import TilescopeError
 from ..core.files import shown
-from ..core.notebooks import NotebookRuns, find_notebooks, read_notebook, read_parameters, source_of
+from ..core.notebooks import NotebookRuns, find_notebooks, read_notebook, read_parameters, source_of, tags
 from ..core.process import child, python_running
 from ..gpu import driver, recordings
 
@@ -58,7 +58,7 @@ def main() -> None:
             except Exception:
                 print(traceback.format_exc(limit=-3), file=sys.stderr)
                 failed = True
-            if "parameters" in cell["metadata"].get("tags", ()):
+            if "parameters" in tags(cell):
                 scope.update(given)
     if not failed and not given:
         present = {file for used in recordings.used for file in used.parent.glob("*.npz")}

@@ -15,10 +15,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..capture.patching import Patches
 from ..core.errors import TilescopeError
 from ..core.files import shown, write_atomically, write_json
-from ..core.notebooks import NotebookRuns, find_notebooks, read_notebook, read_parameters, source_of
+from ..core.notebooks import NotebookRuns, find_notebooks, read_notebook, read_parameters, source_of, tags
 
+KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _KERNEL = "tilescope"
 # The defaults, 60 s and 4 s of wall time, run out on a busy machine. A kernel that dies is noticed at once regardless.
 _PATIENCE = {"start_timeout": 3600, "iopub_timeout": 3600}
@@ -105,9 +107,7 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
         except (RuntimeError, OSError, nbformat.ValidationError) as error:
             return None, f"before cell 1: {error}"
         executed = nbformat.read(result, 4)
-    executed.cells = [
-        cell for cell in executed.cells if "papermill-error-cell-tag" not in cell.metadata.get("tags", ())
-    ]
+    executed.cells = [cell for cell in executed.cells if "papermill-error-cell-tag" not in tags(cell)]
     failure = _failure(executed, trouble)
     _tidy(executed, kernelspec)
     if interrupted:
@@ -117,7 +117,7 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
 
 def _failure(executed: Any, trouble: str | None) -> str | None:
     """papermill marks every cell complete after a dead kernel, and takes sys.exit(0) for success. So look ourselves."""
-    own = [cell for cell in executed.cells if "injected-parameters" not in cell.metadata.get("tags", ())]
+    own = [cell for cell in executed.cells if "injected-parameters" not in tags(cell)]
     code = [
         (number, cell) for number, cell in enumerate(own, 1) if cell.cell_type == "code" and source_of(cell).strip()
     ]
@@ -148,15 +148,11 @@ def _failure(executed: Any, trouble: str | None) -> str | None:
 def _tidy(executed: Any, kernelspec: Any) -> None:
     """Drops what changes on every run or names this machine: times, progress bars, paths, and our private kernel."""
     executed.metadata.pop("papermill", None)
-    executed.metadata["kernelspec"] = kernelspec or {
-        "name": "python3",
-        "display_name": "Python 3",
-        "language": "python",
-    }
+    executed.metadata["kernelspec"] = kernelspec or KERNELSPEC
     for cell in executed.cells:
-        for key in ("papermill", "execution", *(() if cell.metadata.get("tags") else ["tags"])):
+        for key in ("papermill", "execution", *(() if tags(cell) else ["tags"])):
             cell.metadata.pop(key, None)
-        if "injected-parameters" in cell.metadata.get("tags", ()):
+        if "injected-parameters" in tags(cell):
             cell["id"] = "injected-parameters"
         for output in list(cell.get("outputs", ())):
             if output.get("name") == "stderr":
@@ -181,13 +177,9 @@ def _own_kernel(folder: Path, changed_parameters: bool) -> Iterator[None]:
     write_json(
         folder / "kernels" / _KERNEL / "kernel.json", {"argv": command, "display_name": _KERNEL, "env": environment}
     )
-    previous = os.environ.get("JUPYTER_PATH")
-    os.environ["JUPYTER_PATH"] = str(folder)
-    logging.disable(logging.ERROR)  # nbclient logs each failure with a traceback; we report it once
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
-        os.environ.pop("JUPYTER_PATH") if previous is None else os.environ.update(JUPYTER_PATH=previous)
+    with Patches() as patches, warnings.catch_warnings():
+        patches.setenv("JUPYTER_PATH", str(folder))
+        patches.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.ERROR)  # nbclient logs each failure with a traceback; we report it once
+        warnings.simplefilter("ignore")
+        yield

@@ -70,7 +70,7 @@ class Source:
 
     def operand(self, node: ast.expr) -> str:
         """Its code, safe to put beside any operator."""
-        return _grouped(self.code(node), node)
+        return self.code(node) if _binding(node) == _ATOM else f"({self.code(node)})"
 
     def place(self, node: ast.expr | ast.stmt) -> Place:
         return self.file, node.lineno
@@ -80,6 +80,10 @@ class Source:
         functions = [node for node in ast.walk(self.tree) if isinstance(node, ast.FunctionDef)]
         covering = [f for f in functions if first_line(f) <= line <= (f.end_lineno or 0)]
         return max(covering, key=lambda function: function.lineno, default=None)
+
+    def siblings(self, node: ast.stmt) -> list[ast.stmt]:
+        """The block that holds it."""
+        return next(body for _, body in ast.iter_fields(self.parents[node]) if isinstance(body, list) and node in body)
 
     def replacing(self, node: ast.expr | ast.stmt | ast.keyword, text: str) -> Change:
         if isinstance(node, ast.expr) and self._needs_parentheses(node, ast.parse(f"({text})", mode="eval").body):
@@ -95,9 +99,7 @@ class Source:
         return Change(self.file, stop, stop, f"\n{self._indent(after)}{text}")
 
     def deleting(self, node: ast.stmt) -> Change:
-        siblings = next(
-            body for _, body in ast.iter_fields(self.parents[node]) if isinstance(body, list) and node in body
-        )
+        siblings = self.siblings(node)
         if len(siblings) == 1 or sum(node.lineno in (s.lineno, s.end_lineno) for s in siblings) > 1:
             return self.replacing(node, "pass")
         return Change(self.file, self._starts[node.lineno - 1], self._starts[node.end_lineno or 0], "")
@@ -164,10 +166,6 @@ def first_line(function: ast.FunctionDef) -> int:
 
 def _binding(node: ast.expr) -> int:
     return _BINDINGS.get(type(getattr(node, "op", node)), _ATOM)
-
-
-def _grouped(text: str, node: ast.expr) -> str:
-    return text if _binding(node) == _ATOM else f"({text})"
 
 
 def _brief(text: str) -> str:

@@ -45,11 +45,9 @@ def explain(
         raise TilescopeError(f"the timeout must be a positive number of seconds, not {timeout}")
     started = time.monotonic()
     deadline = None if timeout is None else started + timeout
-    script, settings = (
-        read_script(script),
-        Settings(releases.resolve(triton), targets.target(arch).name, limits=limits or Limits()),
-    )
-    releases.location(releases.resolve(triton))
+    script, triton, arch = read_script(script), releases.resolve(triton), targets.target(arch).name
+    settings = Settings(triton, arch, limits=limits or Limits())
+    releases.location(triton)
     with Progress(f"Explaining {script.name}") as progress, Bench(script, list(arguments), settings, progress) as bench:
         bench.deadline, reason = deadline, "the script's process died"
         try:
@@ -57,7 +55,7 @@ def explain(
         except OutOfTime:
             checked, reason = None, "the time ran out before the script had run once"
         if checked is None or checked.report is None:
-            blank = Report(releases.resolve(triton), targets.target(arch).name, unchecked=[Unchecked("", reason)])
+            blank = Report(triton, arch, unchecked=[Unchecked("", reason)])
             return Explanation(blank, "No experiment could be run.", finished=False)
         control = control or Control(Observations(), None, fails=False)
         result = Explanation(checked.report, "", comparison=control.comparison, output=checked.output)

@@ -47,11 +47,11 @@ class HostEdits:
         return node is not self.function and self.source.function_at(node.lineno) is self.function
 
     def _leading_to(self, statements: list[ast.stmt]) -> list[ast.stmt]:
-        wanted, found = _names(self.statement), [self.statement]
+        wanted, found = roles.names(self.statement), [self.statement]
         for node in sorted(statements, key=lambda node: -node.lineno):
             simple = isinstance(node, ast.Assign | ast.AugAssign) and node.lineno < self.statement.lineno
             if simple and roles.assigned(node) & wanted and not _RANDOM.search(self.source.code(node)):
-                wanted |= _names(node)
+                wanted |= roles.names(node)
                 found.append(node)
         return found
 
@@ -94,7 +94,7 @@ class HostEdits:
             yield from ((text, 0.25) for text in ("1.0", f"1 / {code}", f"-{code}"))
         if isinstance(old, Tensor) and isinstance(parent, ast.Call) and node is not parent.func:
             slices = (n.slice for s in self.statements for n in ast.walk(s) if isinstance(n, ast.Subscript))
-            ranges = {ast.unparse(index) for index in slices if ":" in ast.unparse(index) and _names(index)}
+            ranges = {ast.unparse(index) for index in slices if ":" in ast.unparse(index) and roles.names(index)}
             yield from ((f"{code}[{text.strip('()')}]", 0.5) for text in sorted(ranges))
             if len(old.shape) > 1:
                 yield f"{code}.mT.contiguous()", 0.15
@@ -137,7 +137,7 @@ class HostEdits:
 
     def _callees(self, call: ast.Call) -> list[ast.FunctionDef]:
         functions = (node for node in ast.walk(self.source.tree) if isinstance(node, ast.FunctionDef))
-        return [function for function in functions if function.name in _names(call.func)][:1]
+        return [function for function in functions if function.name in roles.names(call.func)][:1]
 
     def _meant_for(self, option: str) -> Iterator[str]:
         """For an option that is not passed on: a variable of that name, or what another call passes."""
@@ -145,7 +145,7 @@ class HostEdits:
         for node in ast.walk(self.source.tree):
             if isinstance(node, ast.keyword) and node.arg == option:
                 text = self.source.code(node.value)
-                for name in (name for name in _names(node.value) if f"ctx.{name}" in self.variables):
+                for name in (name for name in roles.names(node.value) if f"ctx.{name}" in self.variables):
                     text = re.sub(rf"(?<![\w.]){name}\b", f"ctx.{name}", text)
                 yield text
 
@@ -155,7 +155,7 @@ class HostEdits:
         names = roles.assigned(self.source.parents[maker])
         calls = (node for statement in self.statements for node in common_edits.expressions(statement))
         updates = [c for c in calls if isinstance(c, ast.Call) and called(c).startswith(("addm", "addb", "badd"))]
-        operands = [each for call in updates if _names(call.func) & names for each in call.args]
+        operands = [each for call in updates if roles.names(call.func) & names for each in call.args]
         casts = [self.source.replacing(each, f"{self.source.operand(each)}.float()") for each in operands]
         return replace(edit, changes=(*edit.changes, *casts))
 
@@ -204,10 +204,10 @@ class HostEdits:
         if setter is not None:
             change, place = self.source.appending(setter, text), self.source.place(setter)
         else:
-            users = [node for node in self.statements if name in _names(node) and not isinstance(node, ast.Assert)]
+            users = [node for node in self.statements if name in roles.names(node) and not isinstance(node, ast.Assert)]
             first = min(users, key=lambda node: node.lineno, default=self.statement)
             change, place = self.source.inserting(first, text), self.source.place(self.statement)
-        return replace(Edit((change,), place, family, 0.9, f"{words} `{name}`"), blames=tuple(blames[:2]))
+        return Edit((change,), place, family, 0.9, f"{words} `{name}`", tuple(blames[:2]))
 
 
 def block_sizes(source: Source, call: Call) -> Iterator[Edit]:
@@ -221,7 +221,3 @@ def block_sizes(source: Source, call: Call) -> Iterator[Edit]:
                     for other in (size // 2, size * 2, size * 8):
                         edit = source.swap(keyword.value, str(other), Family.BLOCKS, 0.5)
                         yield replace(edit, words=f"`{keyword.arg}={other}` in place of {size}")
-
-
-def _names(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}

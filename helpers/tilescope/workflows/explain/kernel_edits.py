@@ -161,7 +161,7 @@ class KernelEdits:
         """Those that fit the tile: named ones, and those that the kernel's loads use."""
         texts = {name: each for name, each in scope.items() if each.role == Role.MASK}
         for text, guard in self._guards.items():
-            if all(node.id in scope or node.id == self.tl for node in ast.walk(guard) if isinstance(node, ast.Name)):
+            if roles.names(guard) <= {*scope, self.tl}:
                 for part in (each for each in ast.walk(guard) if isinstance(each, ast.Compare)):
                     texts[self.source.code(part)] = kind(part, scope)
                 texts[text] = kind(guard, scope)
@@ -178,7 +178,7 @@ class KernelEdits:
     def _padding(self, call: ast.Call, scope: Scope) -> Iterator[Edit]:
         source, name, given = self.source, called(call), operands(call, scope)
         if name == "load" and argument(call, scope, 1, "mask"):
-            for fill in ("0", "1", 'float("-inf")', 'float("inf")'):
+            for fill in ("0", "1", _LOWEST, _HIGHEST):
                 other = argument(call, scope, 2, "other")
                 if other is None or kind(other, scope).value != {"0": 0, "1": 1}.get(fill):
                     prior = 0.68 if fill in ("0", _LOWEST) else 0.3
@@ -235,7 +235,7 @@ class KernelEdits:
             and not isinstance(source.parents[call], ast.Attribute)
         ):
             yield widened(call, 0.68)
-        elif name in REDUCTIONS | SCANS - {"max", "min"} and kind(given[0], scope).role == Role.DATA:
+        elif name in REDUCTIONS | SCANS and kind(given[0], scope).role == Role.DATA:
             yield widened(given[0], 0.75)
 
     def _of_call(self, call: ast.Call, scope: Scope) -> Iterator[Edit]:
@@ -254,7 +254,7 @@ class KernelEdits:
                     (isinstance(n, ast.Name) and n.id in scope) or isinstance(n, ast.Attribute) for n in ast.walk(node)
                 )
             ):
-                yield from (source.swap(fill, text, Family.PADDING, 0.45) for text in ("0.0", 'float("-inf")', "-1e30"))
+                yield from (source.swap(fill, text, Family.PADDING, 0.45) for text in ("0.0", _LOWEST, "-1e30"))
         if name == "zeros" and given and kind(call, scope).role == Role.DATA:
             yield source.swap(call, f'{source.code(call)} - float("inf")', Family.PADDING, 0.3)
         if name in ("cumsum", "cumprod"):
@@ -324,8 +324,7 @@ class KernelEdits:
                 target, value = node.targets[0].id, source.code(node.value)
                 for text in (f"{target} += {value}", f"{target} = {self.tl}.maximum({target}, {value})"):
                     yield source.swap(node, text, Family.FORMULA, 0.4)
-        siblings = next(body for _, body in ast.iter_fields(parent) if isinstance(body, list) and node in body)
-        read = {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
+        siblings, read = source.siblings(node), roles.names(node)
         targets = [other for other in siblings if other is not node and _interferes(node, other, read, written)]
         for other in [*targets, *[parent] * isinstance(parent, ast.For | ast.If)]:
             assert isinstance(other, ast.stmt)
@@ -356,8 +355,7 @@ def _interferes(node: ast.stmt, other: ast.stmt, read: set[str], written: set[st
     changed = roles.assigned(other)
     if other.lineno > node.lineno and changed & read:
         return True
-    updates = isinstance(node, ast.AugAssign) or bool(
-        written & {n.id for n in ast.walk(getattr(node, "value", None) or node) if isinstance(n, ast.Name)}
+    updates = isinstance(node, ast.AugAssign) or bool(written & roles.names(getattr(node, "value", None) or node))
+    return (updates and bool(written & roles.names(other))) or (
+        isinstance(other, ast.AugAssign) and bool(changed & read)
     )
-    mentions = {name.id for name in ast.walk(other) if isinstance(name, ast.Name)}
-    return (updates and bool(written & mentions)) or (isinstance(other, ast.AugAssign) and bool(changed & read))

@@ -75,8 +75,8 @@ class Ranking:
                     f"with {edit.words} the comparison passes, so the fault has to do with the edges of tiles",
                 )
             return
-        if edit.family != Family.REACH and (effect.passes or max(effect.progress, effect.mends / 2) > 0.12):
-            gain = max(effect.progress, effect.mends / 2)
+        gain = effect.gain
+        if edit.family != Family.REACH and (effect.passes or gain > 0.12):
             score = _FIXED + edit.prior - 0.02 * len(edit.changes) if effect.passes else 1.6 * gain + 0.4 * edit.prior
             outcome = (
                 f"the comparison passes: {falls}"

@@ -70,8 +70,8 @@ class Explanation:
             lines += textwrap.wrap(
                 suspect.evidence, 110, initial_indent=f"{margin} = ", subsequent_indent=f"{margin}   "
             )
-            if suspect.patch and self.shows_patch(suspect):
-                lines += ["", suspect.patch.rstrip("\n")]
+            if patch := self._new_patch(suspect):
+                lines += ["", patch.rstrip("\n")]
             blocks.append("\n".join(lines))
         if self.questions and not any(suspect.patch for suspect in self.suspects):
             blocks.append(
@@ -86,11 +86,7 @@ class Explanation:
         parts = [display.say(self.summary).markup]
         for rank, suspect in enumerate(self.suspects, 1):
             heading = display.say(f"**Suspect {rank}**, at `{suspect.file}:{suspect.line}`: {suspect.evidence}.")
-            listing = (
-                display.diff(suspect.patch)
-                if self.shows_patch(suspect) and suspect.patch
-                else display.code(suspect.code)
-            )
+            listing = display.diff(patch) if (patch := self._new_patch(suspect)) else display.code(suspect.code)
             parts.append(display.box("error" if rank == 1 else "note", heading.markup + listing.markup))
         return display.Html("".join(parts) + display.source_line(ON_CPU), "")._repr_html_()
 
@@ -124,9 +120,10 @@ class Explanation:
         cut = "" if self.finished else " The search was cut short."
         return display.joined(display.say(lead + cut), display.table(frame, prose=True), display.Html(folded, ""))
 
-    def shows_patch(self, suspect: Suspect) -> bool:
-        """Two suspects may share one."""
-        return next((other for other in self.suspects if other.patch and other.patch == suspect.patch), None) is suspect
+    def _new_patch(self, suspect: Suspect) -> str | None:
+        """Two suspects may share one, and only the first shows it."""
+        first = next(other for other in self.suspects if other.patch == suspect.patch)
+        return suspect.patch if first is suspect else None
 
 
 def without_referral(report: Report) -> Report:

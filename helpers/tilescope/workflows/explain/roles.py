@@ -64,7 +64,7 @@ def called(node: ast.AST) -> str:
 def operands(call: ast.Call, scope: Scope) -> list[ast.expr]:
     """Its positional arguments; for a method of a tile, with the tile first."""
     owner = call.func.value if isinstance(call.func, ast.Attribute) else None
-    is_method = owner is not None and any(isinstance(n, ast.Name) and n.id in scope for n in ast.walk(owner))
+    is_method = owner is not None and not names(owner).isdisjoint(scope)
     return [owner, *call.args] if owner and is_method else list(call.args)
 
 
@@ -97,6 +97,10 @@ def statements(body: list[ast.stmt], scope: dict[str, Kind]) -> Iterator[tuple[a
 
 def assigned(node: ast.AST) -> set[str]:
     return {name.id for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)}
+
+
+def names(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _varying(known: Kind) -> Kind:

@@ -25,6 +25,10 @@ class Effect:
     multiple: float
     own_fit: float  # as `fit`, leaving out what rescaling the whole result would do
 
+    @property
+    def gain(self) -> float:
+        return max(self.progress, self.mends / 2)
+
 
 class Yardstick:
     """The comparisons of the unedited script."""

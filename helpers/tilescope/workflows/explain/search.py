@@ -32,6 +32,11 @@ class Experiment:
     effect: Effect | None
     rounding: frozenset[Place] | None = None  # as in a Trial
 
+    @property
+    def may_mend(self) -> bool:
+        """Whether it is more than a probe, or a way around the fault."""
+        return self.rounding is None and self.edit.family not in (Family.BLOCKS, Family.REACH)
+
 
 class Search:
     def __init__(self, bench: Bench, sources: Mapping[str, Source], control: Control, budget: Budget) -> None:
@@ -67,9 +72,7 @@ class Search:
 
     @property
     def fixes(self) -> list[Experiment]:
-        """Those that pass, and are more than a way around the fault."""
-        passing = [each for each in self.done if each.effect and each.effect.passes and each.rounding is None]
-        return [each for each in passing if each.edit.family not in (Family.BLOCKS, Family.REACH)]
+        return [each for each in self.done if each.effect and each.effect.passes and each.may_mend]
 
     def _try(self, edits: Sequence[Edit], roundings: Sequence[frozenset[Place]] | None = None) -> list[Experiment]:
         experiments = [Experiment(edit, None, roundings[i] if roundings else None) for i, edit in enumerate(edits)]
@@ -131,12 +134,7 @@ class Search:
 
     def _build_on_the_best(self) -> None:
         """A fault may take two edits. Those that helped alone are tried together first."""
-        helping = [
-            e
-            for e in self.done
-            if e.effect and e.rounding is None and e.edit.family not in (Family.BLOCKS, Family.REACH)
-        ]
-        gains = {each.edit: max(each.effect.progress, each.effect.mends / 2) for each in helping if each.effect}
+        gains = {each.edit: each.effect.gain for each in self.done if each.effect and each.may_mend}
         base = max(gains, key=lambda edit: (round(gains[edit], 2), edit.prior), default=None)
         due = self.budget.spent > min(self.budget.seconds, 70) * 0.2 * (len(self._bases) + 1)
         if base is None or base in self._bases or gains[base] < _COMBINING_FROM or not due:

@@ -41,9 +41,8 @@ def gather(case: Case, draft: Path, reserved: str) -> Inputs:
     inputs = Inputs(f"-m {script.module}" if script.module else name)
     places: dict[Path, str] = {}
     if not script.module:
-        write_atomically(draft / name, _without_outputs(script.source) if name.endswith(".ipynb") else script.source)
-        if script.path and not name.endswith(".ipynb"):
-            shutil.copyfile(script.path, draft / name)  # in its own encoding
+        content = script.path.read_bytes() if script.path else script.source  # a file keeps its own encoding
+        write_atomically(draft / name, _without_outputs(script.source) if name.endswith(".ipynb") else content)
         inputs.copied.append(name)
     named = {Path(os.path.abspath(word)) for word in case.named_files()}
     for file in case.files():

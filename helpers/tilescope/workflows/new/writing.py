@@ -20,7 +20,7 @@ from ...core.reading import ScriptLike
 from ...render import display
 from ...render.text import summary
 from ...toolchain import releases
-from ..verifying import require_jupyter, verify
+from ..verifying import KERNELSPEC, require_jupyter, verify
 from .case import Case, investigate
 from .inputs import Inputs, gather, seal
 
@@ -193,6 +193,4 @@ def _notebook(case: Case, inputs: Inputs) -> Any:
     listed = "\n".join(f"- {_as_text(line)}" for line in inputs.lines())
     cells += [new_markdown_cell("## Which files came along?"), new_markdown_cell(listed)]
     cells.append(new_markdown_cell(f"To rerun this page after an edit: `tilescope verify {_NAME}.ipynb`."))
-    return new_notebook(
-        cells=cells, metadata={"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
-    )
+    return new_notebook(cells=cells, metadata={"kernelspec": KERNELSPEC})
