@@ -8,14 +8,16 @@ import triton
 import triton.language as tl
 from support import assert_clean, assert_finds, gpu, zeros
 
+import tilescope
 from tilescope.capture.patching import Patches
 from tilescope.core.limits import Limits
 from tilescope.gpu import driver
+from tilescope.session.jobs import Job
 from tilescope.session.session import Session
 from tilescope.toolchain import environment
 from tilescope.toolchain.compiler import compile
 from tilescope.workflows.running import stored
-from tilescope.workflows.sweep import on_gpu
+from tilescope.workflows.sweep import on_gpu, sweeping
 
 
 @triton.jit
@@ -121,3 +123,11 @@ def test_without_the_ptx_only_gross_errors_count_and_the_lowering_is_not_cleared
     report = swept(doubling, lambda tensors: tensors["out"].neg_())
     assert blame(report, "doubled") == ("lowering, ptxas or hardware", "right")
     assert "the lowering is not cleared" in report.findings[0].message
+
+
+def test_a_sweep_says_why_the_gpu_did_not_run_it(monkeypatch, tmp_path):
+    job = Job(tilescope.Report("3.6.0", "sm90"), extras={on_gpu.attach: {"skipped": "it might fault or hang there"}})
+    monkeypatch.setattr(sweeping, "run_job", lambda *args: job)
+    (tmp_path / "script.py").write_text("import triton")
+    (cell,) = tilescope.sweep(tmp_path / "script.py", triton=["3.6.0"]).cells
+    assert cell.detail == "not run on the GPU: it might fault or hang there" and cell.gpu_errors is None

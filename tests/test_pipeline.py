@@ -13,6 +13,7 @@ import tilescope
 from cases.barrier_scratch import kernels as scratch
 from cases.pipelined_loads import kernels as loads
 from tilescope.checks.pipeline import check as pipeline
+from tilescope.ir import parse
 from tilescope.machine.tiles.table import HANDLERS
 from tilescope.session import examine
 from tilescope.toolchain.compiler import compile_edited
@@ -180,6 +181,16 @@ def test_ttgir_that_is_not_modelled_spares_the_other_checks(monkeypatch):
     report = tilescope.check(launch.replace(c=torch.zeros(99, 80)), arch="sm100")
     assert report.kinds == {"out-of-bounds"} and "pipeline check alone" in report.unchecked[0].reason
     assert tilescope.check(launch, arch="sm100").exit_status() == 2
+
+
+def test_a_load_that_is_repeated_outside_any_loop_was_not_moved():
+    def module(loads):
+        load = '"tt.load"(%p) : (!tt.ptr<f32>) -> f32 loc("k.py":3:8)'
+        return parse('"builtin.module"() ({ "tt.func"() <{sym_name = "k"}> ({ ^b(%p: !tt.ptr<f32>): ' + " ".join(
+            f"%v{n} = {load}" for n in range(loads)
+        ) + ' "tt.return"() : () -> () }) : () -> () }) : () -> ()')  # fmt: skip
+
+    assert not pipeline.is_pipelined(module(1), module(2))
 
 
 def test_nothing_is_pipelined_without_a_loop():

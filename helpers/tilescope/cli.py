@@ -137,7 +137,9 @@ def _parser() -> argparse.ArgumentParser:
 
     verify = command(_verify, "re-execute notebooks with papermill, then write their HTML")
     verify.add_argument("notebooks", nargs="*", type=Path, metavar="NOTEBOOK", help="default: notebooks/*.ipynb")
-    verify.add_argument("-o", "--output", type=Path, metavar="DIR", help="default: outputs/")
+    verify.add_argument(
+        "-o", "--output", type=Path, metavar="DIR", help="default: outputs/ beside notebooks/, else in place"
+    )
     verify.add_argument("-p", dest="parameters", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
     verify.add_argument("--timeout", type=int, default=1800, metavar="SECONDS", help="for one cell (default: 1800)")
 

@@ -36,6 +36,12 @@ def child(command: Sequence[str], **settings: Any) -> Iterator[subprocess.Popen[
                 pipe.close()
 
 
+def unattended(**more: str) -> dict[str, str]:
+    """The environment of a child that runs the user's script: no progress, no windows and no colour."""
+    kept = {name: value for name, value in os.environ.items() if name != "FORCE_COLOR"}
+    return {**kept, "TILESCOPE_QUIET": "1", "MPLBACKEND": "agg", "NO_COLOR": "1", **more}
+
+
 def python_running(module: str, *first_on_path: Path) -> list[str]:
     """The command that calls `module.main()`, wherever this package was imported from."""
     home = str(Path(__file__).parents[2])

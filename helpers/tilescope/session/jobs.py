@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import pickle
 import subprocess
 import tempfile
@@ -16,7 +15,7 @@ from typing import Any
 
 from ..core.files import write_atomically
 from ..core.findings import Report, Unchecked
-from ..core.process import child, how_it_ended, python_running
+from ..core.process import child, how_it_ended, python_running, unattended
 from ..core.progress import Progress
 from ..core.reading import Script, ScriptLike, read_script
 from ..core.settings import Settings
@@ -62,14 +61,7 @@ def run_job(
         news.touch()
         order = Path(folder, "order")
         write_atomically(order, pickle.dumps(Order(script, list(arguments), settings, list(probes), answer, news)))
-        environment = {
-            **os.environ,
-            "TILESCOPE_QUIET": "1",
-            "PYTHONUNBUFFERED": "1",
-            "MPLBACKEND": "agg",
-            "NO_COLOR": "1",
-        }
-        environment.pop("FORCE_COLOR", None)
+        environment = unattended(PYTHONUNBUFFERED="1")
         command = [*python_running(f"{__package__}.job_process"), str(order)]
         with (
             Progress(f"Checking {script.name}", patience=math.inf if cancelled else 3) as progress,

@@ -25,7 +25,7 @@ from . import environment, releases, targets, workers
 from .description import Description, Sources, describe, opaque_types, symbol
 from .raising import Link, as_raised, out_of_shared_memory
 
-_CACHE_LAYOUT = 4  # part of every key: raise it when a worker's answer changes
+_CACHE_LAYOUT = 5  # part of every key: raise it when a worker's answer changes
 _PROBES = 1  # likewise, for worker/probes.py
 _STOPS = ("ttir", "ttgir", "llir", "ptx", "binary", "sass")
 # Naming the pass that failed takes a second compile. A reduction, which fails hundreds of times, turns it off.
@@ -210,8 +210,6 @@ def _answer(release: str, request: dict[str, Any], limits: Limits) -> Any:
     spelling = marshal.dumps(wanted, 2)  # every launch comes here, and JSON with its hash takes ten times as long
     if (answer := _recent.get(spelling)) is not None:
         return answer
-    if b"static_print" in spelling:
-        request["prints"] = True  # entries of earlier versions lack what was printed
     answer = cache_load("compiled", key := digest(wanted))
     if answer is None or not _still_holds(answer, limits):
         path = [os.path.abspath(folder) for folder in sys.path]
@@ -228,9 +226,7 @@ def _answer(release: str, request: dict[str, Any], limits: Limits) -> Any:
 def _still_holds(answer: dict[str, Any], limits: Limits) -> bool:
     """A hang may end under wider limits."""
     caps = [limits.compile_seconds, limits.compile_megabytes]
-    within = all(now <= then for now, then in zip(caps, answer.get("stopped_at", caps)))
-    whole = "raised" in answer or "error" not in answer  # entries of earlier versions lack the exception
-    return "metadata" in answer or (within and whole)
+    return "metadata" in answer or all(now <= then for now, then in zip(caps, answer.get("stopped_at", caps)))
 
 
 def _ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import TilescopeError
-from ..core.limits import Limits
+from ..core.limits import Limits, flag
 from ..core.process import child, how_it_ended, python_running, resident_megabytes
 from ..core.progress import Progress
 from . import environment, releases
@@ -85,6 +85,8 @@ class _Worker:
             answer.setdefault("ended", how_it_ended(answer["status"]))
         self.log.seek(0)
         answer["log"] = self._portable(self.log.read())
+        if "begin" not in answer and answer.get("ended") == "memory":
+            raise TilescopeError(f"Triton {self.release} needs more memory to start; raise {flag('compile_megabytes')}")
         if "begin" not in answer:
             cause = (answer["log"].strip().splitlines() or [answer["ended"]])[-1]
             raise TilescopeError(f"Triton {self.release} does not start: {cause}. If it is damaged, delete {self.home}")

@@ -48,7 +48,8 @@ def moved_loads(ttir: Module, ttgir: Module) -> set[tuple[Location, ...]]:
     copies = [op for op in flow(ttgir).ops if op.name in LOADS | COPIES_IN]
     after = Counter(op.location for op in copies)
     prefetched = {op.location for op in copies if op.name.startswith("ttg.async_copy")}
-    return prefetched | {location for location, count in after.items() if count > before[location] > 0}
+    looped = {inner.location for op in flow(ttir).ops if op.name in ("scf.for", "scf.while") for inner in op.walk()}
+    return prefetched | {location for location in looped if after[location] > before[location] > 0}
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...core.process import child, python_running
+from ...core.process import child, python_running, unattended
 from ...core.progress import Progress
 from ...core.reading import Script
 from ...core.settings import Settings
@@ -33,7 +33,7 @@ class _Lab:
         self.resources.callback(self._requests.close)
         self.resources.callback(self.answers.close)
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        environment = {**os.environ, **threads, "TILESCOPE_QUIET": "1", "MPLBACKEND": "agg", "NO_COLOR": "1"}
+        environment = unattended(**threads)
         command = [*python_running(f"{__package__}.lab"), str(theirs_in), str(theirs_out)]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         self.resources.enter_context(child(command, pass_fds=(theirs_in, theirs_out), env=environment, **quiet))

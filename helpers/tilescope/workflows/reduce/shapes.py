@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import os
 import pickle
 import subprocess
 import tempfile
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from ...core.errors import TilescopeError
 from ...core.files import is_stream, write_atomically
-from ...core.process import child, python_running
+from ...core.process import child, python_running, unattended
 from ...core.progress import Progress
 from ...core.reading import Script
 from ...core.settings import Settings
@@ -37,8 +36,7 @@ def shrink_shapes(
         order = Order(text, file or Path(folder, "reduced.py"), list(arguments), settings, Path(folder, "answer"))
         write_atomically(Path(folder, "order"), pickle.dumps(order))
         command = [*python_running(f"{__package__}.shape_search"), str(Path(folder, "order"))]
-        environment = {**os.environ, "TILESCOPE_QUIET": "1", "MPLBACKEND": "agg"}
-        with child(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment) as process:
+        with child(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=unattended()) as process:
             while True:
                 over = process.poll() is not None or time.monotonic() > deadline
                 if order.answer.exists():

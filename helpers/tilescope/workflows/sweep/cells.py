@@ -53,6 +53,7 @@ class Cell:
     compiled_only: bool = False
     gpu_errors: list[float] | None = None  # the largest error of each run
     gpu_source: str | None = None
+    gpu_skipped: str | None = None  # why the GPU that is present did not run it
 
     @property
     def options(self) -> dict[str, int]:
@@ -82,7 +83,8 @@ class Cell:
     @property
     def detail(self) -> str:
         findings, unchecked = (self.report.findings, self.report.unchecked) if self.report else ([], [])
-        return "; ".join([*dict.fromkeys(map(_note, findings)), *(entry.reason for entry in unchecked[:1])])
+        skipped = [f"not run on the GPU: {self.gpu_skipped}"] if self.gpu_skipped else []
+        return "; ".join([*dict.fromkeys(map(_note, findings)), *(entry.reason for entry in unchecked[:1]), *skipped])
 
 
 def _note(finding: Finding) -> str:

@@ -134,7 +134,8 @@ def _sweep_script(
             if job.finished:
                 cache_store("sweeps", key, saved)
         cell.report = Report.from_json(saved["report"])
-        if saved["gpu"] and "error" in saved["gpu"] and "skipped" not in saved["gpu"]:
+        cell.gpu_skipped = (saved["gpu"] or {}).get("skipped")
+        if saved["gpu"] and "error" in saved["gpu"] and not cell.gpu_skipped:
             cell.gpu_errors, cell.gpu_source = [saved["gpu"]["error"]], f"run now on {saved['gpu']['gpu']}"
 
     _in_parallel(work, cells, progress, cancelled)
