@@ -35,7 +35,7 @@ class Progress:
     def advance(self, amount: int = 1, detail: str = "") -> None:
         """Count `amount` more as done. Zero says that work goes on, and moves only the clock."""
         self._done += amount
-        if time.monotonic() >= self._due and self._done != self._total:
+        if time.monotonic() >= self._due and self._done != self._total and sys.stderr is not None:
             self._place = self._place or self._open()
             self._place.show(" | ".join(filter(None, [self._line(), detail])))
             self._due = time.monotonic() + _INTERVAL
