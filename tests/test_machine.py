@@ -12,7 +12,7 @@ import triton.language as tl
 from support import assert_clean, gpu, zeros
 
 import tilescope
-from tilescope.machine import dtypes
+from tilescope.machine import dtypes, wide_loops
 from tilescope.machine.tiles.plan import plan
 
 NARROW = {"f16": torch.float16, "bf16": torch.bfloat16, "f8E5M2": torch.float8_e5m2, "f8E4M3FN": torch.float8_e4m3fn}
@@ -261,5 +261,40 @@ def test_a_fused_product_is_not_rounded(checked, dtype):
         rounding_error[(1,)](a, b, a * b, out)
         terms = zip(*(map(Fraction, each.tolist()) for each in (a, b, a * b)))
         assert out.any() and out.tolist() == [x * y - product for x, y, product in terms]
+
+    assert_clean(checked(script))
+
+
+@pytest.mark.parametrize("width", [16, 64, 128, 256])
+@pytest.mark.parametrize("odd", [0.0, -np.inf, np.nan])
+def test_the_compiled_loops_give_numpys_own_bits(width, odd):
+    random = np.random.default_rng(width)
+    data = (random.normal(size=(9, 32, width)) * 10.0 ** random.integers(-3, 4, width)).astype(np.float32)
+    data[3, 5, 7] = data[4, 6] = odd
+    truth, fill = data > 0, np.full((1, 1, 1), odd, np.float32)
+    np.testing.assert_array_equal(wide_loops.row_sums(data, 2), data.sum(2))
+    np.testing.assert_array_equal(wide_loops.row_maxima(data, 2), np.fmax.reduce(data, 2))
+    np.testing.assert_array_equal(wide_loops.chosen(truth, data, fill), np.where(truth, data, fill))
+
+
+@triton.jit
+def ragged_sums(x, lengths, out, last, STORES: tl.constexpr):
+    row, i = tl.program_id(0), tl.arange(0, 16)
+    total = tl.zeros((16,), tl.float32)
+    for step in range(tl.load(lengths + row)):
+        total += tl.load(x + (row * 8 + step) * 16 + i)
+        if STORES:
+            tl.store(last + row * 16 + i, total)
+    tl.store(out + row * 16 + i, total)
+
+
+@pytest.mark.parametrize("stores", [False, True])
+def test_programs_that_leave_a_loop_in_any_order_keep_their_own_values(checked, stores):
+    def script():
+        lengths = torch.tensor([5, 0, 8, 1, 5, 3, 8, 0, 2, 7], device="cuda")
+        x, out, last = gpu(10, 8, 16), zeros(10, 16), zeros(10, 16)
+        ragged_sums[(10,)](x, lengths, out, last, stores)
+        torch.testing.assert_close(out, (x * (torch.arange(8, device="cuda") < lengths[:, None])[..., None]).sum(1))
+        assert torch.equal(last, out * stores)
 
     assert_clean(checked(script))

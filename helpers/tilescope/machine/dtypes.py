@@ -114,16 +114,21 @@ def _rounding(form: Narrow) -> tuple[Any, ...]:
 def _round(source: Array, result: Array, cut: Any, normal: Any, magic: Any, top: Any, beyond: Any) -> bool:
     u32 = np.uint32
     below_half, keep, infinity = u32((1 << (cut - 1)) - 1), u32(0xFFFFFFFF << cut), u32(0x7F800000)
-    overflowed = False
+    largest = u32(0)
     for i in range(source.size):
         size = u32(source[i] & 0x7FFFFFFF)
         large = u32(u32(size + below_half + u32(u32(size >> cut) & 1)) & keep)
         small = np.float32(np.float32(size.view(np.float32) + magic) - magic).view(np.uint32)
-        near = small if size < normal else large
+        largest = max(largest, size)
+        result[i] = u32((small if size < normal else large) | u32(source[i] ^ size))
+    overflowed = False
+    for i in range(source.size if largest > top else 0):  # seldom, so the loop above does without these cases
+        size = u32(source[i] & 0x7FFFFFFF)
+        near = u32(result[i] & 0x7FFFFFFF)
         overflowed |= (near > top) & (size < infinity)
         near = beyond if near > top else near
         near = u32(0x7FFFFFFF & keep) if size > infinity else near
-        result[i] = u32(near | u32(source[i] & 0x80000000))
+        result[i] = u32(near | u32(source[i] ^ size))
     return overflowed and beyond == infinity
 
 

@@ -61,6 +61,29 @@ def _maxima(rows: Array, result: Array) -> None:
         result[r] = top ^ ((top >> 31) & 0x7FFFFFFF)
 
 
+def row_sums(data: Array, axis: int) -> Array:
+    """np.add.reduce(data, axis)"""
+    if _is_plain(data) and axis == data.ndim - 1 and data.shape[-1] in (16, 32, 64, 128):
+        result = np.empty(data.shape[:-1], np.float32)
+        _sums(data.reshape(-1, data.shape[-1]), result.reshape(-1))
+        if np.isfinite(result).all():  # else NumPy must flag what happened
+            return result
+    return np.asarray(np.add.reduce(data, axis, dtype=data.dtype))
+
+
+@numba_loop
+def _sums(rows: Array, result: Array) -> None:
+    """In NumPy's own order for short rows: eight running sums, which are then added in pairs."""
+    for r in range(len(rows)):
+        x = rows[r]
+        a, b, c, d, e, f, g, h = x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]
+        for group in range(1, x.size // 8):
+            i = 8 * group
+            a, b, c, d = a + x[i], b + x[i + 1], c + x[i + 2], d + x[i + 3]
+            e, f, g, h = e + x[i + 4], f + x[i + 5], g + x[i + 6], h + x[i + 7]
+        result[r] = np.float32(0) + (((a + b) + (c + d)) + ((e + f) + (g + h)))
+
+
 def product_plus(x: Array, y: Array, addend: Array) -> tuple[Array, bool]:
     """x @ y + addend, and whether some element may not be finite. BLAS threads keep their flags to themselves."""
     if len(y) == 1 and len(x) > 1 and x.ndim == 3 and x.flags.c_contiguous:  # one large product, for all programs

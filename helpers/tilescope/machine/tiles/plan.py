@@ -11,7 +11,7 @@ from ...core.errors import Unsupported
 from ...ir import Block, Module, Op, Var
 from ...ir.flow import flow, made_by
 from ...ir.hints import hints
-from ...ir.traits import ACCESSES, ATOMICS
+from ...ir.traits import ACCESSES, ATOMICS, REARRANGING, SPREADING, is_elementwise
 from ..values import Value
 from .deciders import deciders
 from .table import HANDLERS, Handler
@@ -20,6 +20,7 @@ _BATCH_LANES = 1 << 18  # of the largest tile; measured with `make bench`
 _BATCH_PROGRAMS = 1 << 14
 # Nothing behind these is address arithmetic: it is loaded, or scrambled on purpose.
 _OPAQUE = ACCESSES | {"arith.xori", "arith.fptosi", "arith.fptoui", "tt.mulhiui"}
+_PLAIN = SPREADING | REARRANGING | {"tt.load", "tt.make_range", "tt.dot", "tt.reduce", "tt.reduce.return", "scf.yield"}
 
 
 class Step(NamedTuple):
@@ -42,6 +43,7 @@ class Plan:
         self.largest_tile = max((tile.size for tile in tiles), default=1)
         self.batch_size = min(max(_BATCH_LANES // self.largest_tile, 1), _BATCH_PROGRAMS)
         self.polling = {op for op in self.flow.ops if op.name in ("scf.while", "tt.atomic_poll") and self._polls(op)}
+        self.orderless = {op for op in self.flow.ops if op.name == "scf.for" and is_plain(op, stores=False)}
         self.specialised = any(op.name == "ttg.warp_specialize" for op in self.flow.ops)
         self.deciders = {op: deciders(op, module) for op in self.flow.ops if op.name == "scf.while"}
         guides = [
@@ -87,6 +89,15 @@ class Plan:
 @functools.lru_cache(maxsize=256)
 def plan(module: Module) -> Plan:
     return Plan(module)
+
+
+def is_plain(loop: Op, stores: bool) -> bool:
+    """Whether its body only loads, computes in registers, and perhaps stores."""
+    return all(
+        (op.name in _PLAIN or is_elementwise(op.name) or (stores and op.name == "tt.store"))
+        and not (op.attrs.get("isVolatile") or any(var.type.shared for var in op.operands))
+        for op in loop.regions[0][0].walk()
+    )
 
 
 def _hint(frame: Any, step: Op, value: Value) -> Value:

@@ -37,14 +37,13 @@ class _Loop:
         self.positions = np.arange(self.programs)
         self.finished: list[tuple[dtypes.Array, list[Value]]] = []
 
-    def keep(self, staying: dtypes.Array, values: list[Value]) -> list[Value]:
-        """Lets the other programs leave with `values` as their results. Returns the values of those that stay."""
-        stay, leave = staying.nonzero()[0], (~staying).nonzero()[0]
-        self.finished.append((self.positions[leave], [value.take(leave) for value in values]))
+    def keep(self, stay: dtypes.Array, leave: dtypes.Array, values: list[Value]) -> list[Value]:
+        """Lets some programs leave with `values` as their results. Returns the values of those that stay."""
+        gone, kept = as_run(leave), as_run(stay)
+        self.finished.append((self.positions[gone], [value.take(gone) for value in values]))
         self.frame = self.frame.subset(stay, self.frame.run.plan.captured[self.op])
-        self.positions = self.positions[stay]
-        run = as_run(stay)
-        return [value.take(run) for value in values]
+        self.positions = self.positions[kept]
+        return [value.take(kept) for value in values]
 
     def enter(self, trip: int) -> None:
         self.frame.trip = trip
@@ -75,9 +74,11 @@ def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *init
     counter = counter + done * stride
     for trip in range(done, most):
         if trip == fewest:
-            staying = trips > trip
-            carried = loop.keep(staying, carried)
-            counter, stride, trips = (a[staying] if len(a) > 1 else a for a in (counter, stride, trips))
+            stay, leave = (trips > trip).nonzero()[0], (trips == trip).nonzero()[0]
+            if op in frame.run.plan.orderless:  # sorted, the programs that stay longer are a slice, and are not copied
+                stay = stay[trips[stay].argsort(kind="stable")]
+            carried = loop.keep(stay, leave, carried)
+            counter, stride, trips = (a[stay] if len(a) > 1 else a for a in (counter, stride, trips))
             fewest = int(trips.min())
         loop.enter(trip)
         carried = yield from run_block(loop.frame, op.regions[0][0], [Value(counter.astype(start.dtype)), *carried])
@@ -97,7 +98,7 @@ def while_loop(frame: Frame, op: Op, *initial: Value) -> Running[list[Value]]:
         if taken[0][0] == 1:
             return loop.results(passed)
         if len(taken) == 2:
-            passed = loop.keep(condition.data, passed)
+            passed = loop.keep(np.flatnonzero(condition.data), np.flatnonzero(~condition.data), passed)
         carried = yield from run_block(loop.frame, op.regions[1][0], passed)
         if len(taken) == 1 and deciding is not None and all(_same(before[i], carried[i]) for i in deciding):
             raise CannotExecute(

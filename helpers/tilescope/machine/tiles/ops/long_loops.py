@@ -13,17 +13,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....ir import Op, Var
-from ....ir.traits import REARRANGING, SPREADING, is_elementwise
+from ....ir.traits import SPREADING
 from ...dtypes import Array, held_as, itemsize
 from ...values import Value, combined
 from ..frame import Frame
 from ..interpreter import run_steps
-from ..plan import Plan, Step
+from ..plan import Plan, Step, is_plain
 from .integers import advanced
 
 _FEWEST_TRIPS, _LANES = 32, 1 << 16
 _SAME_POINTER = SPREADING | {"tt.addptr"}
-_PLAIN = SPREADING | REARRANGING | {f"tt.{name}" for name in ("load", "store", "make_range", "reduce", "dot")}
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,9 @@ class _Split:
 @functools.lru_cache(maxsize=256)
 def _split(plan: Plan, loop: Op) -> _Split | None:
     body = loop.regions[0][0]
-    ops, yielded = [op for op in body.walk() if not op.name.endswith((".yield", ".return"))], body.ops[-1].operands
+    yielded = body.ops[-1].operands
     steps = [Step(op, handler, waits, []) for op, handler, waits, _ in plan.steps[body]]  # in another order, none dies
-    plain = (op.name in _PLAIN or is_elementwise(op.name) for op in ops)
-    if plan.polling or not all(plain) or any(op.attrs.get("isVolatile") for op in ops):
+    if plan.polling or not is_plain(loop, stores=True):
         return None
     own = {*body.args, *(var for op in body.ops for var in op.results)}
     if any(plan.captured[op] & own for op in body.ops):

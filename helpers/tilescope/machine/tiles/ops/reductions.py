@@ -12,7 +12,7 @@ from ....core.errors import Unsupported
 from ....ir import Op
 from ...dtypes import Array
 from ...values import Value, combined, either, widened
-from ...wide_loops import row_maxima
+from ...wide_loops import row_maxima, row_sums
 from ..frame import Frame
 from ..interpreter import run_function
 from ..table import executes
@@ -50,8 +50,8 @@ def _with_ufunc(frame: Frame, op: Op, operands: Sequence[Value]) -> list[Value] 
     if op.name == "tt.scan":
         order = (*[slice(None)] * axis, slice(None, None, -1 if op.attrs.get("reverse") else 1))
         result = ufunc.accumulate(data[order], axis, dtype=data.dtype)[order]
-    elif ufunc is np.fmax:
-        result = row_maxima(data, axis)
+    elif ufunc in (np.fmax, np.add):
+        result = (row_maxima if ufunc is np.fmax else row_sums)(data, axis)
     else:
         result = ufunc.reduce(data, axis, dtype=data.dtype)
     return None if frame.run.raised else [Value(result)]
