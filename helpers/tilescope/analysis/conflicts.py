@@ -111,7 +111,8 @@ class Conflicts(Listener):
         self._sites[op.number] = kind, math.prod(access.shape), shared_scalar
         self._count += len(programs)
         if self._count > len(self._visits):
-            self._visits = np.resize(self._visits, (2 * self._count, 2))
+            longer = np.empty((2 * self._count, 2), np.int32)
+            longer[:first], self._visits = self._visits[:first], longer
         self._visits[first : self._count, 0], self._visits[first : self._count, 1] = programs, op.number
         self.ordering.visited(access, first)
         parts = access.itemsize // cells.granule
@@ -184,7 +185,7 @@ def _claim(
         pr, pc, pm, me = min(p, len(rows) - 1), min(p, len(cols) - 1), min(p, len(mask) - 1), word(2 * programs[p] + 4)
         for r in range(height):
             base, rc, rm = rows[pr, min(r, rows.shape[1] - 1)], min(r, cols.shape[1] - 1), min(r, mask.shape[1] - 1)
-            start, stop = active_run(mask[pm, rm], width) if contiguous else (-1, -1)
+            start, stop = active_run(mask[pm, rm], width) if contiguous and width > 8 else (-1, -1)
             if start >= 0:
                 run, differences = marks[base + start : base + stop], word(0)
                 for c in range(run.size):
