@@ -112,7 +112,8 @@ class Conflicts(Listener):
         self._count += len(programs)
         if self._count > len(self._visits):
             longer = np.empty((2 * self._count, 2), np.int32)
-            longer[:first], self._visits = self._visits[:first], longer
+            longer[:first] = self._visits[:first]
+            self._visits = longer
         self._visits[first : self._count, 0], self._visits[first : self._count, 1] = programs, op.number
         self.ordering.visited(access, first)
         parts = access.itemsize // cells.granule
@@ -180,12 +181,13 @@ def _claim(
     A mark is 0 for nobody, 2 if several programs have read, and else 4 + twice the program, plus 1 if it has written.
     """
     u64, width, word = np.uint64, cols.shape[2], marks.dtype.type
+    in_runs = contiguous and width > 8  # for fewer lanes, finding the run costs more than it saves
     met, wrote, several = word(0), word(writes), word(2)
     for p in range(len(programs)):
         pr, pc, pm, me = min(p, len(rows) - 1), min(p, len(cols) - 1), min(p, len(mask) - 1), word(2 * programs[p] + 4)
         for r in range(height):
             base, rc, rm = rows[pr, min(r, rows.shape[1] - 1)], min(r, cols.shape[1] - 1), min(r, mask.shape[1] - 1)
-            start, stop = active_run(mask[pm, rm], width) if contiguous and width > 8 else (-1, -1)
+            start, stop = active_run(mask[pm, rm], width) if in_runs else (-1, -1)
             if start >= 0:
                 run, differences = marks[base + start : base + stop], word(0)
                 for c in range(run.size):

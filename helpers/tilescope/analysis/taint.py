@@ -66,7 +66,7 @@ def taint_in(access: Access, *values: Value | None) -> Array | None:
 
 def steering_taint(access: Access) -> Array | None:
     """The taint of what decides where an access goes. A load's mask is left out, since its result takes that on."""
-    taint, guard = None if access.pointer.taint is None else taint_in(access, access.pointer), access.guard
+    taint, guard = taint_in(access, access.pointer), access.guard
     if access.kind == "load" or guard is None or guard.taint is None:
         return taint
     return either(access.flat(guard.taint), taint)

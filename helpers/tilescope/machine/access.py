@@ -60,8 +60,8 @@ class Access:
         for term in self.pointer.addends():
             (cols if term.ndim > 1 and term.shape[-1] > 1 else rows).append(term)
         # What a term adds to every lane may belong with the base: only its differences need be aligned.
-        across = self._flat_sum(cols) if cols else np.zeros((1, 1, self.width), np.int64)
-        down = self._flat_sum(rows) if rows else _NOTHING
+        across = self.flat(total(cols)) if cols else np.zeros((1, 1, self.width), np.int64)
+        down = self.flat(total(rows)) if rows else _NOTHING
         self.rows = np.empty(down.shape[:2], np.int64)
         odd, self.contiguous = _row_starts(down, across, base, shift, self.rows)
         if self.contiguous and not odd:
@@ -82,9 +82,6 @@ class Access:
         low, high = self.pointer.span
         self._bounds = (low - base) >> shift, (high - base) >> shift
         self._exact = False
-
-    def _flat_sum(self, terms: list[Array]) -> Array:
-        return self.flat(terms[0] if len(terms) == 1 else total(terms))
 
     def flat(self, array: Array) -> Array:
         """A tile-shaped array as (programs, rows, columns)."""

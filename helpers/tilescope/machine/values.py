@@ -144,7 +144,7 @@ _size = operator.attrgetter("size")
 
 
 def total(terms: Sequence[Array], dtype: Any = np.int64) -> Array:
-    result, *rest = sorted(terms, key=_size)
+    result, *rest = sorted(terms, key=_size) if len(terms) > 1 else terms
     result = result.astype(dtype, copy=False)
     for term in rest:
         result = result + term.astype(dtype, copy=False)

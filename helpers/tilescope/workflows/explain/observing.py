@@ -88,12 +88,12 @@ class Observer(Listener):
 def _frames(kernel_file: str) -> Iterator[FrameType]:
     """The user's own, and those of the library that the kernel belongs to."""
     library = kernel_file.partition("-packages/")[2].partition("/")[0]
-    frame, generated = inspect.currentframe(), {file for file, _ in ORIGINS}
+    frame, generated = inspect.currentframe(), {"<string>", *(file for file, _ in ORIGINS)}
     while frame is not None:
         file = frame.f_code.co_filename
         if (
             not is_machinery(file)
-            and file not in ("<string>", *generated)
+            and file not in generated
             and file.partition("-packages/")[2].partition("/")[0] in ("", library)
         ):
             yield frame

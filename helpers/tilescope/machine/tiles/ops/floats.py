@@ -28,7 +28,7 @@ def special(name: str) -> Callable[..., Array]:
 
 def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
     shape = np.broadcast_shapes(a.shape, b.shape, c.shape)
-    vectors = (np.ravel(x if x.size == 1 else np.broadcast_to(x, shape)).copy() for x in (a, b, c))
+    vectors = ((x if x.size == 1 else np.broadcast_to(x, shape)).flatten() for x in (a, b, c))
     result = fused(*vectors).reshape(shape)
     if not np.isfinite(result).all():
         a * b + c  # so that NumPy flags what happened

@@ -19,7 +19,6 @@ from ..table import executes
 
 Binary = Callable[[Array, Array], Array]
 _INT64 = np.dtype(np.int64)
-_LIMITS = {size: 1 << (8 * size - 1) for size in dtypes.WORDS}
 
 
 def _as_unsigned(function: Binary) -> Binary:
@@ -93,7 +92,7 @@ def _logical(name: str, a: Array, b: Array) -> Array:
 
 
 def _fits(span: Span, dtype: np.dtype[Any]) -> bool:
-    limit = _LIMITS[dtype.itemsize]
+    limit = 1 << (8 * dtype.itemsize - 1)
     return -limit <= span[0] and span[1] < limit
 
 
