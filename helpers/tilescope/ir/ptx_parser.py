@@ -10,7 +10,8 @@ from typing import Any
 
 from .model import Location
 from .parser import ParseError
-from .ptx_model import Address, Group, Immediate, Instruction, Kernel, Label, Register, Variable
+from .ptx_constants import NUMBER, number, starts_constant, take_constant
+from .ptx_model import Address, Group, Instruction, Kernel, Label, Register, Variable
 
 _NAME = r"[\w$%]+"
 _COMMENT = re.compile(r"^([ \t]*\.(?:loc|file)\b.*)|//.*|/\*(?s:.*?)\*/", re.MULTILINE)
@@ -22,7 +23,7 @@ _VARIABLE = re.compile(
     r"((?:\[\d*\])*)\s*(?:=([^;]*))?(?:;|$)"
 )
 _INSTRUCTION = re.compile(rf"(?:@\s*(!?\s*{_NAME})\s+)?([a-z][\w.:]*)\s*(.*)", re.DOTALL)
-_TOKEN = re.compile(r"[\w$%.]+(?:(?<=\d[eE])[-+]\d+)?|\S")
+_TOKEN = re.compile(rf"{NUMBER}|[\w$%.][\w$.]*|<<|>>|[<>=!]=|&&|\|\||\S")
 _CLOSERS = {"{": "}", "(": ")"}
 _MOST_INSTRUCTIONS, _DEEPEST, _MOST_BYTES = 1 << 21, 64, 1 << 28
 
@@ -65,7 +66,7 @@ class _Parser:
         if version := re.search(r"\.version (\d+)\.(\d+)", text):
             self.kernel.version = int(version[1]), int(version[2])
         entry, outside = self.split(re.split(r"\n\s*\.section\b", text)[0])
-        self.globals = _Scope(ChainMap({"_": Register("_", 0), "WARP_SZ": Immediate(32)}))
+        self.globals = _Scope(ChainMap({"_": Register("_", 0)}))
         declared = sorted(_VARIABLE.finditer(outside), key=lambda found: found[5] == "[]")  # the launch sizes the last
         for found in declared:
             self.declare(found[0], self.globals)
@@ -107,7 +108,7 @@ class _Parser:
         if offset + size > _MOST_BYTES:
             raise ValueError(f"{found[4]} ends beyond {_MOST_BYTES:,} bytes")
         if space == "module":
-            items = [_number(item) for item in re.findall(r"[-\w.]+", found[6] or "")]
+            items = [number(item) for item in re.findall(r"[-\w.]+", found[6] or "")]
             data = b"".join((int(item) % 256**width).to_bytes(width, "little") for item in items)
             kernel.module += bytes(offset - len(kernel.module)) + data.ljust(size, b"\0")
         else:
@@ -158,7 +159,7 @@ class _Parser:
     def locate(self, statement: str) -> None:
         """LLVM names the calls that were inlined in a comment. Line 0 means that it does not know."""
         directive, _, comment = statement.partition("//")
-        numbers = [int(number) for number in re.findall(r"(?<![\w$])\d+", directive)]
+        numbers = [int(digits) for digits in re.findall(r"(?<![\w$])\d+", directive)]
         frames: list[tuple[Any, ...]] = [
             (name.rpartition("/")[2], n, column) for name, n, column in re.findall(r"(\S+):(\d+):(\d+)", comment)
         ]
@@ -173,7 +174,8 @@ class _Parser:
         guard = _operands(found[1], scope)[0] if found[1] else None
         if not isinstance(guard, Register | None):
             raise ValueError(f"`{statement[:80]}` is not understood")
-        opcode, operands, text = found[2], _operands(found[3], scope), " ".join(statement.split())
+        opcode, text = found[2], " ".join(statement.split())
+        operands = _operands(found[3], scope, opcode.startswith("call"))
         callee = next((each.name for each in operands if isinstance(each, Register) and not each.bits), None)
         if opcode.startswith("call") and callee in self.functions:
             function, inner, after = self.functions[callee], self.globals.inner(), Label("")
@@ -208,7 +210,8 @@ def _labels(statements: list[str]) -> dict[int, dict[str, Label]]:
     return found
 
 
-def _operands(text: str, scope: _Scope) -> tuple[Any, ...]:
+def _operands(text: str, scope: _Scope, of_call: bool = False) -> tuple[Any, ...]:
+    """Parses a list of operands. A call's own parentheses hold its arguments, and all others an expression."""
     tokens = ["", *reversed(_TOKEN.findall(text))]
 
     def of_kind(found: Any, kind: type) -> Any:
@@ -219,7 +222,7 @@ def _operands(text: str, scope: _Scope) -> tuple[Any, ...]:
     def listed(closer: str) -> tuple[Any, ...]:
         items = []
         while tokens[-1] != closer:
-            items.append(operand())
+            items.append(operand(of_call and not closer))
             if tokens[-1] == "|":
                 tokens.pop()
                 items[-1] = Group((items[-1], operand()))
@@ -228,7 +231,9 @@ def _operands(text: str, scope: _Scope) -> tuple[Any, ...]:
         tokens.pop()
         return tuple(items)
 
-    def operand() -> Any:
+    def operand(is_list: bool = False) -> Any:
+        if not is_list and starts_constant(tokens):
+            return take_constant(tokens)
         token = tokens.pop()
         if token in _CLOSERS:
             return Group(listed(_CLOSERS[token]))
@@ -236,12 +241,13 @@ def _operands(text: str, scope: _Scope) -> tuple[Any, ...]:
             base, *rest = listed("]")
             place = base if isinstance(base, Address) else Address(base)
             return Address(place.base, place.offset, of_kind(rest[0], Group).items) if rest else place
-        if token in "-!":
-            return of_kind(operand(), Immediate if token == "-" else Register).negative()
-        found = _immediate(token) if token[0].isdigit() else _named(token, scope)
+        if token == "!":
+            return of_kind(operand(), Register).negative()
+        if not re.fullmatch(r"[\w$%.]+", token):
+            raise ValueError(f"`{text[:80]}` is not understood")
+        found = _named(token, scope)
         if tokens[-1] in ("+", "-"):
-            sign = tokens.pop()
-            return Address(found, int(f"{sign}1") * of_kind(operand(), Immediate).value)
+            return Address(found, (of_kind(take_constant(tokens).value, int) + 2**63) % 2**64 - 2**63)
         return found
 
     return listed("")
@@ -255,16 +261,3 @@ def _named(name: str, scope: _Scope) -> Any:
             return Register(name, 0)
         scope.names[name] = Register(name + family[0], family[1])
     return scope.names[name]
-
-
-def _immediate(text: str) -> Immediate:
-    return Immediate(_number(text), {"0f": 32, "0d": 64}.get(text[:2].lower(), 0))
-
-
-def _number(text: str) -> int | float:
-    """0f and 0d give a float by its bits, and those are kept."""
-    if re.fullmatch(r"0[fFdD][0-9a-fA-F]{8,}", text):
-        return int(text[2:], 16)
-    if re.fullmatch(r"-?0[0-7]+", text):
-        return int(text, 8)
-    return float(text) if re.fullmatch(r"-?\d*\.\d*(e.*)?|-?\d+e.*", text, re.IGNORECASE) else int(text.rstrip("U"), 0)
