@@ -48,6 +48,28 @@ def fused(a: Array, b: Array, c: Array) -> Array:
     return result
 
 
+def quieted(x: Array) -> Array:
+    """Replaces each signalling NaN with a quiet one. C's `fmax` passes over only quiet ones, and a GPU over both."""
+    return np.where(np.isnan(x), x.dtype.type("nan"), x) if x.dtype.kind == "f" and np.isnan(x.max()) else x
+
+
+def maximum_number(a: Array, b: Array) -> Array:
+    """Gives the larger of each pair, or the one that is no NaN."""
+    return _passing_over_nans(np.fmax, a, b)
+
+
+def minimum_number(a: Array, b: Array) -> Array:
+    """Gives the smaller of each pair, or the one that is no NaN."""
+    return _passing_over_nans(np.fmin, a, b)
+
+
+def _passing_over_nans(pick: np.ufunc, a: Array, b: Array) -> Array:
+    result: Array = pick(a, b)
+    if result.dtype.kind != "f" or not np.isnan(result.max()):
+        return result
+    return np.where(np.isnan(a) == np.isnan(b), result, np.where(np.isnan(a), b, a))
+
+
 def quotient_of(a: Array, b: Array) -> Array:
     """Rounds towards zero, as C does. Dividing by zero sets every bit, as NVIDIA's hardware does."""
     quotient = a // b if a.min() >= 0 and b.min() > 0 else (a - np.fmod(a, b)) // b

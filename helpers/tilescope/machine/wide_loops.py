@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from .arithmetic import quieted
 from .dtypes import Array
 from .numba_loops import numba_loop
 
@@ -41,13 +42,13 @@ def _choose(truth: Array, yes: Array, result: Array, no: int) -> None:
 
 
 def row_maxima(data: Array, axis: int) -> Array:
-    """np.fmax.reduce(data, axis)"""
+    """np.fmax.reduce(quieted(data), axis)"""
     if _is_plain(data) and axis == data.ndim - 1:
         result = np.empty(data.shape[:-1], np.float32)
         _maxima(data.view(np.int32).reshape(-1, data.shape[-1]), result.view(np.int32).reshape(-1))
         if not np.isnan(result).any():
             return result
-    return np.asarray(np.fmax.reduce(data, axis))
+    return np.asarray(np.fmax.reduce(quieted(data), axis))
 
 
 @numba_loop

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ....ir.ptx_model import Instruction
-from ...arithmetic import turns
+from ...arithmetic import maximum_number, minimum_number, turns
 from ...dtypes import Array
 from .. import leeway, spaces
 from ..events import Touch
@@ -21,8 +21,8 @@ from .moves import orders
 UPDATES: dict[str, Callable[..., Array]] = {
     **{name: LOGIC[name] for name in ("and", "or", "xor")},
     "add": np.add,
-    "min": np.fmin,
-    "max": np.fmax,
+    "min": minimum_number,
+    "max": maximum_number,
     "exch": lambda old, new: new,
     "cas": lambda old, wanted, new: np.where(old == wanted, new, old),
     "inc": lambda old, top: np.where(old >= top, 0 * old, old + 1),

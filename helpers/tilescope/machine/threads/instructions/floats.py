@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ....ir.ptx_model import Instruction
-from ...arithmetic import fused, rounding
+from ...arithmetic import fused, maximum_number, minimum_number, rounding
 from ...dtypes import Array
 from .. import leeway
 from ..operands import lanewise
@@ -94,7 +94,8 @@ def _upper_word(x: Array) -> Array:
 
 def extreme(name: str, keeps_nan: bool) -> Function:
     """Unlike NumPy's, it takes -0 to be less than +0."""
-    pick = {"min": (np.fmin, np.minimum), "max": (np.fmax, np.maximum)}[name][keeps_nan]
+    picks: dict[str, list[Function]] = {"min": [minimum_number, np.minimum], "max": [maximum_number, np.maximum]}
+    pick = picks[name][keeps_nan]
 
     def function(a: Array, b: Array) -> Array:
         result = pick(a, b)

@@ -12,7 +12,7 @@ from ...values import Value, widened
 from ..frame import Frame
 from ..slots import Shared
 from ..table import executes
-from .atomics import UPDATES, swap, update
+from .atomics import swap, update, updating
 from .integers import advanced
 from .loads import read, write
 from .shared import TOKEN
@@ -53,7 +53,7 @@ def store(frame: Frame, op: Op, *operands: Value) -> None:
 @executes("amdg.buffer_atomic_rmw")
 def read_modify_write(frame: Frame, op: Op, *operands: Value) -> Value:
     (base,), (offsets,), (value,), *_, mask = op.segments(operands)
-    pointers, change = _pointers(op.type, base, offsets), UPDATES[op.attrs["atomic_rmw_op"]]
+    pointers, change = _pointers(op.type, base, offsets), updating(op.attrs["atomic_rmw_op"], op.type)
     return update(frame, op, op.type, pointers, mask[0] if mask else None, change, value)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ....ir import Op, Type
 from ... import dtypes
 from ...access import Access
-from ...arithmetic import turns
+from ...arithmetic import maximum_number, minimum_number, turns
 from ...dtypes import Array
 from ...values import Value
 from ..frame import Frame
@@ -26,12 +26,18 @@ UPDATES: dict[int, Callable[[Array, Array], Array]] = {
     3: np.bitwise_xor,
     4: np.add,
     5: np.add,
-    6: np.fmax,
-    7: np.fmin,
+    6: np.maximum,
+    7: np.minimum,
     8: BINARY["arith.maxui"],
     9: BINARY["arith.minui"],
     EXCHANGE: lambda old, new: new,
 }
+_ON_FLOATS: dict[int, Callable[[Array, Array], Array]] = {**UPDATES, 6: maximum_number, 7: minimum_number}
+
+
+def updating(kind: int, tile: Type) -> Callable[[Array, Array], Array]:
+    """Gives the function that a `tt.atomic_rmw` of this kind applies."""
+    return (_ON_FLOATS if tile.is_float else UPDATES)[kind]
 
 
 def update(
@@ -66,7 +72,7 @@ def _take_turns(frame: Frame, access: Access, change: Callable[..., Array], give
 
 @executes("tt.atomic_rmw")
 def read_modify_write(frame: Frame, op: Op, pointer: Value, value: Value, mask: Value | None = None) -> Value:
-    return update(frame, op, op.type, pointer, mask, UPDATES[op.attrs["atomic_rmw_op"]], value)
+    return update(frame, op, op.type, pointer, mask, updating(op.attrs["atomic_rmw_op"], op.type), value)
 
 
 def swap(old: Array, wanted: Array, new: Array) -> Array:

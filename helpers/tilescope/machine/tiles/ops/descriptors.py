@@ -13,7 +13,7 @@ from ...dtypes import Array
 from ...values import Value, either
 from ..frame import Frame
 from ..table import executes
-from .atomics import UPDATES, update
+from .atomics import update, updating
 from .integers import advanced
 from .loads import read, write
 
@@ -80,7 +80,7 @@ def put(frame: Frame, op: Op, tile: Type, desc: Value, corner: Sequence[Value], 
         write(frame, op, tile, pointer, inside, value)
     elif kind in _REDUCTIONS:
         kinds = _UNSIGNED_REDUCTIONS if op.operands[0].type.unsigned else _REDUCTIONS
-        update(frame, op, tile, pointer, inside, UPDATES[kinds[kind]], value)
+        update(frame, op, tile, pointer, inside, updating(kinds[kind], tile), value)
     else:
         raise Unsupported(f"{op.name} of kind {kind} is not modelled")
 

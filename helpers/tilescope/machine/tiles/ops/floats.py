@@ -8,7 +8,7 @@ import numpy as np
 
 from ....ir import Op
 from ... import dtypes
-from ...arithmetic import fused, saturated
+from ...arithmetic import fused, maximum_number, minimum_number, saturated
 from ...dtypes import Array
 from ...values import Value, either
 from ..frame import Frame
@@ -44,8 +44,8 @@ ARITHMETIC: dict[str, Callable[..., Array]] = {
     "arith.negf": np.negative,
     "arith.maximumf": np.maximum,
     "arith.minimumf": np.minimum,
-    "arith.maxnumf": np.fmax,
-    "arith.minnumf": np.fmin,
+    "arith.maxnumf": maximum_number,
+    "arith.minnumf": minimum_number,
     "tt.precise_divf": np.divide,
     "tt.approx_divf": np.divide,
     "tt.precise_sqrt": np.sqrt,
@@ -78,7 +78,8 @@ def arithmetic(frame: Frame, op: Op, *operands: Value) -> Value:
 
 @executes("tt.clampf")
 def clamp(frame: Frame, op: Op, *operands: Value) -> Value:
-    low, high = (np.minimum, np.maximum) if op.attrs.get("propagateNan") else (np.fmin, np.fmax)
+    names = ("minimumf", "maximumf") if op.attrs.get("propagateNan") else ("minnumf", "maxnumf")
+    low, high = (ARITHMETIC[f"arith.{name}"] for name in names)
     return compute(frame, op, lambda x, floor, ceiling: low(high(x, floor), ceiling), operands)
 
 

@@ -12,7 +12,16 @@ import numpy as np
 from ....core.errors import Unsupported
 from ....ir import Op
 from ... import dtypes
-from ...arithmetic import bits_of, high_product, leading_zeros, reversed_bits, saturated
+from ...arithmetic import (
+    bits_of,
+    high_product,
+    leading_zeros,
+    maximum_number,
+    minimum_number,
+    quieted,
+    reversed_bits,
+    saturated,
+)
 from ...dtypes import Array, unsigned
 from ...values import Value, either
 from ..frame import Frame
@@ -56,7 +65,7 @@ def _long(x: Array, signed: bool = True) -> Array:
 
 
 _SAME_IN_NUMPY = (
-    "cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmax fmin fmod hypot isinf isnan isfinite log log10 log1p "
+    "cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmod hypot isinf isnan isfinite log log10 log1p "
     "log2 nextafter rint signbit sin sinh sqrt tan tanh trunc abs"
 )
 _SPECIAL = {
@@ -71,6 +80,8 @@ FUNCTIONS: dict[str, Function] = {
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")},
     **{name: _wide(special(theirs)) for name, theirs in _SPECIAL.items()},
     **dict.fromkeys(("pow", "powi", "pown"), _wide(np.power)),
+    "fmax": maximum_number,
+    "fmin": minimum_number,
     **dict.fromkeys(("ldexp", "scalbn"), np.ldexp),
     **dict.fromkeys(("norm3d", "norm4d"), _norm),
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), lambda *arrays: 1 / _norm(*arrays)),
@@ -108,7 +119,7 @@ FUNCTIONS: dict[str, Function] = {
     "fdim": lambda a, b: np.maximum(a - b, 0),
     "fdivide": np.divide,
     "fma": fused_multiply_add,
-    "saturate": lambda x: np.fmin(np.fmax(x, 0), 1),
+    "saturate": lambda x: np.minimum(np.fmax(quieted(x), 0), 1),
     "remainder": _wide(_remainder),
     "logb": lambda x: np.where(np.isfinite(x) & (x != 0), np.frexp(x)[1] - 1, np.log2(np.abs(x))),
     "ilogb": lambda x: np.where(np.isinf(x), 2**31 - 1, np.where(np.abs(x) > 0, np.frexp(x)[1] - 1, -(2**31))),

@@ -10,6 +10,7 @@ import numpy as np
 
 from ....core.errors import Unsupported
 from ....ir import Op
+from ...arithmetic import quieted
 from ...dtypes import Array
 from ...values import Value, combined, either, widened
 from ...wide_loops import row_maxima, row_sums
@@ -46,6 +47,8 @@ def _with_ufunc(frame: Frame, op: Op, operands: Sequence[Value]) -> list[Value] 
             return None
         if not type.is_float and op in frame.run.plan.addressing and _may_wrap(value, ufunc, type.shape[axis - 1]):
             return None
+    if ufunc is np.fmin or (ufunc is np.fmax and op.name == "tt.scan"):
+        data = quieted(data)
     frame.run.raised = False
     if op.name == "tt.scan":
         order = (*[slice(None)] * axis, slice(None, None, -1 if op.attrs.get("reverse") else 1))
