@@ -16,6 +16,7 @@ import numpy as np
 
 from ..ir import Op
 from ..ir.flow import Flow
+from ..ir.ordering import Order
 from ..ir.traits import ORDERED
 from ..machine.access import Access, active_run
 from ..machine.dtypes import Array
@@ -69,17 +70,26 @@ def _splatted(graph: Flow) -> set[Any]:
     return graph.behind(op.operands[0] for op in graph.ops if op.name == "tt.splat")
 
 
+@functools.lru_cache(maxsize=256)
+def _positions(graph: Flow) -> dict[Op, int]:
+    """Numbers the ops. Their own numbers will not do, since the ops of one piece of inline assembly share one."""
+    return {op: position for position, op in enumerate(graph.ops)}
+
+
 class Conflicts(Listener):
     def __init__(self, graph: Flow, usage: Usage, programs: int, warp_size: int) -> None:
         self._usage, self._programs, self._ops = usage, programs, graph.ops
         self._warp_size = warp_size
         self.ordering = Ordering(graph)
+        self.unscoped = Ordering(graph, scoped=False) if self.ordering.narrow else None  # shows if a scope is at fault
+        self._orderings = [self.ordering, *filter(None, [self.unscoped])]
+        self._positions = _positions(graph)
         self.between_programs: list[Callable[[Conflict], None]] = []  # checks add themselves to these
         self.within_program: list[Callable[[Conflict], None]] = []
         self._cells: dict[Allocation, _Cells | None] = {}
-        self._visits = np.zeros((64, 2), np.int32)  # program and op number; visit 0 is nobody's
+        self._visits = np.zeros((64, 2), np.int32)  # program and op's position; visit 0 is nobody's
         self._count = 1
-        self._sites = np.zeros((len(graph.ops) + 1, 3), np.int64)  # by op number: kind, lanes, used by all threads
+        self._sites = np.zeros((len(graph.ops), 3), np.int64)  # by position: kind, lanes, used by all threads
         # For each program, the first visit after its last barrier. Row 0 counts for loads followed by stores only.
         # Only the guess for AMD needs them.
         self._fences = zeros(2 * programs, np.int64).reshape(2, programs)
@@ -89,6 +99,10 @@ class Conflicts(Listener):
     def barrier(self, frame: Programs) -> None:
         if self.within_program:
             self._fences[:, frame.programs] = self._count
+
+    def fenced(self, frame: Programs, order: Order) -> None:
+        for ordering in self._orderings:
+            ordering.fenced(frame.programs, order, self._count - 1)
 
     def combined(self, frame: Programs, op: Op, results: Sequence[Value]) -> None:
         """Every thread contributes to a reduction to a scalar. If it spans warps, it holds a real barrier."""
@@ -108,14 +122,15 @@ class Conflicts(Listener):
         kind = ATOMIC if op.name in ORDERED else ("load", "store", "atomic").index(access.kind)
         kind = VOLATILE if op.attrs.get("isVolatile") else kind
         shared_scalar = not access.shape and any(var in self._splatted for var in op.results)
-        self._sites[op.number] = kind, math.prod(access.shape), shared_scalar
+        self._sites[self._positions[op]] = kind, math.prod(access.shape), shared_scalar
         self._count += len(programs)
         if self._count > len(self._visits):
             longer = np.empty((2 * self._count, 2), np.int32)
             longer[:first] = self._visits[:first]
             self._visits = longer
-        self._visits[first : self._count, 0], self._visits[first : self._count, 1] = programs, op.number
-        self.ordering.visited(access, first)
+        self._visits[first : self._count, 0], self._visits[first : self._count, 1] = programs, self._positions[op]
+        for ordering in self._orderings:
+            ordering.visited(access, first)
         parts = access.itemsize // cells.granule
         shape = access.height, access.contiguous and parts == 1
         for part in range(parts):
@@ -167,7 +182,7 @@ class Conflicts(Listener):
         for group in np.flatnonzero(np.bincount(groups)).tolist():
             chosen = groups == group
             arrays = (array[chosen] for array in (lanes, visits, theirs, their_lanes))
-            conflict = Conflict(access, self._ops[group // 2 - 1], *arrays, first)  # type: ignore[call-arg]
+            conflict = Conflict(access, self._ops[group // 2], *arrays, first)  # type: ignore[call-arg]
             for judge in self.within_program if group % 2 else self.between_programs:
                 judge(conflict)
 

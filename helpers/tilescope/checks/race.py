@@ -14,6 +14,7 @@ import numpy as np
 
 from ..analysis.conflicts import Conflict
 from ..analysis.context import Context
+from ..analysis.ordering import Ordering
 from ..analysis.shadows import Suspicion
 from ..core.facts import Fact
 from ..ir import Op
@@ -32,6 +33,7 @@ class _Meeting:
     view: View
     fields: dict[str, Any]
     count: int = 0
+    for_its_scope: bool = True  # it would be ordered if the atomics' scope spanned the GPU
     contested: Array | None = None  # the bytes on which two stores disagree, until this launch reads any of them
 
     def words(self, itemsize: int) -> Array:
@@ -41,6 +43,19 @@ class _Meeting:
 
 def _verb(op: Op) -> str:
     return "loads" if op.name in READS else "stores" if op.name in WRITES else "updates"
+
+
+def _ordered(conflict: Conflict, ordering: Ordering) -> Array:
+    if not ordering.possible:
+        return np.zeros(len(conflict.lanes), np.bool_)
+    access = conflict.access
+    rows = conflict.lanes // (access.height * access.width)
+    _, firsts, inverse = np.unique(
+        conflict.visits * len(access.frame.rows) + rows, return_index=True, return_inverse=True
+    )
+    questions = (conflict.visits, conflict.their_programs, access.frame.programs[rows])
+    answers = map(ordering.ordered, *(array[firsts].tolist() for array in questions))
+    return np.fromiter(answers, np.bool_)[inverse]
 
 
 class Race(Check):
@@ -60,7 +75,7 @@ class Race(Check):
         access = conflict.access
         if not self.ordering.polls.isdisjoint((access.op, conflict.earlier)):
             return
-        unordered = ~self._ordered(conflict)
+        unordered = ~_ordered(conflict, self.ordering)
         plain = conflict.earlier.name in WRITES or conflict.earlier.name in READS
         equal = self._equal(conflict) if plain and access.kind == "store" else np.False_
         for same, chosen in ((False, unordered & ~equal), (True, unordered & equal)):
@@ -77,21 +92,11 @@ class Race(Check):
                         self._meetings[key].contested = zeros(access.view.allocation.size, np.uint8)
                 meeting = self._meetings[key]
                 meeting.count += count
+                unscoped = self.context.conflicts.unscoped
+                meeting.for_its_scope &= unscoped is not None and bool(_ordered(conflict, unscoped)[chosen].all())
                 if meeting.contested is not None:
                     words = meeting.words(access.itemsize)
                     words[access.full(access.index)[lanes]] = np.iinfo(words.dtype).max
-
-    def _ordered(self, conflict: Conflict) -> Array:
-        if not self.ordering.possible:
-            return np.zeros(len(conflict.lanes), np.bool_)
-        access = conflict.access
-        rows = conflict.lanes // (access.height * access.width)
-        _, firsts, inverse = np.unique(
-            conflict.visits * len(access.frame.rows) + rows, return_index=True, return_inverse=True
-        )
-        questions = (conflict.visits, conflict.their_programs, access.frame.programs[rows])
-        answers = map(self.ordering.ordered, *(array[firsts].tolist() for array in questions))
-        return np.fromiter(answers, np.bool_)[inverse]
 
     def _equal(self, conflict: Conflict) -> Array:
         """Whether this store leaves the value as it is. An earlier store is in memory, unless it is of this access."""
@@ -128,9 +133,12 @@ class Race(Check):
             else:
                 message = f"two programs write the same elements of {view.name}, in no fixed order"
                 advice = "give each program its own elements, or use only atomics and initialise before the launch"
+            ops = [(writer, "it is written here too"), (other, f"another program {_verb(other)} it here")]
+            if meeting.for_its_scope:
+                advice = 'give the atomics that order them scope="gpu": a narrower scope orders only one program'
+                ops += [(op, "this atomic's scope is one program") for op in self.ordering.narrow]
             sites = frozenset({(earlier, view), (later, view)})
             fields = {"message": message, "advice": advice, "sites": sites, **meeting.fields}
-            ops = [(writer, "it is written here too"), (other, f"another program {_verb(other)} it here")]
             fields["origin"] = origins.setdefault(view.allocation, object())
             pending = meeting.contested is not None and not sites & overrun
             severity = "warning" if harmless or pending else "error"

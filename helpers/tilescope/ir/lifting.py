@@ -11,6 +11,7 @@ from typing import Any
 
 from ..core.errors import Unsupported
 from .model import Module, Op, Type, Var
+from .ordering import CTA, GPU
 from .pieces import parse_piece
 from .ptx_model import Address, Group, Immediate, Instruction, Register
 
@@ -22,7 +23,7 @@ _ACCESS = re.compile(
 _UPDATES = {"and": 1, "or": 2, "xor": 3, "add": 4, "fadd": 5, "max": 6, "min": 7, "umax": 8, "umin": 9, "exch": 10}
 _ARITHMETIC = re.compile(r"(add|sub|mul|mad|fma|neg|abs|min|max|and|or|xor|not|shl|shr|cvt)\.(?!.*(cc|pred)).*")
 _CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
-_FENCES = ("fence.sc", "fence.acq_rel", "membar")
+_FENCES = ("fence.", "membar.")
 
 
 def lift_assembly(module: Module, threads: int) -> Module:
@@ -78,17 +79,19 @@ class _Lifter:
         accesses = [i for i in code if _ACCESS.fullmatch(i.opcode)]
         # Threads that hold the same lane would see each other's writes.
         _require(len(accesses) == 1 or (accesses and (copies == 1 or all(i.opcode.startswith("ld") for i in accesses))))
-        fences = [i.number for i in code if i.opcode.startswith(_FENCES)]
-        code = [i for i in code if i.number not in fences]
+        fences = [i for i in code if i.opcode.startswith(_FENCES)]
+        code = [i for i in code if i not in fences]
         while code:
             i = code.pop(0)
+            while fences and fences[0].number < i.number:
+                self._fence(fences.pop(0))
             if i not in accesses:
                 self._step(i)
                 continue
-            acquires = any(at > i.number for at in fences) or bool({"acquire", "acq_rel"} & set(i.modifiers))
-            releases = any(at < i.number for at in fences) or bool({"release", "acq_rel"} & set(i.modifiers))
             spins = len(code) > 1 and code[1].opcode.startswith("bra")
-            self._access(i, acquires, releases, self._awaited(i, code.pop(0), code.pop(0)) if spins else None)
+            self._access(i, self._awaited(i, code.pop(0), code.pop(0)) if spins else None)
+        for i in fences:
+            self._fence(i)
         element = op.type.element
         result = self._value(self._result if self._result in self._known else Immediate(0), element, narrows=True)
         if self.made[-1].results != [result]:
@@ -118,6 +121,10 @@ class _Lifter:
         _require(_bits(found.type.element) == _bits(element))
         value: Var = found
         return value if value.type.element == element else self._emit("tt.bitcast", [found], element)
+
+    def _fence(self, i: Instruction) -> None:
+        attrs = {"asm_string": f"{i.opcode};", "constraints": "=r", "packed_element": 1, "pure": False}
+        self._emit("tt.elementwise_inline_asm", [], "i32", None, **attrs)
 
     def _step(self, i: Instruction) -> None:
         _require(i.guard is None)
@@ -177,7 +184,9 @@ class _Lifter:
         truth = self._value(i.guard.negative() if i.guard.negated else i.guard, "i1")
         return [self._emit("arith.xori", [truth, self._value(Immediate(1), "i1")], "i1") if i.guard.negated else truth]
 
-    def _access(self, i: Instruction, acquires: bool, releases: bool, awaited: Any) -> None:
+    def _access(self, i: Instruction, awaited: Any) -> None:
+        acquires, releases = (bool({order, "acq_rel"} & set(i.modifiers)) for order in ("acquire", "release"))
+        scope = CTA if {"cta", "cluster"} & set(i.modifiers) else GPU
         name, change, kind, bits = _ACCESS.fullmatch(i.opcode).groups()  # type: ignore[union-attr]
         operands = [each.items[0] if isinstance(each, Group) and len(each.items) == 1 else each for each in i.operands]
         target, place, *sources = operands if name in ("ld", "atom") else [None, *operands]
@@ -193,20 +202,25 @@ class _Lifter:
         if awaited:
             _require(ordered)
             self._emit(
-                "tt.atomic_poll", [pointer, self._value(awaited, element)], "i1", sem=1 + acquires, isVolatile=True
+                "tt.atomic_poll",
+                [pointer, self._value(awaited, element)],
+                "i1",
+                sem=1 + acquires,
+                scope=scope,
+                isVolatile=True,
             )
             self._known[target] = self._known.get(awaited, awaited)
         elif name == "ld":
             other = [self._value(target if target in self._known else Immediate(0), element) for _ in mask]
             load = "tt.atomic_load" if ordered and "volatile" not in i.modifiers else "tt.load"
             self._known[target] = self._emit(
-                load, [pointer, *mask, *other], element, sem=1 + acquires, isVolatile=ordered
+                load, [pointer, *mask, *other], element, sem=1 + acquires, scope=scope, isVolatile=ordered
             )
             if isinstance(target, Register) and target.bits > int(bits) and element[0] == "i" and not mask:
                 widen = "arith.extsi" if kind == "s" else "arith.extui"
                 self._known[target] = self._emit(widen, [self._known[target]], f"i{target.bits}")
         elif name == "st":
-            attrs = {"sem": 1 + 2 * releases} if ordered else {}
+            attrs = {"sem": 1 + 2 * releases, "scope": scope} if ordered else {}
             self._emit("tt.atomic_store" if ordered else "tt.store", [pointer, *values, *mask], None, None, **attrs)
         else:
             change = {("add", "f"): "fadd", ("min", "u"): "umin", ("max", "u"): "umax"}.get((change, kind[-1]), change)
@@ -217,7 +231,7 @@ class _Lifter:
                         self._emit("arith.muli", [*values, self._value(Immediate(self._copies or 1), element)], element)
                     ]
             _require(not (mask and target) and (element[0] == "i" or change == "fadd"))
-            attrs = {"sem": 1 + acquires + 2 * releases} | (
+            attrs = {"sem": 1 + acquires + 2 * releases, "scope": scope} | (
                 {} if change == "cas" else {"atomic_rmw_op": _UPDATES[change]}
             )
             update = "tt.atomic_cas" if change == "cas" else "tt.atomic_rmw"

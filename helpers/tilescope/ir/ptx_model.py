@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .model import Location
+from .ordering import order_of_fences
 
 
 class Register(NamedTuple):
@@ -74,3 +76,10 @@ class Kernel:
     sizes: dict[str, int] = field(default_factory=lambda: {"shared": 0, "local": 0})  # less the launch's own
     version: tuple[int, ...] = (9, 0)
     threads: int | None = None  # in a block, where it says so
+
+    @functools.cached_property
+    def has_fence(self) -> bool:
+        """Says whether some fence in it can order programs."""
+        return any(
+            any(order_of_fences(i.opcode)) for i in self.instructions if i.opcode.startswith(("fence", "membar"))
+        )

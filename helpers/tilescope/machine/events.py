@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..ir import Op
+from ..ir.ordering import Order
 from .access import Access
 from .dtypes import Array
 from .programs import Programs
@@ -65,6 +66,9 @@ class Listener:
 
     def barrier(self, frame: Programs) -> None:
         """At `tl.debug_barrier()`."""
+
+    def fenced(self, frame: Programs, order: Order) -> None:
+        """At inline assembly with a memory fence that spans the GPU."""
 
     def slot(self, frame: Programs, event: SlotEvent) -> None:
         """At each use of shared memory, in TTGIR."""

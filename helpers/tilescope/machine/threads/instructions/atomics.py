@@ -59,7 +59,7 @@ def update(
 @instruction("atom red", f"{_ANY_ORDER}.({'|'.join(UPDATES)}){_ANY_ORDER}.<any>", 40)
 def atomic(i: Instruction, name: str, change: str, type: str) -> Action:
     place, *sources = i.operands[name == "atom" :]
-    size, (acquires, releases) = size_of(type), orders(i)
+    size, order = size_of(type), orders(i)
     space, where = spaces.space_of(i, place), address(place)
     given = [matrix_reader(source, size) for source in sources[: 1 + (change == "cas")]]
     write = matrix_writer(i.operands[0], f"b{8 * size}") if name == "atom" else None
@@ -69,9 +69,9 @@ def atomic(i: Instruction, name: str, change: str, type: str) -> Action:
         threads, addresses = t.active, t.chosen(where(t))
         old = update(t, space, threads, addresses, change, type, [t.chosen(read(t)) for read in given])
         for listener in t.run.listeners:
-            if releases:
+            if order(t).releases:
                 listener.released(threads, addresses, False)
-            if acquires:
+            if order(t).acquires:
                 listener.acquired(threads, addresses, False)
         if write is not None:
             write(t, t.spread(old))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
+from ....ir.ordering import Order
 from ....ir.ptx_model import Group, Instruction, Variable
 from ...dtypes import WORDS
 from .. import spaces
@@ -28,12 +31,18 @@ def move(i: Instruction, name: str, type: str) -> Action:
     return lambda t: write(t, np.ascontiguousarray(read(t)).view(WORDS[part]).reshape(-1, parts))
 
 
-def orders(i: Instruction) -> tuple[bool, bool]:
-    """Whether it acquires, and whether it releases. A volatile load counts as acquiring, as in the tile machine."""
+def orders(i: Instruction) -> Callable[[Threads], Order]:
+    """Gives a function that says whether the access acquires and releases. A volatile load acquires, as in tiles.
+
+    In a kernel with a fence, every strong access does both. Whether the fence stands in the right place is judged on
+    tiles, and threads are left to show whether a barrier is missing beside it.
+    """
     given = set(i.modifiers)
-    return bool(given & {"acquire", "acq_rel"}) or i.opcode.startswith("ld.volatile"), bool(
-        given & {"release", "acq_rel"}
+    own = Order(
+        bool(given & {"acquire", "acq_rel"}) or i.opcode.startswith("ld.volatile"), bool(given & {"release", "acq_rel"})
     )
+    strong = i.opcode.startswith(("atom", "red")) or bool(given & {"relaxed", "volatile"})
+    return lambda t: Order(True, True) if strong and t.run.kernel.has_fence else own
 
 
 @instruction("ld ldu", f"{_HINTS}.<any>", 14)
@@ -42,7 +51,7 @@ def load(i: Instruction, name: str, type: str) -> Action:
     type = type if type[0] == "s" else f"b{8 * size_of(type)}"
     space, where, write = spaces.space_of(i, place), address(place), matrix_writer(target, type)
     size, polls = size_of(type) * len(items(target)), bool({"volatile", "relaxed", "acquire"} & set(i.modifiers))
-    acquires = orders(i)[0]
+    order = orders(i)
 
     def constant(t: Threads) -> None:
         write(t, spaces.load(t, space, t.all[:1], where(t), size).view(NATIVE[type]))
@@ -52,7 +61,7 @@ def load(i: Instruction, name: str, type: str) -> Action:
         write(t, t.spread(spaces.load(t, space, threads, addresses, size).view(NATIVE[type])))
         if polls:
             t.polled, t.changes = True, t.changes + 1
-        for listener in t.run.listeners if acquires else ():
+        for listener in t.run.listeners if order(t).acquires else ():
             listener.acquired(threads, addresses, False)
 
     return constant if isinstance(place.base, Variable) and space == "global" else act
@@ -62,12 +71,12 @@ def load(i: Instruction, name: str, type: str) -> Action:
 def store(i: Instruction, name: str, type: str) -> Action:
     place, source = i.operands[:2]
     space, where, read = spaces.space_of(i, place), address(place), matrix_reader(source, size_of(type))
-    releases = orders(i)[1]
+    order = orders(i)
 
     def act(t: Threads) -> None:
         threads, addresses = t.active, t.chosen(where(t))
         spaces.store(t, space, threads, addresses, t.chosen(read(t)).view(np.uint8))
-        for listener in t.run.listeners if releases else ():
+        for listener in t.run.listeners if order(t).releases else ():
             listener.released(threads, addresses, False)
 
     return act

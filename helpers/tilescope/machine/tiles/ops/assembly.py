@@ -6,6 +6,7 @@ import numpy as np
 
 from ....core.errors import Unsupported
 from ....ir import Op
+from ....ir.ordering import order_of_fences
 from ... import dtypes
 from ...dtypes import WORDS, Array
 from ...threads.inline import evaluate
@@ -43,6 +44,8 @@ def assembly(frame: Frame, op: Op, *operands: Value) -> list[Value]:
     except (Unsupported, StopIteration) as error:
         reason = str(error) or "it has too few output constraints"
         raise Unsupported(f"inline assembly `{' '.join(code.split())[:60]}` cannot be executed: {reason}") from None
+    for hear in run.hearers("fenced") if any(order_of_fences(code)) else ():
+        hear(frame, order_of_fences(code))
     results = []
     for var, column in zip(op.results, columns):
         size = dtypes.itemsize(var.type.element)
