@@ -6,11 +6,12 @@ import dataclasses
 import functools
 import html
 import importlib.metadata
+import json
 import linecache
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ from ...session.jobs import Job, run_job
 from ..explain.explaining import explain
 from ..explain.results import Explanation, without_referral
 from . import comparing, wrong_answer
-from .secrets import Secrets, in_text
+from .secrets import Secrets
 
 _PASSES = display.say("No comparison fails, so there is nothing to experiment on.")
 
@@ -61,6 +62,26 @@ def _where(finding: Finding) -> str:
     return ", generated from ".join(f"<code>{html.escape(file)}:{line}</code>" for file, line in places)
 
 
+def _not_run(script: Script) -> str:
+    """The lines of the user's file that are not Python: magics, Markdown cells, and the text around code fences."""
+    is_notebook = script.source.lstrip().startswith("{") and not script.is_plain_file and '"cells"' in script.source
+    texts = ["".join(cell["source"]) for cell in json.loads(script.source)["cells"]] if is_notebook else [script.source]
+    python = set(script.text.splitlines())
+    return "\n".join(line for text in texts for line in text.splitlines() if line not in python)
+
+
+def _section(method: Callable[..., Any]) -> Callable[..., Html]:
+    """Makes a method's result free of secrets, so that a page stays so when it is rerun."""
+
+    @functools.wraps(method)
+    def masked(case: Case, **settings: Any) -> Html:
+        result = method(case, **settings)
+        markup = result.markup if isinstance(result, Html) else result._repr_html_()
+        return Html(case.secrets.hidden_in(markup), case.secrets.hidden_in(repr(result)))
+
+    return masked
+
+
 @dataclass
 class Case:
     script: Script
@@ -85,11 +106,26 @@ class Case:
         files = (Path(name) for name in names if not is_machinery(name) and not name.startswith(("/proc/", "/sys/")))
         return [file for file in files if file.is_file() and file.suffix != ".pyc"]
 
+    def is_code(self, file: Path) -> bool:
+        return file.suffix == ".py" or str(file) in self.job.modules
+
     @functools.cached_property
     def secrets(self) -> Secrets:
-        known = Secrets.around(f"{self.script.source}\n{self.script.text}", self.arguments, self.files())
-        return Secrets(known.values | in_text(self.job.output, is_code=True))
+        script, report = self.script, self.report
+        files = [file for file in self.files() if not script.is_at(file)]
+        modules = set(filter(self.is_code, files))
+        errors = [*(entry.reason for entry in report.unchecked), *(finding.message for finding in report.findings)]
+        return Secrets(
+            [*(piece.text for piece in script.pieces), *("".join(linecache.getlines(str(file))) for file in modules)],
+            prose=[_not_run(script)],
+            arguments=self.arguments,
+            files=[file for file in files if file not in modules],
+            environment=os.environ,
+            output=self.job.output,
+            errors="\n".join(errors),
+        )
 
+    @_section
     def verdict(self) -> Html:
         report, e = self.report, html.escape
         parts = [
@@ -130,6 +166,7 @@ class Case:
             self.script, self.arguments, triton=self.report.triton, arch=self.report.arch, limits=self.limits
         )
 
+    @_section
     def source(self) -> Html:
         """The script, and the imported files that hold a kernel or a marked line."""
         findings = [f for f in self.report.findings if f.kind != "mismatch"]
@@ -143,6 +180,7 @@ class Case:
             listings.append(excerpts.source(self._masked(piece), mark, fault=fault, around=around))
         return display.joined(*listings)
 
+    @_section
     def findings(self) -> Html:
         """The report. The error heatmap has a section of its own."""
         findings = without_referral(self.report).findings
@@ -151,9 +189,11 @@ class Case:
             return display.say(f"No rule is broken in {self._scope()}. So the fault is in what the kernels compute.")
         return Html(display.report_html(dataclasses.replace(self.report, findings=found)), str(self.report))
 
+    @_section
     def experiments(self) -> Html:
         return self.explanation.table() if self.is_wrong else _PASSES
 
+    @_section
     def suspects(self) -> Html:
         if not self.is_wrong or not self.explanation.suspects:
             return display.say(self.explanation.summary) if self.is_wrong else _PASSES
@@ -172,6 +212,7 @@ class Case:
             )
         return display.joined(*parts)
 
+    @_section
     def fix(self) -> Html:
         return (
             display.joined(*wrong_answer.after_the_fix(self.explanation, self._witness.seen))
@@ -204,9 +245,11 @@ class Case:
         launches = f"{counted(len(report.launches), 'launch')}{f' of {kernels}' if kernels else ''}"
         return f"{launches}, with Triton {report.triton} for {report.arch}, on the CPU"
 
+    @_section
     def output(self) -> Html:
-        return display.log(self.secrets.hidden_in(self.job.output).replace(os.getcwd() + os.sep, ""))
+        return display.log(self.secrets.hidden_in_output(self.job.output).replace(os.getcwd() + os.sep, ""))
 
+    @_section
     def comparisons(self) -> Html:
         parts = [part.markup for part in wrong_answer.errors(self._witness.seen)]
         if not parts:
@@ -225,12 +268,14 @@ class Case:
             )
         return _paragraphs(*parts)
 
+    @_section
     def sweep(self, **axes: Any) -> Any:
         """`tilescope.sweep` of this script."""
         from ..sweep.sweeping import sweep
 
         return sweep(self.script, self.arguments, limits=self.limits, **axes)
 
+    @_section
     def reduce(self, **settings: Any) -> Any:
         """`tilescope.reduce` of this script, or the reason why there is nothing to reduce."""
         from ..reduce.reducing import reduce
