@@ -6,6 +6,8 @@ READY := .venv/.ready
 LIGER := .venv/liger
 FLA := .venv/fla
 HELION := .venv/helion
+# A package with its version, as environment.yml states it.
+pinned = $(shell grep -o '$(1)[<=][=0-9.]*' environment.yml)
 
 .PHONY: env notebooks lab test test-notebooks test-python test-slow lint bench explain generated libraries conformance
 
@@ -21,13 +23,14 @@ else
 endif
 
 # With pip, a CPU build of torch comes from PyTorch's own index. If that is out of reach, the default index serves.
+# That build asks for another Triton, so ours is installed last.
 $(READY): environment.yml pyproject.toml | $(BIN)/python
 	$(BIN)/python -c "import torch" 2> /dev/null \
 		|| $(BIN)/python -m pip install --quiet --retries 0 --timeout 15 --no-deps torch==2.13.0 \
 			--index-url https://download.pytorch.org/whl/cpu \
 		|| $(BIN)/python -m pip install --quiet torch==2.13.0
-	$(BIN)/python -m pip install --quiet "numpy<2.4" --editable ".[jupyter,gpu,dev]"
-	$(BIN)/python -m pip install --quiet triton==3.6.0
+	$(BIN)/python -m pip install --quiet "$(call pinned,numpy)" --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet "$(call pinned,triton)"
 	touch $@
 
 notebooks: $(READY)

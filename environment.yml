@@ -1,3 +1,4 @@
+# conda env create -f environment.yml && conda activate tilescope
 name: tilescope
 channels:
   - conda-forge
@@ -8,3 +9,5 @@ dependencies:
   - pip
   - pip:
       - triton==3.6.0
+      # This clone, with what pyproject.toml lists for it: JupyterLab, papermill, matplotlib, pandas, DeepSpeed and more.
+      - -e .[notebooks]
