@@ -3,6 +3,7 @@
 import contextlib
 import json
 import linecache
+import re
 import signal
 import sys
 from pathlib import Path
@@ -164,7 +165,8 @@ def test_what_an_entry_covers(tmp_path):
         ("[]", "damaged"),
         ('{"tilescope_baseline": 1}', "no list"),
         ('{"tilescope_baseline": 1, "accepted": [{"kind": 3}]}', "not an entry"),
-        ('{"tilescope_baseline": 2}', "has format 2"),
+        ('{"tilescope_baseline": 2, "accepted": [{"kind": "race", "tests": [1]}]}', "not an entry"),
+        ('{"tilescope_baseline": 3}', "has format 3"),
     ],
 )
 def test_a_damaged_baseline(tmp_path, mode, text, words):
@@ -188,7 +190,7 @@ def test_places_are_given_from_the_repository(check, tmp_path, monkeypatch):
 
 def test_awkward_reports(tmp_path):
     file = str(write(tmp_path / "a,b:c%.py", ""))
-    related = [Related("<stdin>", 0), Related(__file__, 3, "outside")]
+    related = [Related("<stdin>", 0), Related(__file__, 3, "outside"), Related("[id].py", 4)]
     findings = [Finding("numeric", "warning", "k", file, 2, "100%\r\n::error::x", related)]
     report = Report("3.6.0", "sm90", [], findings, [Unchecked("", "nowhere"), Unchecked("k", "here", file, 1)])
     log = sarif(report, tmp_path, strict=True)
@@ -199,6 +201,9 @@ def test_awkward_reports(tmp_path):
         ("numeric", "error"),
         ("unchecked", "warning"),
     ]
+    links = re.findall(r"\[(.*)\]\((\d+)\)", run["results"][0]["message"]["text"])
+    assert links == [("<stdin>:0", "1"), (f"{__file__}:3", "2"), (r"\[id\].py:4", "3")]
+    assert [place["id"] for place in run["results"][0]["relatedLocations"]] == [1, 2, 3]
     assert len(run["invocations"][0]["toolExecutionNotifications"]) == 2
     first, second, _ = workflow_commands(report, tmp_path)
     assert first.startswith("::warning file=a%2Cb%3Ac%25.py,line=2,") and "100%25%0D%0A" in first and "\n" not in first

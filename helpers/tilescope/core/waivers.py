@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -18,13 +19,15 @@ class Waivers:
     paths: tuple[str, ...] = ()  # patterns of files or folders: from `root`, from site-packages, or absolute
     root: Path = field(default_factory=Path)
     baseline: Baseline | None = None
+    # While this is true the baseline accepts nothing, as for a test that is expected to fail.
+    needs_findings: Callable[[], bool] = field(default=bool, compare=False)
 
     def ignores(self, fact: Fact) -> bool:
         """By its own line alone: a fault in the user's code may well involve a line of a library."""
         return fact.kind in self.kinds or any(self._covers(pattern, fact.places[0][0][0]) for pattern in self.paths)
 
     def accepts(self, fact: Fact) -> bool:
-        return self.baseline is not None and self.baseline.accepts(fact)
+        return self.baseline is not None and not self.needs_findings() and self.baseline.accepts(fact)
 
     def _covers(self, pattern: str, file: str) -> bool:
         pattern = os.path.normpath(pattern)

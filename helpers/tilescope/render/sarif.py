@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from ..core.files import unshown, within
-from ..core.findings import Finding, Report, Unchecked
+from ..core.findings import Finding, Related, Report, Unchecked
 from .text import facts, summary, unchecked_text, whereabouts
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
@@ -16,8 +17,12 @@ _ROOT, _UNCHECKED = "SRCROOT", "unchecked"
 _COUNTS = ("silenced", "ignored", "accepted", "accepted_unchecked", "expected", "unchecked_configs")
 
 
-def sarif(report: Report, root: Path, strict: bool = False) -> dict[str, Any]:
-    """Every unchecked reason is a notification. GitHub shows only results, so one that has a line is a result too."""
+def sarif(report: Report, root: Path, strict: bool = False, whole: bool = True) -> dict[str, Any]:
+    """Every unchecked reason is a notification. GitHub shows only results, so one that has a line is a result too.
+
+    A run that is not `whole`, or that checked nothing, did not succeed: the lack of a result then says nothing.
+    """
+    succeeded = whole and bool(report.launches or report.findings or not report.unchecked)
     notifications = [_notification(entry, root) for entry in report.unchecked]
     results = [_result(finding, root, strict) for finding in report.findings]
     results += [{"ruleId": _UNCHECKED, **notification} for notification in notifications if notification["locations"]]
@@ -29,7 +34,7 @@ def sarif(report: Report, root: Path, strict: bool = False) -> dict[str, Any]:
     run = {
         "tool": {"driver": {"name": "tilescope", "rules": rules}},
         "originalUriBaseIds": {_ROOT: {"uri": root.resolve().as_uri().rstrip("/") + "/"}},
-        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notifications}],
+        "invocations": [{"executionSuccessful": succeeded, "toolExecutionNotifications": notifications}],
         "results": results,
         "properties": {"summary": summary(report), "triton": report.triton, "arch": report.arch, **counts},
     }
@@ -39,6 +44,7 @@ def sarif(report: Report, root: Path, strict: bool = False) -> dict[str, Any]:
 def _result(finding: Finding, root: Path, strict: bool) -> dict[str, Any]:
     inside = f" ({whereabouts(finding)})" if finding.kernel else ""
     lines = [finding.message + inside, *(f"{label}: {text}" for label, text in facts(finding))]
+    lines += [_link(n, other) for n, other in enumerate(finding.related, 1)]
     return {
         "ruleId": finding.kind,
         "level": "error" if strict else finding.severity,
@@ -53,6 +59,12 @@ def _result(finding: Finding, root: Path, strict: bool) -> dict[str, Any]:
             for n, other in enumerate(finding.related, 1)
         ],
     }
+
+
+def _link(number: int, other: Related) -> str:
+    """GitHub shows a related location only if the message links to its id."""
+    text = re.sub(r"[][\\]", r"\\\g<0>", f"{other.file}:{other.line}")
+    return f"{other.note or 'and here'}: [{text}]({number})"
 
 
 def _notification(entry: Unchecked, root: Path) -> dict[str, Any]:

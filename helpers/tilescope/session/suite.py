@@ -3,13 +3,50 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
-from ..core.findings import Report
+from ..analysis.shadows import Shadow
+from ..core.facts import Fact
+from ..core.findings import Finding, Report
 from ..core.settings import Settings
 from ..core.waivers import Waivers
 from .device import Device
 from .session import Session
+from .verdict import Verdict
+
+
+@dataclass
+class SharedWork:
+    """What a fixture or an import did on behalf of several tests. Each of them judges it under its own waivers."""
+
+    facts: list[list[Fact]] = field(default_factory=list)  # as they arose together
+    unread: set[Shadow] = field(default_factory=set)  # suspect values that it left for the tests
+    survived: bool = True
+    is_counted: bool = False  # whether a test has reported its findings already
+
+    def admit_to(self, verdict: Verdict) -> list[Finding]:
+        findings = [finding for together in self.facts for finding in verdict.admit(together)]
+        caught = {id(finding) for finding in findings if finding.raises and self.survived}
+        verdict.report.expected += verdict.report.withdraw(lambda finding: id(finding) in caught)
+        return [finding for finding in findings if id(finding) not in caught]
+
+    def judged(self, like: Report, waivers: Waivers) -> Report:
+        verdict = Verdict(Report(like.triton, like.arch), waivers)
+        self.admit_to(verdict)
+        return verdict.report
+
+
+class _Recorder(Verdict):
+    def __init__(self, work: SharedWork, like: Report, waivers: Waivers) -> None:
+        super().__init__(Report(like.triton, like.arch), waivers)
+        self._work = work
+
+    def admit(self, facts: Iterable[Fact]) -> list[Finding]:
+        if together := list(facts):
+            self._work.facts.append(together)
+        return super().admit(together)
 
 
 class Suite:
@@ -17,6 +54,7 @@ class Suite:
         self._device = Device()
         self.session = Session(settings, self._device)
         self.session.verdict.waivers = waivers
+        self._replayed: list[tuple[Finding, int]] = []
 
     @contextlib.contextmanager
     def under(self, settings: Settings, waivers: Waivers) -> Iterator[None]:
@@ -33,6 +71,44 @@ class Suite:
                 yield
             finally:
                 self.session, usual.verdict.waivers = usual, usual_waivers
+
+    @contextlib.contextmanager
+    def apart(self, work: SharedWork, settings: Settings, waivers: Waivers) -> Iterator[None]:
+        """Facts go to `work`. Launches and unchecked reasons go to the running test, whose markers hide neither."""
+        with self.under(settings, waivers), self.noting_what_is_left(work):
+            session, usual, uncaught = self.session, self.session.verdict, self.session.uncaught
+            session.verdict = recorder = _Recorder(work, usual.report, waivers)
+            try:
+                yield
+            finally:
+                session.verdict = usual
+                work.survived &= session.uncaught == uncaught
+                usual.absorb(dataclasses.replace(recorder.report, findings=[], silenced=0, ignored=0))
+
+    @contextlib.contextmanager
+    def noting_what_is_left(self, work: SharedWork) -> Iterator[None]:
+        before = set(self._device.shadows.unread)
+        yield
+        work.unread |= self._device.shadows.unread - before
+
+    def hand_over_what_is_left(self, work: SharedWork, for_good: bool) -> None:
+        """The first test to end answers for suspect values that nobody read. If it waives them, so does the next."""
+        if work.unread:
+            shadows = self._device.shadows
+            shadows.unread |= work.unread.intersection(shadows.by_storage.values())
+            work.unread = set() if for_good else work.unread
+
+    def replay(self, work: SharedWork, is_expected: bool) -> None:
+        """Puts shared work before the running test."""
+        findings = work.admit_to(self.session.verdict)
+        self._replayed += [(finding, finding.count) for finding in findings if work.is_counted]
+        work.is_counted |= bool(findings) and not is_expected
+
+    def discount_replays(self) -> None:
+        """A fault happened once, however many tests report it. Call this before their reports are added up."""
+        for finding, count in self._replayed:
+            finding.count -= count
+        self._replayed.clear()
 
     def take(self, settle: bool, survived: bool) -> Report:
         """If the code `survived` a launch that raised, something caught the exception, and so expected it."""

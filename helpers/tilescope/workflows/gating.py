@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from ..core.baseline import Baseline, Mode
+from ..core.baseline import Baseline, IsSettled, Mode, of_a_script
 from ..core.errors import TilescopeError
 from ..core.files import is_stream, nearest, shown, write_json
 from ..core.findings import Report
@@ -31,26 +32,27 @@ class Gate:
         self._annotating = os.environ.get("GITHUB_ACTIONS") == "true"
         self._repository = Path(os.environ.get("GITHUB_WORKSPACE") or nearest(options.root, ".git") or options.root)
 
-    def waivers(self, options: Options, baseline: bool = True) -> Waivers:
-        return Waivers(options.ignore, options.ignore_paths, options.root, self.baseline if baseline else None)
+    def waivers(self, options: Options, needs_findings: Callable[[], bool] = bool) -> Waivers:
+        return Waivers(options.ignore, options.ignore_paths, options.root, self.baseline, needs_findings)
 
     def sift(self, report: Report) -> None:
         """For a report that is complete. Findings were sifted as they arose."""
         if self.baseline is not None:
             self.baseline.sift(report)
 
-    def close(self, report: Report, whole: bool) -> list[str]:
+    def close(self, report: Report, whole: bool, is_settled: IsSettled = of_a_script) -> list[str]:
         """Writes the files, and gives lines to print. A run that is not `whole` leaves the baseline as it is."""
         lines = []
         if (baseline := self.baseline) is not None:
             baseline.count_in(report)
             if baseline.mode != "read" and whole:
-                added, removed = baseline.save()
-                lines.append(f"tilescope: wrote the baseline {shown(baseline.path)}: {added} added, {removed} removed")
+                added, removed, kept = baseline.save(is_settled)
+                counts = f"{added} added, {removed} removed" + f", {kept} kept for tests that did not run" * bool(kept)
+                lines.append(f"tilescope: wrote the baseline {shown(baseline.path)}: {counts}")
             elif baseline.mode != "read":
                 lines.append(f"tilescope: the run was cut short, so {shown(baseline.path)} was not written")
         if self.options.json:
             report.save(self.options.json)
         if self.options.sarif:
-            write_json(self.options.sarif, sarif(report, self._repository, self.options.strict))
+            write_json(self.options.sarif, sarif(report, self._repository, self.options.strict, whole))
         return lines + (workflow_commands(report, self._repository, self.options.strict) if self._annotating else [])
