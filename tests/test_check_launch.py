@@ -12,7 +12,7 @@ from launch_cases import LAUNCHES, OPS, cpu, fill, gpu, outcome
 
 import tilescope
 from tilescope.core.settings import Settings
-from tilescope.session.script import run_script
+from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
 ON_A_GPU = json.loads(Path(__file__).with_name("launch_cases.json").read_text())["cases"]  # an H200, Triton 3.6.0

@@ -11,7 +11,7 @@ from support import assert_clean, gpu, zeros
 
 import tilescope
 from tilescope.core.settings import Settings
-from tilescope.session.script import run_script
+from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
 CASES = {

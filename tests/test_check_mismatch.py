@@ -16,7 +16,7 @@ import tilescope
 from tilescope.core.findings import Report
 from tilescope.core.settings import Settings
 from tilescope.render.accesses import picture
-from tilescope.session.script import run_script
+from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
 HEAD = """\

@@ -7,8 +7,8 @@ import pytest
 
 from tilescope.core.findings import KINDS
 from tilescope.core.settings import Settings
-from tilescope.session.jobs import run_job
-from tilescope.session.script import run_script
+from tilescope.runner.jobs import run_job
+from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
 SCRIPTS = sorted((Path(__file__).parent / "gaps").glob("*/*.py"))

@@ -15,7 +15,7 @@ from tilescope.cli import _parser, _script
 from tilescope.core.files import write_atomically
 from tilescope.core.reading import read_script
 from tilescope.core.settings import Settings
-from tilescope.session.script import run_script
+from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
 KERNEL, LAUNCH = ADD[: ADD.index("x = torch")], ADD[ADD.index("x = torch") :]

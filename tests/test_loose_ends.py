@@ -12,8 +12,8 @@ from support import ADD_FIXED, gpu
 
 import tilescope
 from tilescope.core.settings import Settings
-from tilescope.session.jobs import run_job
-from tilescope.session.script import run_script
+from tilescope.runner.jobs import run_job
+from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
 HEAD = (

@@ -12,7 +12,7 @@ import tilescope
 from tilescope.capture.patching import Patches
 from tilescope.core.limits import Limits
 from tilescope.gpu import driver
-from tilescope.session.jobs import Job
+from tilescope.runner.jobs import Job
 from tilescope.session.session import Session
 from tilescope.toolchain import environment
 from tilescope.toolchain.compiler import compile

@@ -10,7 +10,7 @@ import pytest
 import tilescope
 from tilescope.core.reading import read_script
 from tilescope.core.settings import Settings
-from tilescope.session.script import run_script
+from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 from tilescope.workflows.reduce.sizes import Sizes
 from tilescope.workflows.reduce.standalone import relocated

@@ -13,7 +13,7 @@ import triton.language as tl
 import tilescope.report
 from tilescope.core.errors import KernelFailed
 from tilescope.core.settings import Settings
-from tilescope.session.script import run_script
+from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
 pytestmark = [

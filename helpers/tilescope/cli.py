@@ -24,6 +24,8 @@ _STATUS = "Exit status: 0 no error found; 1 an error found; 2 something could no
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
+    if getattr(args, "no_isolation", False):
+        os.environ["TILESCOPE_ISOLATION"] = "off"  # a notebook's kernel inherits it
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with needing_triton():
@@ -94,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
             about = f"{limit.metadata['help']} (default: {limit.default:,})"
             limits.add_argument(flag(limit.name), type=int, metavar="N", help=about)
         sub.add_argument("-m", dest="module", action="store_true", help="SCRIPT is a module, as with `python -m`")
-        forms = "Python, text with code fences, a notebook, or - for standard input. It is run: this is no sandbox"
+        forms = "Python, text with code fences, a notebook, or - for standard input. It is run, so it must be trusted"
         sub.add_argument("script", metavar="SCRIPT", help=forms)
         sub.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARG", help="passed on to the script")
         return sub
@@ -142,6 +144,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     verify.add_argument("-p", dest="parameters", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
     verify.add_argument("--timeout", type=int, default=1800, metavar="SECONDS", help="for one cell (default: 1800)")
+
+    for sub in (explain, sweep, reduce, new, verify):
+        about = "let every run of the script change your files and use the network"
+        sub.add_argument("--no-isolation", action="store_true", help=about)
 
     record = command(_record, "on a GPU: refresh the recordings that notebooks replay")
     record.add_argument("notebooks", nargs="*", type=Path, metavar="NOTEBOOK", help="or a case's name; default: all")
@@ -196,7 +202,7 @@ def _check(args: Any) -> int:
     from .core.process import lasting
 
     with lasting():
-        from .session.script import run_script
+        from .runner.script import run_script
         from .session.session import Session
 
     session = Session(settings)
@@ -240,7 +246,7 @@ def _explain(args: Any) -> int:
     if destination is not None:
         result.save(destination)
     print(result.output, result, sep="\n" if result.output else "")
-    return result.report.exit_status()
+    return result.exit_status()
 
 
 def _sweep(args: Any) -> int:

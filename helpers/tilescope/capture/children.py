@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 import os
 import pickle
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from ..core.files import temporary_folder
 from ..core.process import CHILD_NOTES
 from ..core.settings import Settings
 from .patching import Patches
@@ -27,18 +26,13 @@ def tell(notes: Path, note: dict[str, Any]) -> None:
 class Children:
     def __init__(self, patches: Patches, settings: Settings) -> None:
         self._pid, self._read = os.getpid(), 0
-        self.folder = tempfile.mkdtemp(prefix="tilescope-")
-        patches.callback(self._remove)
+        self.folder = str(patches.enter_context(temporary_folder()))
         self._notes = Path(self.folder, "notes")
         self._notes.touch()
         self._notes.with_name(SETTINGS).write_bytes(pickle.dumps(settings))
         self._notes.with_name("prefix").write_bytes(os.fsencode(sys.prefix))
         patches.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(_SITE), os.environ.get("PYTHONPATH")])))
         patches.setenv(CHILD_NOTES, f"{self._pid}:{self._notes}")
-
-    def _remove(self) -> None:
-        if not self.in_a_fork:
-            shutil.rmtree(self.folder, ignore_errors=True)
 
     @property
     def in_a_fork(self) -> bool:

@@ -8,9 +8,12 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import stat
 import sys
+import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,35 @@ from .errors import TilescopeError
 from .shell import cell_name
 
 ORIGINALS: dict[str, str] = {}  # behind each name that `shown` gave. Reports hold only the names, which can be shared
+
+
+SCRATCH = "TILESCOPE_SCRATCH"  # in a child process: the folder for its temporary files, which its parent removes
+mirror: Path | None = None  # in an isolated run: the folder that stands for `/`, above a copy of the working directory
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """A new folder, which is removed on leaving. That of a child which is killed goes with its parent's."""
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="tilescope-", dir=os.environ.get(SCRATCH))).absolute()
+    except OSError as error:
+        raise TilescopeError(f"cannot make a temporary folder: {error.strerror}") from None
+    owner = os.getpid()
+    try:
+        yield folder
+    finally:
+        if os.getpid() == owner:  # and not a fork of it
+            remove_tree(folder)
+
+
+def remove_tree(folder: Path) -> None:
+    """Removes a folder of ours with all that it holds, subfolders that lack permissions included."""
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def cache_dir() -> Path:
@@ -116,13 +148,19 @@ def unshown(name: str) -> str:
     return ORIGINALS.get(name, name)
 
 
+def unmirrored(path: str) -> str:
+    """The real file behind one in an isolated run's copy of the working directory."""
+    return path if mirror is None else path.removeprefix(str(mirror)) or "/"
+
+
 def _shortened(text: str) -> str:
     if "site-packages/" in text:
         return text.rpartition("site-packages/")[2]
     if cell := cell_name(text):
         return cell
-    if os.path.isabs(text) and os.path.commonpath([text, os.getcwd()]) != "/":
-        return min(os.path.relpath(text), text, key=lambda spelling: spelling.startswith("../../../"))
+    text, cwd = unmirrored(text), unmirrored(os.getcwd())
+    if os.path.isabs(text) and os.path.commonpath([text, cwd]) != "/":
+        return min(os.path.relpath(text, cwd), text, key=lambda spelling: spelling.startswith("../../../"))
     return text
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 import traceback
 from collections.abc import Iterator
 
@@ -11,7 +10,7 @@ from ..capture.children import Children
 from ..capture.patching import Patches
 from ..core.callers import caller, is_machinery
 from ..core.errors import TilescopeError
-from ..core.files import shown
+from ..core.files import SCRATCH, shown
 from ..core.findings import Report, Unchecked
 from ..core.settings import Settings
 from .verdict import Verdict
@@ -47,7 +46,7 @@ class LooseEnds:
         own.skip(here("a forked child launched a kernel, and what it did with the result is not followed"))
         with Patches() as patches:
             patches.set(owner, "verdict", own)
-            patches.set(tempfile, "tempdir", self.children.folder)  # its compiler's files go when the parent's do
+            patches.setenv(SCRATCH, self.children.folder)  # its compiler's files go when the parent's do
             try:
                 yield
             finally:

@@ -10,13 +10,12 @@ import re
 import select
 import signal
 import subprocess
-import tempfile
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from ..core.errors import TilescopeError
+from ..core.files import temporary_folder
 from ..core.limits import Limits, flag
 from ..core.process import child, how_it_ended, python_running, resident_megabytes
 from ..core.progress import Progress
@@ -32,11 +31,8 @@ class _Worker:
         self.release = release
         self.home = releases.location(release)
         self.resources = contextlib.ExitStack()
-        try:
-            folder = self.resources.enter_context(tempfile.TemporaryDirectory(prefix="tilescope-"))
-        except OSError as error:
-            raise TilescopeError(f"cannot make a temporary folder for the compiler: {error.strerror}") from None
-        self.folder = Path(folder)
+        self.folder = self.resources.enter_context(temporary_folder())
+        folder = str(self.folder)
         self.log = self.resources.enter_context((self.folder / "log").open("ab+"))
         self.process = self.resources.enter_context(
             child(

@@ -15,9 +15,9 @@ from ..core.settings import Settings
 from ..core.shell import show
 from ..core.tensors import unobserved
 from ..machine.memory import Memory
+from ..runner.jobs import run_job
 from ..session.device import SHARED
 from ..session.examine import examine
-from ..session.jobs import run_job
 from ..session.session import Session
 from ..session.verdict import Verdict
 from ..toolchain import releases, targets
@@ -39,7 +39,7 @@ def check(
     triton, arch = releases.resolve(triton), targets.target(arch).name
     settings = Settings(triton, arch, all_configs, limits or Limits(), large=large, compiler=compiler)
     if not isinstance(subject, Launch):
-        job = run_job(subject, arguments, settings)
+        job = run_job(subject, arguments, settings, isolated=False)
         print(job.output, end="")
         return job.report
     launch = subject.copy()

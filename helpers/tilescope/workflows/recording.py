@@ -16,6 +16,7 @@ from ..core.files import shown
 from ..core.notebooks import NotebookRuns, find_notebooks, read_notebook, read_parameters, source_of, tags
 from ..core.process import child, python_running
 from ..gpu import driver, recordings
+from ..runner.nesting import executing
 
 
 def record(
@@ -36,6 +37,7 @@ def record(
             continue
         given = read_parameters(path, notebook, parameters or {})
         environment = {**os.environ, recordings.MODE: "compile" if compile_only else "record", "MPLBACKEND": "agg"}
+        environment |= executing(path)
         command = [*python_running(__name__), path.name, json.dumps(given)]
         with child(command, cwd=path.parent, env=environment) as process:
             if process.wait():

@@ -8,7 +8,6 @@ import logging
 import os
 import re
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,8 +16,9 @@ from typing import Any
 
 from ..capture.patching import Patches
 from ..core.errors import TilescopeError
-from ..core.files import shown, write_atomically, write_json
+from ..core.files import SCRATCH, shown, temporary_folder, write_atomically, write_json
 from ..core.notebooks import NotebookRuns, find_notebooks, read_notebook, read_parameters, source_of, tags
+from ..runner.nesting import executing
 
 KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _KERNEL = "tilescope"
@@ -88,8 +88,8 @@ def _execute(path: Path, notebook: Any, parameters: dict[str, Any], timeout: int
         if cell["cell_type"] == "code":
             cell.update(outputs=[], execution_count=None)
     kernelspec, trouble, interrupted = notebook["metadata"].get("kernelspec"), None, False
-    with tempfile.TemporaryDirectory(prefix="tilescope-") as name, _own_kernel(Path(name), bool(parameters)):
-        clean, result = Path(name, "in.ipynb"), Path(name, "out.ipynb")
+    with temporary_folder() as folder, _own_kernel(folder, executing(path), bool(parameters)):
+        clean, result = folder / "in.ipynb", folder / "out.ipynb"
         write_json(clean, notebook)
         settings = {"kernel_name": _KERNEL, "language": "python", "cwd": path.parent, "execution_timeout": timeout}
         try:
@@ -162,9 +162,10 @@ def _tidy(executed: Any, kernelspec: Any) -> None:
 
 
 @contextlib.contextmanager
-def _own_kernel(folder: Path, changed_parameters: bool) -> Iterator[None]:
+def _own_kernel(folder: Path, environment: dict[str, str], changed_parameters: bool) -> Iterator[None]:
     """A kernel of this very Python, whatever the user's `python3` kernel points to."""
-    environment = {"TILESCOPE_QUIET": "1", "TILESCOPE_REQUIRE_RECORDINGS": "" if changed_parameters else "1"}
+    environment = {**environment, SCRATCH: str(folder), "TILESCOPE_QUIET": "1"}
+    environment["TILESCOPE_REQUIRE_RECORDINGS"] = "" if changed_parameters else "1"
     command = [
         sys.executable,
         "-m",

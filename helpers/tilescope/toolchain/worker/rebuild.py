@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import ast
 import collections
+import contextlib
 import enum
 import functools
 import importlib
+import importlib.machinery
 import inspect
 import linecache
 import operator
 import sys
+import tempfile
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import triton
 import triton.language as tl
 
+from ...core import isolation
+from ...core.errors import TilescopeError
 from . import probes
 
 # Where a name that moved between releases may be found.
@@ -125,6 +131,7 @@ class Rebuilder:
             homes += _LIBDEVICE
         elif module.partition(".")[0] != "triton":
             sys.path += [folder for folder in self._user_path if folder not in sys.path]
+            _isolate_from(module)
         elif name:
             homes += _HOMES
         for home in homes:
@@ -133,6 +140,14 @@ class Rebuilder:
             except (ImportError, AttributeError):
                 continue
         raise LookupError(f"{module}.{name}")
+
+
+def _isolate_from(module: str) -> None:
+    """Importing one of the user's modules runs its code once more, which must not repeat what that does to files."""
+    spec = importlib.machinery.PathFinder.find_spec(module.partition(".")[0])
+    if spec is not None and spec.name not in sys.modules and "-packages/" not in str(spec.origin):
+        with contextlib.suppress(TilescopeError):  # `check` needs no isolation, so it goes on without
+            isolation.enter(isolation.method(), Path(tempfile.mkdtemp(dir=".")), [Path.cwd()])
 
 
 def make_tuple(items: list[Any], fields: list[str] | None) -> Any:

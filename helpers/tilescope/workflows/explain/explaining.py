@@ -15,8 +15,9 @@ from ...core.progress import Progress
 from ...core.reading import ScriptLike, read_script
 from ...core.settings import Settings
 from ...render.text import counted
+from ...runner.pool import Pool
+from ...runner.worker import OutOfTime
 from ...toolchain import releases, targets
-from .bench import Bench, OutOfTime
 from .budget import Budget
 from .edits import Edit, Family, Source, texts
 from .observations import Observations
@@ -24,7 +25,7 @@ from .ranking import Lead, Ranking
 from .results import Explanation, Question, Try, amount, largest_error
 from .scoring import Effect
 from .search import Experiment, Search
-from .trials import Control, Trial
+from .trials import Control, Trial, run_trials
 
 _SECONDS = 36.0  # of CPU time for each core
 _SECONDS_WITH_PROOF = 10.0  # where `check` has the cause already, and only a patch is wanted
@@ -48,10 +49,14 @@ def explain(
     script, triton, arch = read_script(script), releases.resolve(triton), targets.target(arch).name
     settings = Settings(triton, arch, limits=limits or Limits())
     releases.location(triton)
-    with Progress(f"Explaining {script.name}") as progress, Bench(script, list(arguments), settings, progress) as bench:
-        bench.deadline, reason = deadline, "the script's process died"
+    with (
+        Progress(f"Explaining {script.name}") as progress,
+        Pool(f"{__package__}.lab:Lab", script, list(arguments), settings, progress=progress) as pool,
+    ):
+        pool.deadline, reason = deadline, "the script's process died"
         try:
-            checked, control = bench.begin()
+            answers = dict(pool.map([("check",), ("control",)]))
+            checked, control = answers[0], answers[1]
         except OutOfTime:
             checked, reason = None, "the time ran out before the script had run once"
         if checked is None or checked.report is None:
@@ -59,19 +64,20 @@ def explain(
             return Explanation(blank, "No experiment could be run.", finished=False)
         control = control or Control(Observations(), None, fails=False)
         result = Explanation(checked.report, "", comparison=control.comparison, output=checked.output)
+        result.fails = control.fails
         sources = {file: Source(file, text) for file, text in control.observations.texts.items()}
         ranking, experiments = Ranking(sources, control, checked.report), list[Experiment]()
         proved = any(f.severity == "error" and f.kind != "mismatch" for f in checked.report.findings)
         leads = ranking.leads([]) if control.fails or (proved and control.comparison is None) else []
         if control.fails and control.repeatable:
-            budget = Budget(bench.size * (_SECONDS_WITH_PROOF if proved else _SECONDS), started + _LAST_ROUND)
+            budget = Budget(pool.size * (_SECONDS_WITH_PROOF if proved else _SECONDS), started + _LAST_ROUND)
             if timeout is not None:  # the last tenth is for confirming a patch
-                budget = Budget(bench.size * timeout, started + 0.9 * timeout)
-            search = Search(bench, sources, control, budget)
+                budget = Budget(pool.size * timeout, started + 0.9 * timeout)
+            search = Search(pool, sources, control, budget)
             experiments = search.done
             try:
                 search.run()
-                leads = _confirmed(bench, ranking, search, result)
+                leads = _confirmed(pool, ranking, search, result)
             except (OutOfTime, KeyboardInterrupt):
                 leads, result.finished = ranking.leads(experiments), False
     result.suspects, result.questions = ranking.suspects(leads), _questions(experiments)
@@ -79,7 +85,7 @@ def explain(
     return result
 
 
-def _confirmed(bench: Bench, ranking: Ranking, search: Search, result: Explanation) -> list[Lead]:
+def _confirmed(pool: Pool, ranking: Ranking, search: Search, result: Explanation) -> list[Lead]:
     """A patch is shown only if it passes under every check too, and brings no new kind of error."""
     tolerated, confirmed = result.report.kinds - {"mismatch"}, dict[Edit, Comparison | None]()
     while True:
@@ -88,7 +94,7 @@ def _confirmed(bench: Bench, ranking: Ranking, search: Search, result: Explanati
         if not (fresh := [fix for fix in fixes if fix not in confirmed]):
             result.mended = confirmed[fixes[0]] if fixes else None
             return leads
-        for i, run in bench.run([Trial(texts(search.sources, fix), checked=True) for fix in fresh]):
+        for i, run in run_trials(pool, [Trial(texts(search.sources, fix), checked=True) for fix in fresh]):
             errors = {f.kind for f in run.report.findings if f.severity == "error"} if run.report else set()
             if run.effect and run.effect.passes and errors <= tolerated:
                 confirmed[fresh[i]] = run.comparison

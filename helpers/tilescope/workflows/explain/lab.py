@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import os
-import pickle
 import random
 import signal
 import sys
@@ -19,7 +17,6 @@ import torch
 import triton.testing
 
 from ...analysis.usage import Usage
-from ...capture.discarding import discard_writes
 from ...capture.patching import Patches
 from ...core.comparison import Comparison
 from ...core.errors import KernelFailed
@@ -35,7 +32,7 @@ from ...machine.tiles.frame import Run
 from ...machine.tiles.interpreter import execute
 from ...machine.tiles.lowering import Lowering
 from ...machine.tiles.plan import plan
-from ...session.script import run_script
+from ...runner.script import rerun_script
 from ...session.session import Session
 from ...toolchain import workers
 from ...toolchain.compiler import Compiled, compile, drafting, naming_passes
@@ -69,6 +66,8 @@ class _Run:
 class Lab:
     def __init__(self, script: Script, arguments: list[str], settings: Settings) -> None:
         self.script, self.arguments, self.settings = script, arguments, settings
+        torch.set_num_threads(1)
+        naming_passes.set(False)
         self._asserts, self._stops = False, set[str]()
         self._patience = 0.0  # none for the script as it is
         self._yardstick: Yardstick | None = None
@@ -130,16 +129,12 @@ class Lab:
         for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
             seed(0)
         with Patches() as patches, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-            patches.callback(os.chdir, os.getcwd())
-            patches.callback(torch.set_default_dtype, torch.get_default_dtype())
-            patches.callback(torch.set_grad_enabled, True)
             if not as_it_is:
-                discard_writes(patches)
                 if hasattr(wording := sys.modules.get("torch.testing._comparison"), "make_tensor_mismatch_msg"):  # slow
                     patches.set(wording, "make_tensor_mismatch_msg", lambda *args, **kwargs: "")
                 for owner, name in _ASSERTIONS:
                     patches.set(owner, name, _carrying_on(getattr(owner, name), run))
-            run_script(session, swapped(patches, self.script, trial.texts), self.arguments, lambda: 2)
+            rerun_script(session, swapped(patches, self.script, trial.texts), self.arguments)
         run.report, run.output = session.report, output.getvalue()
         return run
 
@@ -189,16 +184,3 @@ def _carrying_on(assertion: Callable[..., None], run: _Run) -> Callable[..., Non
 
 def _cpu_seconds() -> float:
     return time.process_time() + workers.work_done()
-
-
-def main() -> None:
-    """Answers each request, a method's name and its arguments, on the pipes that it was given."""
-    requests, answers = os.fdopen(int(sys.argv[1]), "rb"), os.fdopen(int(sys.argv[2]), "wb")
-    torch.set_num_threads(1)
-    naming_passes.set(False)
-    lab = Lab(*pickle.load(requests))
-    with contextlib.suppress(EOFError):
-        while True:
-            method, arguments = pickle.load(requests)
-            pickle.dump(getattr(lab, method)(*arguments), answers)
-            answers.flush()

@@ -52,6 +52,10 @@ class Explanation:
     mended: Comparison | None = field(default=None, repr=False)  # the same, with the first patch
     output: str = field(default="", repr=False)  # the script's
     finished: bool = True  # False if time ran out, or it was interrupted
+    fails: bool = False  # whether a comparison fails, even one that the script only prints
+
+    def exit_status(self) -> int:
+        return 1 if self.fails else self.report.exit_status()
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -12,14 +12,14 @@ import numpy as np
 
 from ...core.outcome import distance
 from ...core.source import Place
-from .bench import Bench
+from ...runner.pool import Pool
 from .budget import Budget
 from .catalogue import Catalogue
 from .edits import Edit, Family, Source, texts
 from .kernel_edits import PROBE
 from .kinship import names_changed
 from .scoring import Effect
-from .trials import Control, Trial
+from .trials import Control, Trial, run_trials
 
 _ROUND = 16  # experiments are chosen a round at a time, so that the result does not hang on which ends first
 _AFTER_A_PASS = 2  # rounds that look for a likelier fix; more if the one that was found is unlikely
@@ -39,8 +39,8 @@ class Experiment:
 
 
 class Search:
-    def __init__(self, bench: Bench, sources: Mapping[str, Source], control: Control, budget: Budget) -> None:
-        self.bench, self.sources, self.control, self.budget = bench, sources, control, budget
+    def __init__(self, pool: Pool, sources: Mapping[str, Source], control: Control, budget: Budget) -> None:
+        self.pool, self.sources, self.control, self.budget = pool, sources, control, budget
         self.done: list[Experiment] = []
         self._catalogue = Catalogue(sources, control)
         self._edits = self._catalogue.edits()
@@ -52,7 +52,7 @@ class Search:
         self._affordable = max(int(budget.seconds / (control.seconds + 0.04)), 8)  # experiments in all, roughly
 
     def run(self) -> None:
-        self._launches = dict(self.bench.run([Trial()]))[0].launches
+        self._launches = dict(run_trials(self.pool, [Trial()]))[0].launches
         neutral = [edit for edit in self._edits if edit.family in (Family.LAYOUT, Family.ALIASING, Family.BLOCKS)]
         self._try(sorted(neutral, key=lambda edit: -edit.prior)[: self._affordable // 6])
         self._in_float64()
@@ -78,7 +78,7 @@ class Search:
         experiments = [Experiment(edit, None, roundings[i] if roundings else None) for i, edit in enumerate(edits)]
         trials = [Trial(texts(self.sources, each.edit), each.rounding) for each in experiments]
         start = len(self.done)
-        for i, result in self.bench.run(trials):
+        for i, result in run_trials(self.pool, trials):
             experiment = experiments[i]
             self.budget.spent += result.seconds
             experiment.effect = result.effect
@@ -89,7 +89,7 @@ class Search:
             ):
                 experiment.edit = replace(experiment.edit, family=Family.BLOCKS)
             self.done.append(experiment)
-            self.bench.news = f"{len(self.done):,} experiments" + (", and a fix" if self.fixes else "")
+            self.pool.news = f"{len(self.done):,} experiments" + (", and a fix" if self.fixes else "")
         self.done[start:] = experiments
         for edit, experiment in zip(edits, experiments):
             self._waiting.pop(edit, None)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...core.comparison import Comparison
 from ...core.findings import Report
 from ...core.source import Place
+from ...runner.pool import Pool
 from .observations import Observations
 from .scoring import Effect
 
@@ -38,3 +40,9 @@ class Control:
     contrast: float = 0.0  # from 0 to 1: whether enough elements are right to learn from which are wrong
     repeatable: bool = True
     seconds: float = 0.0  # for a run that compiles nothing
+
+
+def run_trials(pool: Pool, trials: Sequence[Trial]) -> Iterator[tuple[int, Result]]:
+    """Each result with its trial's position, as they come. Each lab measures against a control that it ran itself."""
+    answers = pool.map([("trial", trial) for trial in trials], after="control")
+    return ((position, answer or Result(seconds=3.0)) for position, answer in answers)

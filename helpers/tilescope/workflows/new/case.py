@@ -29,7 +29,7 @@ from ...core.settings import Settings
 from ...render import display, excerpts
 from ...render.display import Html
 from ...render.text import counted, unchecked_text
-from ...session.jobs import Job, run_job
+from ...runner.jobs import Job, run_job
 from ..explain.explaining import explain
 from ..explain.results import Explanation, without_referral
 from . import comparing, wrong_answer

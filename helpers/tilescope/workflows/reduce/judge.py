@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 import linecache
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...core.files import write_atomically
 from ...core.findings import COMPILER_KINDS, Finding, Report
 from ...core.launch import Launch
 from ...core.outcome import as_array
+from ...core.pasted import Piece
+from ...core.reading import Script
 from ...core.settings import Settings
 from ...machine.access import Access
 from ...machine.events import Listener
-from ...session.script import run_script
+from ...runner.pool import Pool
+from ...runner.script import rerun_script
 from ...session.session import Session
-from ...toolchain.compiler import Compiled
+from ...toolchain.compiler import Compiled, naming_passes
 from ..running import stored
 from .blueprint import Blueprint
 
@@ -41,8 +40,9 @@ def signature(finding: Finding) -> tuple[str, ...]:
 
 
 class Judge:
-    def __init__(self, target: Finding, settings: Settings, folder: Path) -> None:
-        self.target, self.settings, self.folder = target, settings, folder
+    def __init__(self, target: Finding, settings: Settings, pool: Pool) -> None:
+        """`pool` holds a CandidateChecker."""
+        self.target, self.settings, self._pool = target, settings, pool
         self.tolerated: set[str] | None = None  # the kinds that the first script had; no others may appear
         self.visible: bool | None = None  # whether a pipelining fault changed the first results; it must go on to
         self.finding = target  # as last seen
@@ -57,7 +57,8 @@ class Judge:
         key = f"{self.settings.limits}{text}"
         if key in self._rejected:
             return False
-        report, launches = self._check(text)
+        self.tried += 1
+        report = self._pool.call("check", text, self.settings, self.target.kind == "pipeline") or Report("", "")
         same = [finding for finding in report.findings if signature(finding) == signature(self.target)]
         # A finding that ends the launch, as a failed assert does, is also the reason why the script stopped.
         gaps = [entry for entry in report.unchecked if not any(entry.reason.endswith(f.message) for f in same)]
@@ -65,7 +66,7 @@ class Judge:
             self._rejected.add(key)
             return False
         if self.target.kind == "pipeline" and self.visible is not False:
-            visible = _shows_in_results(*launches[-1])
+            visible = bool(self._pool.call("shows_in_results"))
             if self.visible and not visible:
                 self._rejected.add(key)
                 return False
@@ -73,24 +74,30 @@ class Judge:
         self.finding, self.tolerated = same[0], report.kinds
         return True
 
-    def _check(self, text: str) -> tuple[Report, list[tuple[Launch, Compiled]]]:
-        self.tried += 1
-        path, session = self.folder / f"candidate{self.tried}.py", Session(self.settings)
-        launches: list[tuple[Launch, Compiled]] = []
+
+class CandidateChecker:
+    """Checks candidates in a worker, since they may import the user's modules."""
+
+    def __init__(self) -> None:
+        naming_passes.set(False)
+        self._checked = 0
+
+    def check(self, text: str, settings: Settings, keep_the_launch: bool) -> Report:
+        self._checked += 1
+        name, session = f"candidate{self._checked}.py", Session(settings)
 
         def observe(launch: Launch, check: Callable[[], Any]) -> Any:
-            before = launch.copy()
-            launches.append((before, check()))
-            return launches[-1][1]
+            self._last = launch.copy(), check()
+            return self._last[1]
 
-        if self.target.kind == "pipeline":
+        if keep_the_launch:
             session.observer = observe
-        write_atomically(path, text)
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            run_script(session, path, (), lambda: 2)
-        path.unlink()
-        linecache.cache.pop(str(path), None)
-        return session.report, launches
+        rerun_script(session, Script(name, None, (Piece(name, text),), text), ())
+        linecache.cache.pop(name, None)
+        return session.report
+
+    def shows_in_results(self) -> bool:
+        return _shows_in_results(*self._last)
 
 
 class _Collisions(Listener):

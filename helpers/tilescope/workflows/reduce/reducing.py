@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,8 +16,8 @@ from ...core.progress import Progress
 from ...core.reading import ScriptLike, read_script
 from ...core.settings import Settings
 from ...render.text import unchecked_text
-from ...session.jobs import Job, run_job
-from ...toolchain.compiler import naming_passes
+from ...runner.jobs import Job, run_job
+from ...runner.pool import Pool
 from . import extract, symptoms
 from .blueprint import Blueprint
 from .judge import Judge
@@ -61,18 +60,14 @@ def reduce(
     if _keeps_a_comparison(job, kind):
         return shrink_shapes(script, arguments, settings, job, path, deadline)
     target = _target(job.report, kind)
-    naming = naming_passes.set(False)
-    try:
-        with (
-            tempfile.TemporaryDirectory(prefix="tilescope-") as folder,
-            Progress("Reducing", None, "candidates") as progress,
-        ):
-            judge = Judge(target, settings, Path(folder))
-            first = _first(judge, job.extras[extract.attach])
-            search = _Search(judge, first, job.report, None if stream else path, deadline, progress)
-            finished = search.run()
-    finally:
-        naming_passes.reset(naming)
+    with (
+        Progress("Reducing", None, "candidates") as progress,
+        Pool(f"{__package__}.judge:CandidateChecker", progress=progress, size=1) as pool,
+    ):
+        judge = Judge(target, settings, pool)
+        first = _first(judge, job.extras[extract.attach])
+        search = _Search(judge, first, job.report, None if stream else path, deadline, progress)
+        finished = search.run()
     if stream is not None:
         write_atomically(stream, search.text)
     best = search.best

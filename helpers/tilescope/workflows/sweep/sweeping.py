@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core import isolation
 from ...core.errors import TilescopeError
 from ...core.files import cache_dir, cache_load, cache_store, digest
 from ...core.findings import Report, Unchecked
@@ -21,7 +22,9 @@ from ...core.limits import Limits
 from ...core.progress import Progress
 from ...core.reading import Script, read_script
 from ...core.settings import Settings
-from ...session.jobs import Probe, run_job
+from ...runner.jobs import Probe, run_job
+from ...runner.nesting import refuse_inside_a_run
+from ...runner.worker import cores
 from ...toolchain import releases, targets
 from .cells import Cell
 from .results import Sweep
@@ -107,6 +110,8 @@ def _sweep_script(
     script: Script, arguments: list[str], cells: list[Cell], limits: Limits, deadline: float | None, progress: Progress
 ) -> None:
     """Finished cells are kept until the whole sweep is, and no longer: a script may read anything, so they age."""
+    refuse_inside_a_run()
+    isolation.method()  # a refusal ends the sweep, and is no cell of it
     identity = [_CACHE_LAYOUT, script.source, str(script.path), script.module, os.getcwd(), arguments]
     cancelled, keys = threading.Event(), []
 
@@ -155,7 +160,7 @@ def _gpu_probes(arch: str) -> list[Probe]:
 
 def _in_parallel(work: Any, cells: list[Cell], progress: Progress, cancelled: threading.Event) -> None:
     """Threads are enough, since the work is in child processes."""
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    pool = ThreadPoolExecutor(cores())
     try:
         pending = {pool.submit(work, cell) for cell in cells}
         while pending:

@@ -5,29 +5,48 @@ from __future__ import annotations
 import ast
 import atexit
 import contextlib
+import dataclasses
 import linecache
 import os
+import re
 import runpy
 import sys
-import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from ..capture.patching import Patches
+from ..core import files, isolation
 from ..core.callers import is_machinery
 from ..core.errors import KernelFailed, TilescopeError, is_refusal
-from ..core.files import shown
+from ..core.files import shown, temporary_folder
 from ..core.findings import COMPILER_KINDS, Unchecked
 from ..core.reading import Script, ScriptLike, read_script
-from .loose_ends import cut_short, own_frames, stopped
-from .session import Session
+from ..session.loose_ends import cut_short, own_frames, stopped
+from ..session.remainder import may_have_launched_more
+from ..session.session import Session
+from .nesting import INSIDE, NestedRun, refuse_inside_a_run
+
+_REFUSED = re.compile(r"cannot be opened|unable to open|readonly database|Permission denied")  # by torch, and SQLite
+
+
+def rerun_script(session: Session, script: Script, arguments: Sequence[str]) -> None:
+    """One of many runs in a worker. Each starts from the same files, and from torch's same settings."""
+    isolation.reset()
+    with Patches() as patches:
+        patches.callback(os.chdir, os.getcwd())
+        patches.callback(torch.set_default_dtype, torch.get_default_dtype())
+        patches.callback(torch.set_grad_enabled, True)
+        run_script(session, script, arguments, lambda: 2)
 
 
 def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], on_hard_exit: Callable[[], int]) -> None:
     """However the script ends, the session's report says so. `on_hard_exit` must publish it, and give the status."""
+    refuse_inside_a_run()
     script, report = read_script(script), session.report
     for piece in script.pieces:
         for line, magic in piece.skipped:
@@ -47,6 +66,7 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
         patches.set(sys, "path", [str(script.folder), *sys.path])
         patches.set(sys, "dont_write_bytecode", True)
         patches.set(os, "_exit", hard_exit)
+        patches.setenv(INSIDE, "1")
         try:
             with session, _as_a_whole_process(session):
                 _run(session, script, arguments)
@@ -56,14 +76,31 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
         except KernelFailed as error:
             if not report.kinds & set(COMPILER_KINDS) and not report.unchecked:
                 session.verdict.skip(stopped(error, str(error)))
+        except NestedRun as error:
+            _note_the_rest(session, error)
         except TilescopeError as error:
             session.verdict.skip(stopped(error, f"the script was stopped: {error}"))
         except Exception as error:
             _show(error)
             refused = is_refusal(error) and "launch" in report.kinds  # unless a comment silenced it
             if not refused and not session.traced("the script", error):
-                session.verdict.skip(cut_short("the script", error))
+                entry = cut_short("the script", error)
+                hint = isolation.hint() if _may_be_a_refusal(error) else ""
+                session.verdict.skip(dataclasses.replace(entry, reason=entry.reason + hint))
     session.require_a_launch("the script")
+
+
+def _note_the_rest(session: Session, error: NestedRun) -> None:
+    """A script or a cell ends where it asks for a run. That loses nothing, unless it had more to launch."""
+    if may_have_launched_more(error, set()):
+        session.verdict.skip(stopped(error, f"what follows was not run, since {error}"))
+
+
+def _may_be_a_refusal(error: BaseException | None) -> bool:
+    """Whether the operating system may have refused a file or a connection."""
+    while error is not None and not isinstance(error, OSError) and not _REFUSED.search(str(error)):
+        error = error.__context__
+    return error is not None
 
 
 def _run(session: Session, script: Script, arguments: Sequence[str]) -> None:
@@ -72,19 +109,23 @@ def _run(session: Session, script: Script, arguments: Sequence[str]) -> None:
             lines = [f"{line}\n" for line in piece.text.split("\n")]
             linecache.cache[piece.file] = (len(piece.text), None, lines, piece.file)
     if holds_only_tests(ast.parse(script.text)):
-        with tempfile.TemporaryDirectory(prefix="tilescope-") as folder:
-            _run_tests(session, _file_for_pytest(script, Path(folder)), arguments)
+        with temporary_folder() as folder:
+            _run_tests(session, _file_for_pytest(script, folder), arguments)
     elif script.module:
         runpy.run_module(script.module, run_name="__main__", alter_sys=True)
-    elif script.is_plain_file:
+    elif script.is_plain_file and files.mirror is None:
         runpy.run_path(str(script.path), run_name="__main__")
     else:
         main, ours = ModuleType("__main__"), sys.modules["__main__"]
-        vars(main).update(__file__=str(script.path or script.name), display=print)
+        # Beside a copy of the script, what it writes there is not refused.
+        vars(main).update(__file__=f"{files.mirror or ''}{script.path}" if script.path else script.name, display=print)
         sys.modules["__main__"] = main
         try:
             for piece in script.pieces:
-                exec(compile(piece.text, piece.file, "exec", dont_inherit=True), vars(main))
+                try:
+                    exec(compile(piece.text, piece.file, "exec", dont_inherit=True), vars(main))
+                except NestedRun as error:  # the next cell still runs
+                    _note_the_rest(session, error)
         finally:
             sys.modules["__main__"] = ours
 

@@ -1,0 +1,39 @@
+"""The other end of `run_job`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..capture.patching import Patches
+from ..core.callers import is_machinery
+from ..core.files import digest, unmirrored
+from ..core.reading import Script
+from ..core.settings import Settings
+from ..session.session import Session
+from .jobs import Job, Probe
+from .script import run_script
+from .serve import answer
+
+
+class Checker:
+    def __init__(self, script: Script, arguments: list[str]) -> None:
+        self.script, self.arguments = script, arguments
+
+    def check(self, settings: Settings, probes: Sequence[Probe]) -> Job:
+        session = Session(settings)
+
+        def job() -> Job:
+            files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+            own = [Path(unmirrored(f)) for f in files if f and "-packages/" not in f and not is_machinery(f)]
+            return Job(session.report, "", extras, {str(p): digest(p.read_bytes()) for p in own if p.is_file()})
+
+        def answer_at_once() -> int:
+            answer(job())
+            return 0
+
+        with Patches() as patches, session.count_launches():
+            extras = {probe: probe(session, patches) for probe in probes}
+            run_script(session, self.script, self.arguments, answer_at_once)
+        return job()

@@ -1,0 +1,58 @@
+"""Checks a script once in a worker, so that it cannot disturb the caller, nor one run the next."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..core.findings import Report, Unchecked
+from ..core.progress import Progress
+from ..core.reading import ScriptLike, read_script
+from ..core.settings import Settings
+from ..toolchain import releases, targets
+from .worker import Died, OutOfTime, Worker
+
+# Called with the Session and its Patches, in the job's process. It returns a value that it goes on to fill.
+Probe = Callable[..., Any]
+
+
+@dataclass
+class Job:
+    report: Report
+    output: str = ""
+    extras: dict[Probe, Any] = field(default_factory=dict)  # what each probe gathered
+    modules: dict[str, str] = field(default_factory=dict)  # the user's own imported files, and their hashes
+    finished: bool = True
+
+
+def run_job(
+    script: ScriptLike,
+    arguments: Sequence[str],
+    settings: Settings,
+    probes: Sequence[Probe] = (),
+    deadline: float | None = None,
+    cancelled: threading.Event | None = None,
+    *,
+    isolated: bool = True,
+) -> Job:
+    """A job that can be `cancelled` is one of many, whose progress the caller shows."""
+    script = read_script(script)
+    blank = Report(releases.resolve(settings.triton), targets.target(settings.arch).name)
+    releases.location(blank.triton)
+    with (
+        Worker(f"{__package__}.job_process:Checker", script, list(arguments), isolated=isolated) as worker,
+        Progress(f"Checking {script.name}", patience=math.inf if cancelled else 3) as progress,
+    ):
+        try:
+            job: Job = worker.call("check", settings, probes, progress=progress, deadline=deadline, cancelled=cancelled)
+            if not isolated:
+                worker.finish()
+        except (Died, OutOfTime) as stop:
+            reason = f"the script's process died: {stop}" if isinstance(stop, Died) else "the time ran out"
+            blank.unchecked.append(Unchecked("", reason))
+            job = Job(blank, finished=False)
+        job.output = worker.output
+    return job
