@@ -104,7 +104,7 @@ def _parser() -> argparse.ArgumentParser:
     check = on_script(_check, "run a script on the CPU and check every kernel launch")
     switch = argparse.BooleanOptionalAction  # None unless it is given, so that `[tool.tilescope]` can decide
     check.add_argument("--strict", action=switch, help="warnings count as errors")
-    check.add_argument("--all-configs", action=switch, help="check every autotune config, not only the first")
+    check.add_argument("--all-configs", action=switch, help="check every autotune config in every call, with no limit")
     check.add_argument("--large", action=switch, help="also find addresses that would wrap at larger sizes")
     check.add_argument("--break", dest="place", metavar="FILE:LINE", help="open pdb before this line of a kernel")
     about = "the program to stop in (default: the first that gets there)"

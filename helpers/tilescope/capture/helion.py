@@ -1,7 +1,8 @@
-"""Helion generates its kernels as it would beside a GPU. Nothing is timed, so its search gives way to one config."""
+"""Helion generates its kernels as it would beside a GPU. The configs that it is given are checked."""
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import re
@@ -9,10 +10,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import triton.testing
 
 from ..core.source import ORIGINS
-from .autotuning import Trials
+from .autotuning import Candidate, Trials
 from .fakes import lend_a_device_guard
 from .importing import when_imported
 from .patching import Patches
@@ -25,14 +27,15 @@ def intercept_helion(patches: Patches, trials: Trials, skip: Callable[[str], Non
 
     def autotune(bound: Any, args: Any, *, force: bool = True, **options: Any) -> Any:
         given = [] if force else bound.kernel.configs
-        if not given:
+        if not given and trials.all_configs:
+            skip(f"only Helion's default config for {bound.kernel.name} was run; list others in its `configs=`")
+        elif not given:  # its search drops each config whose result is not the default's
             print(f"tilescope: Helion's default config for {bound.kernel.name} is checked, no other.", file=sys.stderr)
-        config, *others = given or [bound.config_spec.default_config()]
-        if trials.all_configs and len(given) != 1:
-            skip(f"only one of Helion's configs for {bound.kernel.name} was run; give each other as its `config=`")
-        else:
-            for _ in others:
-                trials.passed_over()
+        configs = given or [bound.config_spec.default_config()]
+        candidates = [Candidate(dict(each), functools.partial(_run, bound, each, args)) for each in configs]
+        with trials.tuning():
+            winner = trials.choose(bound, candidates) if len(candidates) > 1 else None
+        config = configs[candidates.index(winner) if winner else 0]
         bound.set_config(config)
         return config
 
@@ -58,6 +61,11 @@ def intercept_helion(patches: Patches, trials: Trials, skip: Callable[[str], Non
 
     when_imported(patches, "helion.runtime.kernel", in_the_runtime)
     when_imported(patches, "helion.autotuner.benchmarking", in_the_timers)
+
+
+def _run(bound: Any, config: Any, args: Any) -> None:
+    """On copies, as Helion's own search does: the code around the kernel may change its arguments too."""
+    bound.compile_config(config)(*(arg.detach().clone() if isinstance(arg, torch.Tensor) else arg for arg in args))
 
 
 def note_origins(generated: str, source: str) -> None:

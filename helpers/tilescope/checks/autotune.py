@@ -19,6 +19,7 @@ from ..machine.dtypes import Array
 
 KIND = "autotune"
 _ULPS = 4
+_FOLD = 8  # inputs for each output, from which the outputs may be the partial results of a reduction
 
 
 def repeating(launch: Launch, config: str, once: Effects, after_timing: Effects) -> Iterator[Fact]:
@@ -41,6 +42,8 @@ def repeating(launch: Launch, config: str, once: Effects, after_timing: Effects)
 
 def disagreeing(launch: Launch, configs: tuple[str, str], winner: Effects, rival: Effects) -> Iterator[Fact]:
     """Facts on tensors in which two configs leave different answers."""
+    if "tt.mulhiui" in winner.ops:  # Philox: which random number an element gets may well depend on the block
+        return
     for ours, theirs in _pairs(winner, rival):
         indices = np.union1d(ours.indices, theirs.indices)
         first, second = ours.at(indices), theirs.at(indices)
@@ -57,8 +60,12 @@ def disagreeing(launch: Launch, configs: tuple[str, str], winner: Effects, rival
         severity, message = "error", f"two autotune configs leave different values in {name}"
         advice = "any config may win on a GPU: make the kernel and its grid right for both, or prune one"
         if shared.all() and first.size > 1 and _same_total(first, second, slack):
+            if winner.loads >= _FOLD * first.size and _differing(np.sort(first), np.sort(second), slack).any():
+                continue  # partial sums
             severity, message = "warning", f"{message}, with the same total"
-            advice = "this is harmless if they are partial sums, or if their order is free"
+            advice = "this is harmless if their order is free"
+        elif shared.all() and first.size > 1 and _are_partial_extremes(first, second, winner):
+            continue
         fact = _fact(launch, theirs, severity, message, indices[at], differing, configs=list(configs))
         fact.example += f" is {first[at]:.6g} with {configs[0]}, and {second[at]:.6g} with {configs[1]}"
         fact.advice = advice
@@ -100,6 +107,12 @@ def _same_total(one: Array, other: Array, slack: Any) -> bool:
     with np.errstate(all="ignore"):
         gaps = one.astype(np.float64) - other
         return bool(abs(gaps.sum()) <= min(np.sqrt(np.square(slack + 0 * gaps).sum()), np.abs(gaps).max() / 8))
+
+
+def _are_partial_extremes(one: Array, other: Array, run: Effects) -> bool:
+    """Whether each may be the maximum, or the minimum, of a share of the inputs that depends on the config."""
+    extremes = [extreme for name, extreme in (("arith.max", np.max), ("arith.min", np.min)) if name in str(run.ops)]
+    return run.loads >= _FOLD * one.size and any(extreme(one) == extreme(other) for extreme in extremes)
 
 
 def _fact(

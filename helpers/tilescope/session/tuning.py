@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Protocol
 
 from triton import OutOfResources
@@ -13,19 +14,26 @@ from triton import OutOfResources
 from ..analysis.context import Context
 from ..analysis.effects import Effects
 from ..analysis.sampling import Followed
-from ..analysis.shadows import Shadows
+from ..analysis.shadows import UNKNOWN, WRITTEN, Shadow, Shadows
 from ..capture.autotuning import Candidate
 from ..capture.patching import Patches
 from ..capture.turns import TURN
 from ..checks import autotune
 from ..checks.launch import of_resources
 from ..core.errors import Unsupported
-from ..core.findings import Unchecked
+from ..core.facts import Fact
+from ..core.findings import Finding, Unchecked
 from ..core.launch import Launch
 from ..core.settings import Settings
+from ..core.tensors import unobserved
 from ..machine.memory import Memory
 from ..toolchain.compiler import Compiled, compile
+from ..toolchain.workers import side_by_side
+from .config_order import most_different_first
 from .verdict import Verdict
+
+# Triton's tuner catches these, and only if nothing wraps them. It wraps a static assertion in a called function.
+_PASSED_OVER = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 
 
 class Host(Protocol):
@@ -47,24 +55,84 @@ class Trials:
         self.host, self.all_configs = host, host.settings.all_configs
         self.divert: Callable[[Launch], Any] | None = None  # takes the launches while a trial runs
         self._answers: weakref.WeakKeyDictionary[Candidate, Effects] = weakref.WeakKeyDictionary()
+        self._suspected: list[tuple[Any, Shadow]] = []  # storages that a losing config has left suspect values in
+        self._kernel = ""  # the name of the one that is being tuned
+        self._verdict: Verdict | None = None
+        self._done: set[Hashable] = set()  # what has been checked or counted for that verdict
 
-    def passed_over(self) -> None:
-        self.host.verdict.report.unchecked_configs += 1
+    @contextlib.contextmanager
+    def tuning(self) -> Iterator[None]:
+        """Any config may win on a GPU. So a NaN that one of them leaves is followed as if the winner had left it."""
+        try:
+            yield
+            with TURN, unobserved():
+                for storage, theirs in self._suspected:
+                    _add_suspicions(self.host.shadows, storage, theirs)
+        finally:
+            self._suspected.clear()
 
-    def fits(self, candidate: Candidate, winner: Candidate | None) -> bool:
+    def is_due(self, tuner: Any, call: Hashable) -> bool:
+        return self.divert is None and (self._is_new((tuner, call)) or self.all_configs)
+
+    def _is_new(self, key: Hashable) -> bool:
+        """Each test and each cell has a verdict of its own, which must not lean on an earlier one."""
+        if self._verdict is not self.host.verdict:
+            self._verdict, self._done = self.host.verdict, set()
+        known = key in self._done
+        self._done.add(key)
+        return not known
+
+    def choose(self, tuner: Any, candidates: Sequence[Candidate]) -> Candidate | None:
+        budget = len(candidates) if self.all_configs else self.host.settings.limits.max_configs
         with TURN:
-            try:
-                contexts = self._prepared(candidate.timed or candidate.final)
-            except _DoesNotFit:
-                return False
-            faulty = winner is not None and self._has_errors(candidate)  # the winner is checked when it is launched
-            if contexts and not faulty:
-                self._compare(candidate, winner, contexts[-1].launch, any(map(_reads_what_it_writes, contexts)))
-            return True
+            ranked = [candidates[i] for i in most_different_first([each.settings for each in candidates])]
+            self._compile(ranked[:budget])
+            winner = next((each for each in candidates if self._fits(each, None)), None)
+            if winner is None:
+                return None
+            rivals = [each for each in ranked if candidates.index(each) > candidates.index(winner)]
+            for rival in rivals[: budget - 1]:
+                self._fits(rival, winner)
+            if left := rivals[budget - 1 :]:
+                report = self.host.verdict.report
+                report.unchecked_configs += sum(self._is_new((tuner, each.label)) for each in left)
+                reason = "it has more autotune configs than --max-configs, so only those that differ most were run"
+                self.host.verdict.skip(Unchecked(self._kernel, reason))
+            return winner
+
+    def _compile(self, candidates: Sequence[Candidate]) -> None:
+        """Fills the compile cache for these configs, on all cores."""
+        launches: list[Launch] = []
+
+        def keep(launch: Launch, memory: Memory) -> None:
+            # A config's hook changes a descriptor's block shape in place.
+            own = {name: copy.copy(value) for name, value in launch.args.items() if hasattr(value, "block_shape")}
+            launches.append(launch.replace(**own))
+
+        for candidate in candidates if len(candidates) > 1 else ():
+            with self._undone(keep):
+                (candidate.timed or candidate.final)()
+        with unobserved():
+            side_by_side(self._compiled, launches)
+
+    def _compiled(self, launch: Launch) -> Compiled:
+        report = self.host.verdict.report
+        return compile(launch, report.triton, report.arch, until="ptx", limits=self.host.settings.limits)
+
+    def _fits(self, candidate: Candidate, winner: Candidate | None) -> bool:
+        """Tries a config. With no `winner` yet it wins if it fits, and is checked when it is launched."""
+        try:
+            contexts = self._prepared(candidate.timed or candidate.final)
+        except _DoesNotFit:
+            return False
+        faulty = winner is not None and self._has_errors(candidate)
+        if contexts and not faulty:
+            self._compare(candidate, winner, contexts[-1].launch, any(map(_reads_what_it_writes, contexts)))
+        return True
 
     def _compare(self, candidate: Candidate, winner: Candidate | None, launch: Launch, in_place: bool) -> None:
         verdict, timed = self.host.verdict, candidate.timed if in_place else None
-        if timed is None and not self.all_configs:
+        if timed is None and self.host.settings.limits.max_configs == 1 and not self.all_configs:
             return
         try:
             answer = self._answers[candidate] = self._effects(candidate.final)
@@ -81,14 +149,13 @@ class Trials:
             verdict.skip(Unchecked(launch.name, f"when it is run again, as the autotuner does: {error}"))
 
     def _context(self, launch: Launch, memory: Memory) -> Context | None:
-        report = self.host.verdict.report
-        compiled = compile(launch, report.triton, report.arch, until="ptx", limits=self.host.settings.limits)
+        compiled = self._compiled(launch)
         if any(isinstance(refusal.error, OutOfResources) for refusal in of_resources(compiled)):
             raise _DoesNotFit
         if compiled.failure is None:
             settings = dataclasses.replace(self.host.settings, compiler="off")
             return Context(launch, compiled, memory, self.host.shadows, settings, Followed())
-        if compiled.failure.message.startswith(("out of shared memory", "static assertion")):
+        if any(name in _PASSED_OVER for link in compiled.failure.chain[:1] for _, name in link["types"]):
             raise _DoesNotFit
         return None
 
@@ -97,6 +164,7 @@ class Trials:
         contexts = []
 
         def prepare(launch: Launch, memory: Memory) -> None:
+            self._kernel = launch.name
             with contextlib.suppress(Unsupported):
                 contexts.append(self._context(launch, memory))
 
@@ -125,19 +193,43 @@ class Trials:
         return effects
 
     def _has_errors(self, candidate: Candidate) -> bool:
-        """Takes it through every check. Its findings stay, and what it did to the shadows does not."""
+        """Takes it through every check. Its findings stay, and name the config."""
         shadows, report = self.host.shadows, self.host.verdict.report
-        start = len(report.launches)
+        start, found, suspected = len(report.launches), len(report.findings), set(shadows.suspicions)
         with contextlib.ExitStack() as restore:
 
             def check(launch: Launch, memory: Memory) -> None:
-                restore.enter_context(_shadows_kept(shadows, launch))
+                restore.enter_context(self._shadows_kept(launch))
                 self.host.check(launch, memory)
 
-            with self._undone(check):
-                candidate.final()
+            try:
+                with self._undone(check):
+                    candidate.final()
+            finally:
+                facts = [suspicion.fact for code, suspicion in shadows.suspicions.items() if code not in suspected]
+                for news in list[Finding | Fact]([*report.findings[found:], *facts]):
+                    news.example = "; ".join(filter(None, [news.example, f"with the config {candidate.label}"]))
+                    news.details["config"] = candidate.label
         errors = {finding.kind for finding in report.findings if finding.severity == "error"}
         return any(errors & set(entry["kinds"]) for entry in report.launches[start:])
+
+    @contextlib.contextmanager
+    def _shadows_kept(self, launch: Launch) -> Iterator[None]:
+        shadows = self.host.shadows
+        storages = {tensor.untyped_storage() for tensor in launch.tensors().values()}
+        before = [(storage, shadows.shadow(storage)) for storage in storages]
+        for storage, shadow in before:
+            if shadow is not None:
+                shadows.by_storage[storage] = shadow.copy()
+        unread, shadows.unread = shadows.unread, set()
+        try:
+            yield
+        finally:
+            left = [(storage, shadows.shadow(storage)) for storage in storages]
+            self._suspected += [(storage, shadow) for storage, shadow in left if shadow in shadows.unread and shadow]
+            shadows.unread = unread
+            for storage, shadow in before:
+                shadows.forget(storage) if shadow is None else shadows.by_storage.__setitem__(storage, shadow)
 
     @contextlib.contextmanager
     def _undone(self, take: Callable[[Launch, Memory], None]) -> Iterator[None]:
@@ -159,18 +251,10 @@ def _reads_what_it_writes(context: Context) -> bool:
     return any(usage.is_read(allocation) and usage.is_written(allocation) for allocation in allocations)
 
 
-@contextlib.contextmanager
-def _shadows_kept(shadows: Shadows, launch: Launch) -> Iterator[None]:
-    storages = {tensor.untyped_storage() for tensor in launch.tensors().values()}
-    before = [(storage, shadows.shadow(storage)) for storage in storages]
-    for storage, shadow in before:
-        if shadow is not None:
-            shadows.by_storage[storage] = shadow.copy()
-    unread, shadows.unread = shadows.unread, set()
-    try:
-        yield
-    finally:
-        shadows.settle()
-        shadows.unread = unread
-        for storage, shadow in before:
-            shadows.forget(storage) if shadow is None else shadows.by_storage.__setitem__(storage, shadow)
+def _add_suspicions(shadows: Shadows, storage: Any, theirs: Shadow) -> None:
+    ours = shadows.open(storage, theirs.granule, theirs)
+    ours.refine(theirs.granule)
+    theirs.refine(ours.granule)
+    suspect = (theirs.codes > UNKNOWN) & (ours.codes == WRITTEN)
+    ours.codes[suspect] = theirs.codes[suspect]
+    shadows.unread.add(ours)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
+import collections
 import contextlib
+import contextvars
+import functools
 import json
 import os
+import queue
 import re
 import select
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from ..core.errors import TilescopeError
 from ..core.files import temporary_folder
@@ -22,8 +27,10 @@ from ..core.progress import Progress
 from . import environment, releases
 from .clock import WorkClock, cpu_seconds
 
+T = TypeVar("T")
 _STARTUP_SECONDS = 300  # importing Triton is not the compiler hanging; 2.0.0 imports torch
-_KEPT = 4
+_MOST_THREADS = 8
+_KEPT = 3 + _MOST_THREADS
 
 
 class _Worker:
@@ -103,6 +110,8 @@ class _Worker:
 
 
 _idle: dict[tuple[str, int], _Worker] = {}
+_busy: set[_Worker] = set()
+_threads: list[queue.SimpleQueue[Callable[[], None]]] = []
 _lock = threading.Lock()
 
 
@@ -114,16 +123,57 @@ def ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
         worker.resources.close()
         worker = None
     worker = worker or _Worker(release)
+    _busy.add(worker)
     try:
         answer = worker.ask(request, limits)
     except BaseException:
         worker.resources.close()
         raise
+    finally:
+        _busy.discard(worker)
     with _lock:
         _idle[key] = worker
         while len(_idle) > _KEPT:
             _idle.pop(next(iter(_idle))).resources.close()
     return answer
+
+
+def side_by_side(compile: Callable[[T], object], items: Sequence[T]) -> None:
+    """Calls `compile` on each item, on all cores, for the sake of the cache. What it raises is dropped."""
+    waiting, finished = collections.deque(items), queue.SimpleQueue[None]()
+
+    def work() -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                item = waiting.popleft()
+                with contextlib.suppress(TilescopeError, TypeError):  # the caller meets it again, in its own order
+                    compile(item)
+
+    def work_and_tell() -> None:
+        try:
+            work()
+        finally:
+            finished.put(None)
+
+    helpers = min(len(os.sched_getaffinity(0)), _MOST_THREADS, len(items)) - 1
+    while len(_threads) < helpers:
+        _threads.append(queue.SimpleQueue())
+        _thread.start_new_thread(_serve, (_threads[-1],))  # a threading.Thread would be taken for one of the script's
+    for tasks in _threads[: max(helpers, 0)]:
+        tasks.put(functools.partial(contextvars.copy_context().run, work_and_tell))
+    try:
+        work()
+    finally:
+        waiting.clear()
+    for _ in range(helpers):
+        finished.get()
+
+
+def _serve(tasks: queue.SimpleQueue[Callable[[], None]]) -> None:
+    """A thread lasts as long as the process, so that its compiler does."""
+    while True:
+        with contextlib.suppress(OSError, ValueError):  # its compiler was closed as the process ended
+            tasks.get()()
 
 
 def work_done() -> float:
@@ -134,8 +184,9 @@ def work_done() -> float:
 
 def _disown() -> None:
     """A forked child must neither talk to its parent's workers nor, by dropping them, clean up after them."""
-    _inherited.extend(_idle.values())
-    _idle.clear()
+    _inherited.extend([*_idle.values(), *_busy])
+    for collection in (_idle, _busy, _threads):
+        collection.clear()
 
 
 _inherited: list[_Worker] = []
@@ -147,3 +198,5 @@ def stop_all() -> None:
     with _lock:
         while _idle:
             _idle.popitem()[1].resources.close()
+        for worker in list(_busy):
+            worker.resources.close()

@@ -15,7 +15,7 @@ import torch
 
 from ...core.launch import Launch
 from ...toolchain.description import Declared
-from ..autotuning import Candidate, Trials
+from ..autotuning import Candidate, shape_of_call
 from ..patching import Patches
 from .hooks import Hooks
 from .sources import remember
@@ -40,11 +40,14 @@ def run_generated_code(patches: Patches, hooks: Hooks) -> None:
                 launch = dataclasses.replace(
                     launch, options={k: v for k, v in launch.options.items() if k != "sanitize_overflow"}
                 )
-            return Candidate(str(config), lambda: hooks.launcher.launch(launch), None)
+            return Candidate(config.all_kwargs(), lambda: hooks.launcher.launch(launch))
 
-        if tuner not in chosen:
-            chosen[tuner] = _choose(hooks.trials, [candidate(config) for config in tuner.configs])
-        candidate(tuner.configs[chosen[tuner]]).final()
+        trials = hooks.trials
+        with trials.tuning():
+            if len(tuner.configs) > 1 and (trials.is_due(tuner, shape_of_call(args)) or tuner not in chosen):
+                candidates = [candidate(config) for config in tuner.configs]
+                chosen[tuner] = candidates.index(trials.choose(tuner, candidates) or candidates[0])
+            candidate(tuner.configs[chosen.get(tuner, 0)]).final()  # if none fits, the launch of the first says so
 
     def once(function: Callable[..., Any], args: Any = (), *rest: Any, **kwargs: Any) -> float:
         function(*args)
@@ -92,17 +95,6 @@ def _conforming(check: Callable[..., Any]) -> Callable[..., Any]:
         return check(tensor, size, stride, *op)
 
     return assert_size_stride
-
-
-def _choose(trials: Trials, candidates: list[Candidate]) -> int:
-    """The first config that fits. If none does, the launch of the first says so."""
-    winner = None
-    for candidate in candidates if len(candidates) > 1 else ():
-        if winner is not None and not trials.all_configs:
-            trials.passed_over()
-        elif trials.fits(candidate, winner):
-            winner = winner or candidate
-    return candidates.index(winner) if winner else 0
 
 
 def _launch_of(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launch:

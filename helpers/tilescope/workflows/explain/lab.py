@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -122,7 +122,8 @@ class Lab:
             signal.setitimer(signal.ITIMER_PROF, 0)
 
     def _run(self, trial: Trial, observer: Observer | None = None, as_it_is: bool = False) -> _Run:
-        run, session, output = _Run(), Session(self.settings), io.StringIO()
+        one_config = replace(self.settings, limits=replace(self.settings.limits, max_configs=1))
+        run, session, output = _Run(), Session(self.settings if as_it_is else one_config), io.StringIO()
         session.on_comparison = run.comparisons.append
         if not trial.checked:
             session.observer = lambda launch, check: self._execute(session, launch, trial, run, observer)
