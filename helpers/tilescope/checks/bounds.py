@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
 from ..analysis.context import Context
 from ..analysis.spoilage import SPOILT
+from ..core.callers import user_stack
 from ..core.facts import Fact
 from ..ir import Op
-from ..ir.traits import SPREADING
+from ..ir.flow import made_by
+from ..ir.traits import READS, SPREADING
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.memory import View
@@ -23,6 +26,7 @@ class Bounds(Check):
         super().__init__(context)
         self._overruns: dict[Fact, tuple[Op, View]] = {}
         self._visited: dict[tuple[Op, View], None] = {}
+        self._wholly_outside: set[tuple[Op, View]] = set()  # in some program, no lane of the access was inside
         self._bytes_past_end: dict[View, int] = {}
 
     def accessing(self, access: Access) -> None:
@@ -76,6 +80,9 @@ class Bounds(Check):
             causes.append((pointer.operands[1], *(var for var in op.operands if var.type.element == "i1")))
         ops = [(op, f"{view.name} is overrun here")]
         fact = self.facts.note(KIND, severity, causes, ops, self.examples.tally(KIND, access, lanes), describe)
+        guilty = access.full(lanes)
+        if (guilty.any((1, 2)) & ~(access.full(access.tried) & ~guilty).any((1, 2))).any():
+            self._wholly_outside.add((op, view))
         reach = (int(access.full(access.index)[access.full(lanes)].max()) + 1) * access.itemsize
         beyond = reach - (view.offset + view.extent) * view.itemsize
         self._overruns[fact], self._bytes_past_end[view] = (op, view), max(self._bytes_past_end.get(view, 0), beyond)
@@ -83,12 +90,29 @@ class Bounds(Check):
     def finish(self) -> None:
         for fact, (op, view) in self._overruns.items():
             fact.details["bytes_past_end"] = self._bytes_past_end[view]
-            if fact.severity == "error" and view.allocation.storage is not None and self._bytes_past_end[view] > 0:
-                fact.advice = self._too_small(op, view) or fact.advice
+            if fact.severity != "error" or view.allocation.storage is None:
+                continue
+            if advice := self._cause_on_the_host(op, view):
+                fact.advice = advice
+                fact.leads = [(place, f"{view.name} is passed here") for place in user_stack()[:1]]
+            elif indices := self._loaded_indices(op):
+                fact.advice = (
+                    "its indices are loaded from memory, so check those values, and what they are added to. "
+                    "Mask only an index that stands for no element, such as -1: any other mask would hide a wrong one"
+                )
+                fact.leads = [(self.context.place(indices), "the indices are loaded here")]
 
-    def _too_small(self, op: Op, view: View) -> str | None:
-        """Other advice than to mask, where a mask might only hide that the tensor is too small."""
+    def _cause_on_the_host(self, op: Op, view: View) -> str | None:
+        """Other advice than to mask, where a mask might only hide that the wrong tensor or grid was passed."""
         needed = view.extent - (-self._bytes_past_end[view] // view.itemsize)
+        if needed <= view.extent:
+            return None
+        if view.extent < math.prod(view.shape):
+            return (
+                f"{view.name} has the strides {view.strides}, so its {math.prod(view.shape):,} elements share "
+                f"{view.extent:,} in memory, as after `expand` or in the gradient of a sum. "
+                "Pass it with .contiguous(), or index it with its own strides"
+            )
         sizes = f"it spans {view.extent:,} elements, and the kernel uses {needed:,}"
         overrun, index = {other for _, other in self._overruns.values()}, _index(op)
         peers = [other for peer, other in self._visited if peer is not op and index and _index(peer) == index]
@@ -98,12 +122,25 @@ class Bounds(Check):
                 f"{view.name} looks too small, since {fitting[0]} fits the same indices: {sizes}. "
                 "Allocate more; mask only if it is meant to be shorter"
             )
+        if self._loaded_indices(op):
+            return None
         if any(var.type.element == "i1" for var in op.operands[1:]):
             return (
                 f"it is masked already, so {view.name} is too small, or the mask or a stride is wrong: {sizes}. "
                 "Check the allocation first, since a tighter mask would hide that"
             )
+        if (op, view) in self._wholly_outside:
+            return (
+                f"this is no ragged edge of a tile, since a whole access lies past the end of {view.name}: {sizes}. "
+                "Check that the right tensor is passed, and the grid, the loop's bound or the index that goes with it"
+            )
         return None
+
+    def _loaded_indices(self, op: Op) -> Op | None:
+        """The load that gives each lane of this access its index, if there is one."""
+        behind = self.context.graph.behind(op.operands[:1], lambda var: not made_by(var, READS))
+        loads = [var.op for var in behind if var.op and made_by(var, READS) and var.type.shape]
+        return min(loads, key=lambda load: load.number, default=None)
 
 
 def _index(op: Op) -> list[Hashable]:

@@ -25,4 +25,5 @@ class Fact:
     causes: Sequence[Hashable] = ()  # facts of one launch that share a kind and a cause are one finding
     origin: Hashable = None  # the same, for a cause that outlasts the launch
     sites: frozenset[Hashable] = frozenset()  # the accesses that it is about, as (op, view)
+    leads: list[tuple[Place, str]] = field(default_factory=list)  # lines that may hold the cause, but take no part
     symptom: bool = False  # it says that a result is off, and not why

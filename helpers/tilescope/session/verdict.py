@@ -40,9 +40,9 @@ class Verdict:
         self.report.silenced += self._count(silenced)
         self.report.ignored += self._count(ignored)
         standing = [fact for fact in heard if not any(_explains(cause, fact) for cause in heard)]
-        findings = [(_merged(group), group[0].origin) for group in _by_cause(standing)]
-        for finding, origin in findings:
-            self._add(finding, origin)
+        findings = [(_merged(group), group[0]) for group in _by_cause(standing)]
+        for finding, first in findings:
+            self._add(finding, first.origin, first.places[0][1])
         return [finding for finding, _ in findings]
 
     def skip(self, entry: Unchecked) -> None:
@@ -70,18 +70,19 @@ class Verdict:
                 count += 1
         return count
 
-    def _add(self, finding: Finding, origin: Hashable) -> None:
-        """The same fault in another launch is counted, not repeated."""
+    def _add(self, finding: Finding, origin: Hashable, remark: str = "") -> None:
+        """The same fault in another launch or line is counted, not repeated. `remark` introduces such a line."""
         same = next((known for known in self.report.findings if _identity(known) == _identity(finding)), None)
         known = same or self._by_origin.get((finding.kind, origin))
         if known is None:
             self.report.findings.append(finding)
         else:
-            count = known.count + finding.count * (known is same)
+            count = known.count + finding.count
             if (known.severity, finding.severity) == ("warning", "error"):
                 known.__dict__, finding.__dict__ = finding.__dict__, known.__dict__
             known.count = count
-            for other in [Related(finding.file, finding.line, "and here", finding.code), *finding.related]:
+            again = Related(finding.file, finding.line, remark or "the same fault shows here", finding.code)
+            for other in [again, *finding.related]:
                 known.relate(other)
         if origin is not None:
             self._by_origin[finding.kind, origin] = known or finding
@@ -126,6 +127,8 @@ def _merged(group: list[Fact]) -> Finding:
     for fact in group:
         for place, remark in _places(fact):
             finding.relate(related(place, remark))
+    for place, remark in first.leads:
+        finding.relate(related(place, remark))
     return finding
 
 

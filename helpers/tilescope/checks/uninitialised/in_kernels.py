@@ -74,7 +74,7 @@ class Uninitialised(Check):
         def make() -> Suspicion:
             verb = "load reads" if read.name in READS else "atomic starts from"
             message = f"this {verb} elements of {tensor} that nobody wrote, and they reach a result"
-            places = [(place, ""), (context.place(use.op), use.remark)]
+            places = [(place, "this reads them too"), (context.place(use.op), use.remark)]
             places += [(allocated, "allocated here, without contents")] if allocated else []
             fact = Fact(KIND, "error", context.launch.name, places, message, advice=ADVICE, origin=cause, **fields)
             return Suspicion(fact, computed=False)
