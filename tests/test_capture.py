@@ -128,7 +128,7 @@ def test_queries_streams_events_and_benchmarks(checked, capsys):
         assert torch.cuda.is_available() and torch.cuda.get_device_capability() == (8, 6)
         assert torch.cuda.get_device_properties(0).multi_processor_count == 82
         assert triton.runtime.driver.active.get_current_target().arch == 86
-        start, end, stream = torch.cuda.Event(enable_timing=True), torch.cuda.Event(), torch.cuda.Stream()
+        start, end, stream = torch.cuda.Event(enable_timing=True), torch.cuda.Event(True), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             start.record()

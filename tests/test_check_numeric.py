@@ -67,6 +67,12 @@ def test_infinities_and_nans(checked, how):
     expect(report, ("numeric", "error", SPOILT[how]) if how in SPOILT else None)
 
 
+@pytest.mark.parametrize(("how", "narrow"), [("naive softmax", False), ("narrowed", True), ("dot", True)])
+def test_float32_is_advised_only_for_a_narrower_type(checked, how, narrow):
+    (finding,) = checked(lambda: extremes[(1,)](gpu(32), zeros(32), how)).findings
+    assert ("float32" in finding.advice, "rearrange" in finding.advice) == (narrow, not narrow)
+
+
 def test_a_nan_in_the_input_is_not_born_here(checked):
     assert_clean(checked(lambda: extremes[(1,)](torch.full((32,), torch.nan, device="cuda"), zeros(32), "root")))
 

@@ -22,11 +22,23 @@ from ..core.findings import Finding
 from ..core.source import Place
 from ..machine.access import Access
 from ..machine.dtypes import WORDS, Array
+from ..machine.memory import Allocation
 from ..machine.paging import zeros
 
 UNWRITTEN, WRITTEN, UNKNOWN = range(3)  # higher codes are suspicions
 _MARK_BELOW = 1 << 31  # bytes; the codes of a larger storage would take too much memory if they were all set
 _PIECE = 1 << 20
+
+
+@dataclass(eq=False)
+class Output:
+    """The last launch that was to write a tensor. Copies of the tensor share it."""
+
+    kernel: str
+    grid: tuple[int, int, int]
+    place: Place
+    looks: int  # as in Shadows, at the time of the launch
+    handed_out: bool  # the launching function allocated the tensor, and no torch op has computed with it since
 
 
 @dataclass(eq=False)
@@ -37,12 +49,22 @@ class Shadow:
     granule: int
     allocated: Place | None
     writer: tuple[str, Place] | None = None  # the last kernel that stored into it
-    watched: bool = True  # False for host memory that no kernel has seen: other code may fill that unobserved
+    watched: bool = True  # False for host memory whose contents have not met the GPU, and so are not ours to judge
     writes: int = 0  # since the last look at whether anything unwritten is left
     siblings: Iterable[Shadow] = ()  # the other outputs of the op that made it; reading one is reading the result
+    poison: int | None = None  # the byte that fills every unwritten element, if that is known
+    distinctive: bool = False  # no program would write an element of those bytes
+    output: Output | None = None
+    consumed: bool = False  # a kernel reads it, as it would a workspace or a cache
 
     def copy(self) -> Shadow:
         return dataclasses.replace(self, codes=_sparse_copy(self.codes, self.codes.dtype))
+
+    def take_after(self, source: Shadow) -> None:
+        """Notes that doubtful elements of another storage were copied here."""
+        self.writer, self.output = source.writer or self.writer, source.output or self.output
+        self.watched, self.consumed = self.watched or source.watched, self.consumed or source.consumed
+        self.poison = None
 
     def suspicions(self) -> set[int]:
         pieces = (self.codes[start : start + _PIECE] for start in range(0, len(self.codes), _PIECE))
@@ -54,6 +76,17 @@ class Shadow:
         """Makes room for a code for each element of `itemsize` bytes."""
         if itemsize < self.granule:
             self.codes, self.granule = np.repeat(self.codes, self.granule // itemsize), itemsize
+            self.distinctive = False
+
+    def poisoned(self, words: Array) -> Array:
+        """Which of these unsigned integers consist of the poison."""
+        return np.asarray(words == np.full(words.itemsize, self.poison, np.uint8).view(words.dtype)[0])
+
+    def reconcile(self, contents: Array) -> None:
+        """Takes account of writes that nobody observed, such as NumPy's or a C extension's. `contents` are bytes."""
+        words, unwritten = contents[: len(self.codes) * self.granule].view(WORDS[self.granule]), self.codes == UNWRITTEN
+        changed = unwritten & ~self.poisoned(words)
+        self.codes[changed if self.distinctive or not changed.any() else unwritten] = WRITTEN
 
     def gather(self, access: Access) -> Array | None:
         """Each lane's code, or None if all are WRITTEN."""
@@ -63,6 +96,10 @@ class Shadow:
         if all((words == written).all() for words in found):
             return None
         codes = np.stack(found, -1).view(self.codes.dtype)
+        unwritten = self.poison is not None and (codes == UNWRITTEN).all(-1)
+        if np.any(unwritten) and (unwritten & ~self.poisoned(access.gather(access.words))).any():
+            self.reconcile(access.view.allocation.words(1))
+            return self.gather(access)
         return np.where((codes == WRITTEN).all(-1), WRITTEN, np.where(codes == WRITTEN, UNWRITTEN, codes).max(-1))
 
     def scatter(self, access: Access, code: int, lanes: Array | None = None) -> None:
@@ -84,6 +121,11 @@ class Shadow:
         return np.full(plane.itemsize // self.codes.itemsize, code, self.codes.dtype).view(plane.dtype)[0]
 
 
+def contents_of(storage: Any) -> Array:
+    """Views a storage's bytes without lending it to NumPy, which would fix its size."""
+    return Allocation(None, storage.data_ptr(), storage.nbytes()).words(1)
+
+
 def _sparse_copy(codes: Array, dtype: Any) -> Array:
     copy = zeros(len(codes), dtype)
     for start in range(0, len(codes), _PIECE):
@@ -101,6 +143,7 @@ class Suspicion:
     kinds: list[str] | None = None  # those of the one launch that is guilty, in the report
     covers: set[Suspicion] = field(default_factory=set)  # others on the same elements, which have one code each
     confirmed: bool = False
+    excess: float = 0.0  # for a gradient's overflow, at least how many times too large it was
 
 
 @dataclass
@@ -110,6 +153,8 @@ class Shadows:
     suspicions: dict[int, Suspicion] = field(default_factory=dict)
     unread: set[Shadow] = field(default_factory=set)
     addresses: weakref.WeakKeyDictionary[Any, set[int]] = field(default_factory=weakref.WeakKeyDictionary)  # asked for
+    gradients: weakref.WeakSet[Any] = field(default_factory=weakref.WeakSet)  # storages written in a backward pass
+    looks: int = 0  # how often the script has taken values out of tensors
     _codes: dict[Hashable, int] = field(default_factory=dict)
     _last_code: int = UNKNOWN
 
@@ -139,7 +184,9 @@ class Shadows:
         if shadow is None:
             shadow = self.allocate(storage, itemsize, like.allocated if like else None)
             shadow.codes[:] = WRITTEN
-            shadow.writer, shadow.watched = (like.writer, like.watched) if like else (None, True)
+            if like is not None:
+                shadow.watched = False
+                shadow.take_after(like)
         return shadow
 
     def wrote(self, storage: Any, shadow: Shadow, size: int) -> None:
@@ -158,6 +205,14 @@ class Shadows:
         self.forget(storage)
         if 0 < storage.nbytes() < _MARK_BELOW:
             self.allocate(storage, math.gcd(storage.nbytes(), 4), None).codes[:] = UNKNOWN
+
+    def resume(self, storage: Any) -> None:
+        """After the storage may have been written unobserved. Only elements that show their poison stay in doubt."""
+        shadow = self.shadow(storage)
+        if shadow is None or shadow.poison is None or not shadow.distinctive:
+            return self.forget(storage)
+        shadow.codes[shadow.codes != UNWRITTEN] = WRITTEN
+        shadow.reconcile(contents_of(storage))
 
     def was_read(self, shadow: Shadow | None) -> None:
         if shadow is not None:
@@ -195,7 +250,7 @@ class Shadows:
                     if suspicion.covers
                     else []
                 )
-        self._report(fresh, "error", use)
+        self.report(fresh, "error", use)
 
     def settle(self, copies_count: bool = False) -> None:
         """Reports the spoilt values that were left, unread, as a result."""
@@ -211,7 +266,7 @@ class Shadows:
         living = self.unread & set(self.by_storage.values())
         self.unread -= living
         spared = set(_codes_in(living)) - set(_codes_in(self.unread))
-        self._report([s for s in self._known(sorted(spared)) if s.kinds is not None and not s.confirmed], "warning")
+        self.report([s for s in self._known(sorted(spared)) if s.kinds is not None and not s.confirmed], "warning")
 
     def start_afresh(self) -> None:
         """Frees the codes that no live tensor holds, and lets the others be reported again, in later work."""
@@ -225,7 +280,7 @@ class Shadows:
     def _known(self, codes: Iterable[int]) -> list[Suspicion]:
         return [self.suspicions[code] for code in codes if code in self.suspicions]
 
-    def _report(self, suspicions: list[Suspicion], severity: str, use: tuple[Place, str] | None = None) -> None:
+    def report(self, suspicions: list[Suspicion], severity: str, use: tuple[Place, str] | None = None) -> None:
         if not suspicions:
             return
         facts = [

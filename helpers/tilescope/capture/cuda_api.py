@@ -1,11 +1,11 @@
-"""Answers `torch.cuda` and Triton's driver as one GPU of the target architecture would. Work is always finished."""
+"""Answers `torch.cuda` and Triton's driver as one GPU of the target architecture would."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,29 +14,32 @@ import triton
 import triton.testing
 
 from ..toolchain.targets import GPU_BYTES, Target
+from .allocator import Allocations, memory_functions
 from .generators import pretend_generators
 from .patching import Patches
-from .streams import Event, Stream
+from .profiling import pretend_profilers
+from .streams import TIMELINE, Event, Stream, current_handle, stream_functions
 
 _CLOCK_KHZ, _BUS_BITS = 1_500_000, 5120  # nominal, like every figure that only timing depends on
-_POOLED = (
-    "active", "active_bytes", "allocated_bytes", "allocation", "inactive_split", "inactive_split_bytes",
-    "requested_bytes", "reserved_bytes", "segment",
-)  # fmt: skip
-_COUNTERS = (
-    "max_split_size", "num_alloc_retries", "num_device_alloc", "num_device_free", "num_ooms", "num_sync_all_streams",
-)  # fmt: skip
 _ZERO = (
-    "current_device", "memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved",
-    "memory_cached", "max_memory_cached", "device_memory_used", "memory_usage", "utilization", "temperature",
-    "power_draw", "current_blas_handle", "get_sync_debug_mode",
+    "current_device", "memory_usage", "utilization", "temperature", "power_draw", "current_blas_handle",
+    "current_solver_handle", "get_sync_debug_mode", "_exchange_device", "_maybe_exchange_device",
 )  # fmt: skip
 _IDLE = (
-    "init", "synchronize", "set_device", "set_stream", "empty_cache", "ipc_collect", "_sleep", "set_sync_debug_mode",
-    "reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached", "caching_allocator_enable",
+    "init", "set_device", "empty_cache", "ipc_collect", "_sleep", "set_sync_debug_mode", "caching_allocator_enable",
     "reset_accumulated_memory_stats", "reset_accumulated_host_memory_stats", "reset_peak_host_memory_stats",
-    "set_per_process_memory_fraction",
+    "set_per_process_memory_fraction", "_set_allocator_settings",
 )  # fmt: skip
+# The C functions that scripts, generated code and torch's own Python call directly.
+_BINDINGS = {
+    **dict.fromkeys(("_cuda_getDevice", "_accelerator_getDeviceIndex"), 0),
+    **dict.fromkeys(("_cuda_setDevice", "_cuda_emptyCache", "_cuda_clearCublasWorkspaces", "_host_emptyCache")),
+    "_cuda_getDeviceCount": 1,
+    "_cuda_tunableop_is_enabled": False,
+    "_get_accelerator": torch.device("cuda"),
+    "_set_sdp_use_math": None,  # asking for a GPU's attention kernel must leave one
+}
+_CUDNN = 91000
 # torch.accelerator's names for what torch.cuda calls otherwise.
 _SYNONYMS = {
     "get_memory_info": "mem_get_info",
@@ -48,7 +51,9 @@ _SYNONYMS = {
 
 
 class _DeviceGuard(contextlib.nullcontext):
-    def __init__(self, device: Any = None) -> None:
+    idx = prev_idx = 0
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
 
@@ -56,7 +61,7 @@ def _always(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-def pretend_gpu(patches: Patches, target: Target) -> None:
+def pretend_gpu(patches: Patches, target: Target, held: Allocations) -> None:
     major, minor = target.capability
     card = SimpleNamespace(
         name=f"{target.card} (tilescope, on the CPU)",
@@ -83,7 +88,6 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
         pci_device_id=0,
         pci_domain_id=0,
     )
-    stream = Stream()
     answers = {
         "is_available": True,
         "is_initialized": True,
@@ -93,11 +97,9 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
         "get_device_capability": (major, minor),
         "get_device_properties": card,
         "get_arch_list": [f"sm_{major}{minor}"],
-        "is_bf16_supported": major >= 8,
+        "get_gencode_flags": f"-gencode compute=compute_{major}{minor},code=sm_{major}{minor}",
+        "can_device_access_peer": False,
         "is_tf32_supported": major >= 8,
-        "current_stream": stream,
-        "default_stream": stream,
-        "mem_get_info": (GPU_BYTES, GPU_BYTES),
         "memory_summary": "",
         "memory_snapshot": [],
         "host_memory_stats": OrderedDict(),
@@ -111,30 +113,58 @@ def pretend_gpu(patches: Patches, target: Target) -> None:
     }
     stand_ins: dict[str, Any] = {
         **{name: _always(answer) for name, answer in answers.items()},
-        **dict.fromkeys(("device", "device_of", "stream", "StreamContext"), _DeviceGuard),
-        **dict.fromkeys(("Stream", "ExternalStream"), Stream),
-        "Event": Event,
-        "memory_stats": _statistics,
-        "memory_stats_as_nested_dict": _nested_statistics,
+        **dict.fromkeys(("device", "device_of", "_DeviceGuard"), _DeviceGuard),
+        "is_bf16_supported": lambda including_emulation=True: major >= 8 or including_emulation,
+        **stream_functions(),
+        **memory_functions(held),
     }
     for name, stand_in in stand_ins.items():
         patches.set(torch.cuda, name, stand_in)
-        if name in torch.cuda.memory.__all__:
-            patches.set(torch.cuda.memory, name, stand_in)
+        for module in (torch.cuda.memory, torch.cuda.streams, torch.cuda.graphs):
+            if hasattr(module, name):
+                patches.set(module, name, stand_in)
+    for name, answer in _BINDINGS.items():
+        patches.set(torch._C, name, _always(answer))
+    patches.set(torch._C, "_cuda_getCurrentRawStream", current_handle)
+    patches.set(torch._C, "_cuda_synchronize", TIMELINE.synchronize)
+    patches.set(torch._C, "_scatter", lambda tensor, devices, *args: [tensor.cuda()])  # for `DataParallel`
     patches.set(torch, "Stream", Stream)
     patches.set(torch, "Event", Event)
+    TIMELINE.reset()
     pretend_generators(patches)
-    for name in ("range_push", "range_pop", "mark"):
-        patches.set(torch.cuda.nvtx, name, _always(0))
+    pretend_profilers(patches)
     if hasattr(torch, "accelerator"):
         _pretend_accelerator(patches, torch.accelerator, stand_ins)
+    _pretend_build(patches, target)
+    _pretend_allocators_of_inductor(patches)
+    _pretend_driver(patches, target)
+
+
+def _pretend_build(patches: Patches, target: Target) -> None:
+    """Answers the questions with which scripts find out how torch was built."""
     if target.backend == "cuda":
         patches.set(torch.version, "cuda", torch.version.cuda or "12.8")
     else:
         patches.set(torch.version, "hip", torch.version.hip or "6.4")
-    patches.set(torch._C, "_set_sdp_use_math", _always(None))  # asking for a GPU's attention kernel must leave one
-    patches.set(torch._C, "_cuda_getCurrentRawStream", _always(0))
-    _pretend_driver(patches, target)
+    patches.set(torch.backends.cuda, "is_built", _always(True))
+    patches.set(torch.backends.cuda, "is_flash_attention_available", _always(True))
+    patches.set(torch.backends.cudnn, "is_available", _always(True))  # the module's own functions still see the truth
+    patches.set(torch.backends.cudnn, "version", _always(_CUDNN))
+    if forget := getattr(getattr(torch, "get_device_module", None), "cache_clear", None):
+        forget()
+        patches.callback(forget)
+
+
+def _pretend_allocators_of_inductor(patches: Patches) -> None:
+    """Its generated code allocates through C functions that no torch mode sees."""
+
+    def allocator(**options: Any) -> Callable[..., torch.Tensor]:
+        return lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, **options)
+
+    guards = torch._C._dynamo.guards
+    patches.set(guards, "_empty_strided_cuda", allocator(device="cuda"))
+    patches.set(guards, "_empty_strided_cpu", allocator(device="cpu"))
+    patches.set(guards, "_empty_strided_cpu_pinned", allocator(device="cpu", pin_memory=True))
 
 
 def _pretend_accelerator(patches: Patches, accelerator: Any, stand_ins: dict[str, Any]) -> None:
@@ -143,24 +173,6 @@ def _pretend_accelerator(patches: Patches, accelerator: Any, stand_ins: dict[str
             # Dynamo keeps a table by function, and refuses one that comes under two names.
             patches.set(accelerator, name, stand_in if isinstance(stand_in, type) else functools.partial(stand_in))
     patches.set(accelerator, "current_accelerator", _always(torch.device("cuda")))
-
-
-def _nested_statistics(device: Any = None) -> dict[str, Any]:
-    """The allocator's keys. Nothing is counted."""
-
-    def figures() -> dict[str, int]:
-        return dict.fromkeys(("allocated", "current", "freed", "peak"), 0)
-
-    pooled = {name: {pool: figures() for pool in ("all", "large_pool", "small_pool")} for name in _POOLED}
-    return {**pooled, "oversize_allocations": figures(), "oversize_segments": figures(), **dict.fromkeys(_COUNTERS, 0)}
-
-
-def _statistics(device: Any = None) -> OrderedDict[str, int]:
-    def flat(prefix: str, level: dict[str, Any]) -> Iterator[tuple[str, int]]:
-        for key, value in level.items():
-            yield from flat(f"{prefix}{key}.", value) if isinstance(value, dict) else [(prefix + key, value)]
-
-    return OrderedDict(sorted(flat("", _nested_statistics())))
 
 
 def _triton_target(target: Target) -> Any:
@@ -187,7 +199,7 @@ def _pretend_driver(patches: Patches, target: Target) -> None:
         get_current_target=_always(_triton_target(target)),
         get_current_device=_always(0),
         set_current_device=_always(None),
-        get_current_stream=_always(0),
+        get_current_stream=current_handle,
         get_device_capability=_always(target.capability),
         get_active_torch_device=_always(torch.device("cuda", 0)),
         get_device_interface=_always(torch.cuda),

@@ -7,9 +7,12 @@ from typing import Any
 
 import torch
 
+from ..core.tensors import unobserved
 from .patching import Patches
 
+__tracebackhide__ = True  # for pytest
 _Generator = torch.Generator
+_MOST_STATES = 1024
 
 
 class _Philox:
@@ -44,8 +47,15 @@ class _Own(_Philox, torch.Generator):
         return _Own().graphsafe_set_state(self)
 
 
+class _OnHost(torch.Generator):
+    """From `torch.Generator()` during a check. One that was made earlier is welcome on the GPU too."""
+
+
 class _Default(_Philox):
     """Tensors on the pretended device draw from the CPU's default generator, so this one seeds that."""
+
+    def __init__(self) -> None:
+        self._saved: dict[tuple[int, int], torch.Tensor] = {}  # the CPU's state behind each that was handed out
 
     def manual_seed(self, seed: int) -> _Default:
         torch.default_generator.manual_seed(int(seed))
@@ -59,13 +69,21 @@ class _Default(_Philox):
         return int(torch.initial_seed())
 
     def get_state(self) -> torch.Tensor:
-        return torch.tensor(
-            list(struct.pack("<QQ", self.initial_seed(), self._offset)), dtype=torch.uint8, device="cpu"
-        )
+        """Gives the seed and the offset. The offset moves on if torch has drawn since this state was last given."""
+        seed = self.initial_seed()
+        with unobserved():
+            now = torch.default_generator.get_state()
+            while not torch.equal(self._saved.setdefault((seed, self._offset), now), now):
+                self._offset += 4
+        if len(self._saved) > _MOST_STATES:
+            del self._saved[next(iter(self._saved))]
+        return torch.tensor(list(struct.pack("<QQ", seed, self._offset)), dtype=torch.uint8, device="cpu")
 
     def set_state(self, state: torch.Tensor) -> None:
         seed, offset = struct.unpack("<QQ", bytes(state.view(torch.uint8).tolist()))
-        if seed != self.initial_seed():
+        if (seed, offset) in self._saved:
+            torch.default_generator.set_state(self._saved[seed, offset])
+        elif seed != self.initial_seed():
             self.manual_seed(seed)
         self._offset = offset
 
@@ -85,7 +103,14 @@ class _AnyGenerator(type):
         return isinstance(instance, (_Generator, _Philox))
 
     def __call__(cls, device: Any = "cpu") -> Any:
-        return _Own() if isinstance(device, int) or torch.device(device or "cpu").type == "cuda" else _Generator()
+        return _Own() if isinstance(device, int) or torch.device(device or "cpu").type == "cuda" else _OnHost()
+
+
+def refuse_foreign_generator(generator: Any, on_gpu: bool) -> None:
+    """Raises as torch does when a tensor is drawn on one device with a generator of the other."""
+    if isinstance(generator, _OnHost if on_gpu else _Philox):
+        wanted, found = ("cuda", "cpu") if on_gpu else ("cpu", "cuda")
+        raise RuntimeError(f"Expected a '{wanted}' device type for generator but found '{found}'")
 
 
 def pretend_generators(patches: Patches) -> None:
@@ -98,7 +123,11 @@ def pretend_generators(patches: Patches) -> None:
         "set_rng_state": lambda state, device=None: generator.set_state(state),
         "set_rng_state_all": lambda states: generator.set_state(states[0]),
         **dict.fromkeys(("manual_seed", "manual_seed_all"), lambda seed: generator.manual_seed(seed) and None),
+        **dict.fromkeys(
+            ("seed", "seed_all"), lambda: None
+        ),  # `torch.seed()` has seeded the CPU's, and returns that seed
     }
     for name, stand_in in stand_ins.items():
         patches.set(torch.cuda, name, stand_in)
+        patches.set(torch.cuda.random, name, stand_in)
     patches.set(torch, "Generator", _AnyGenerator("Generator", (), {}))

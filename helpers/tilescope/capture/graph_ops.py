@@ -11,32 +11,24 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from ..core.tensors import bytes_of, storage_of, tensors_in, unobserved
+from ..core.tensors import bytes_of, mapped, storage_of, tensors_in, unobserved
 from .cuda_only import call, python_kernel
+from .graph_memory import Address, GraphMemory
 from .modes import DispatchMode
 from .placement import Placement
+from .streams import TIMELINE, Capture, not_while_capturing
 
 __tracebackhide__ = True  # for pytest
-Step = Callable[[], None]
+Freed = Callable[[Address, str | None], Any]  # gives a storage in place of one that a replay of an op finds freed
 # Told by their Python names: underneath, the CPU's ops also read values where CUDA's do not.
 _READS = frozenset({"item", "tolist", "equal", "allclose", "__bool__", "__int__", "__float__", "__index__", "__repr__"})
 _SIZED_BY_VALUES = ("nonzero", "masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount")
 
 
-def not_while_capturing(what: str) -> RuntimeError:
-    return RuntimeError(f"CUDA error: operation not permitted when stream is capturing ({what})")
-
-
-def same_memory(tensor: torch.Tensor) -> torch.Tensor:
-    """It keeps its shape and its storage whatever happens to the original, and autograd does not see it change."""
-    return tensor.data
-
-
 class Recorder(DispatchMode):
-    def __init__(self, placement: Placement) -> None:
+    def __init__(self, placement: Placement, capture: Capture, memory: GraphMemory, freed: Freed) -> None:
         super().__init__()
-        self.placement = placement
-        self.steps: list[Step] = []
+        self.placement, self.capture, self.memory, self._freed = placement, capture, memory, freed
         self._made_on_host: set[Any] = set()  # during the capture
 
     @contextlib.contextmanager
@@ -46,6 +38,8 @@ class Recorder(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if not TIMELINE.capturing:  # a stream that has not joined the capture runs its work at once
+            return func(*args, **kwargs)
         if (keys := python_kernel(func)) is not None:
             with self, self.placement:
                 return func.redispatch(keys, *args, **kwargs)
@@ -80,7 +74,7 @@ class Recorder(DispatchMode):
 
     def _record(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result, originals = _rehearsed(func, args, kwargs)
-        made: list[torch.Tensor | None] = []
+        made: list[Any] = []
 
         def place(output: torch.Tensor) -> torch.Tensor:
             if (given := originals.get(output)) is not None:
@@ -90,11 +84,11 @@ class Recorder(DispatchMode):
             output = torch.empty_like(output, device="cpu")
             self.placement.on_gpu.add(storage_of(output))
             self.placement.observer.allocated(output, True)
-            made.append(same_memory(output))
+            made.append(self.memory.keep(output))
             return output
 
         result = tree_map_only(torch.Tensor, place, result)
-        self.steps.append(functools.partial(_repeat, func, *_mapped(self._kept, args, kwargs), made))
+        self.capture.add(functools.partial(_repeat, self._freed, func, *_mapped(self._kept, args, kwargs), made))
         return result
 
     def _adopt(self, written: torch.Tensor) -> None:
@@ -104,14 +98,15 @@ class Recorder(DispatchMode):
             self._made_on_host.discard(storage)
             self.placement.on_gpu.add(storage)
             whole = bytes_of(storage)
-            self.steps.append(functools.partial(_repeat, torch.ops.aten.copy_.default, (whole, whole.clone()), {}, []))
+            refill = torch.ops.aten.copy_.default
+            self.capture.add(functools.partial(_repeat, self._freed, refill, (whole, whole.clone()), {}, []))
 
-    def _kept(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _kept(self, tensor: torch.Tensor) -> Address | torch.Tensor:
         by_value = not tensor.dim() and not self._on_device(tensor) and storage_of(tensor) not in self.placement.pinned
-        return tensor.detach().clone() if by_value else same_memory(tensor)
+        return tensor.detach().clone() if by_value else self.memory.keep(tensor)
 
 
-def _mapped(change: Callable[[torch.Tensor], torch.Tensor], args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+def _mapped(change: Callable[[torch.Tensor], Any], args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
     return tree_map_only(torch.Tensor, change, args), tree_map_only(torch.Tensor, change, kwargs)
 
 
@@ -132,7 +127,11 @@ def _rehearsed(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[
         return attempt(lambda tensor: torch.empty_like(tensor, device="meta")), originals
 
 
-def _repeat(func: Any, args: Any, kwargs: dict[str, Any], made: list[torch.Tensor | None]) -> None:
+def _repeat(freed: Freed, func: Any, args: Any, kwargs: dict[str, Any], made: list[torch.Tensor | None]) -> None:
+    def viewed(address: Address) -> torch.Tensor:
+        return address.tensor(lambda gone: freed(gone, func.overloadpacket.__name__))
+
+    args, kwargs = mapped(args, Address, viewed), mapped(kwargs, Address, viewed)
     with torch.autocast("cuda", enabled=False), torch._C.DisableTorchFunction(), torch.inference_mode():
         for kept, output in zip(made, tensors_in(func(*args, **kwargs))):
             if kept is not None:
@@ -146,7 +145,7 @@ class _Reads(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name in _READS:
+        if name in _READS and TIMELINE.capturing:
             with unobserved():
                 waits = any(map(self.placement.holds, tensors_in(args)))
             if waits and not (name == "equal" and args[0] is args[-1]):

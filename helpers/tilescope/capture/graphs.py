@@ -6,86 +6,85 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 
 from ..core.errors import Unsupported
-from ..core.launch import Launch, map_leaves, tensor_of
+from ..core.launch import Launch, map_leaves
 from ..core.tensors import unobserved
-from .graph_ops import Recorder, Step, not_while_capturing, same_memory
+from .allocator import new_pool
+from .graph_memory import Address, GraphMemory, Pool
+from .graph_ops import Freed, Recorder
 from .patching import Patches
 from .placement import Placement
+from .streams import DEFAULT, TIMELINE, Capture, Stream, StreamContext, not_while_capturing
 
 __tracebackhide__ = True  # for pytest
-_pools = itertools.count(1)
 
 
 class Graphs:
-    """The pretended GPU's one capture at a time. `launch` checks a launch."""
+    """The pretended GPU's one capture at a time. `launch` checks a launch, and `freed` hears of memory that is gone."""
 
-    def __init__(self, placement: Placement, launch: Callable[[Launch], Any]) -> None:
-        self._placement, self.launch = placement, launch
+    def __init__(self, placement: Placement, launch: Callable[[Launch], Any], freed: Freed) -> None:
+        self._placement, self.launch, self.freed = placement, launch, freed
         self._recorder: Recorder | None = None
         self._modes = contextlib.ExitStack()
 
-    @property
-    def capturing(self) -> bool:
-        return self._recorder is not None
-
     def install(self, patches: Patches, refused: Callable[[Unsupported], None]) -> None:
         self.refused = refused
-        stand_ins = {
-            "CUDAGraph": CUDAGraph,
-            "graph": graph,
-            "graph_pool_handle": _new_pool,
-            "is_current_stream_capturing": lambda: self.capturing,
-        }
-        for name, stand_in in stand_ins.items():
+        for name, stand_in in {"CUDAGraph": CUDAGraph, "graph": graph, "graph_pool_handle": new_pool}.items():
             patches.set(torch.cuda, name, stand_in)
             patches.set(torch.cuda.graphs, name, stand_in)
-        for module in filter(None, (torch.cuda, getattr(torch, "accelerator", None))):
-            patches.set(module, "synchronize", functools.partial(self._synchronize))  # Dynamo wants each distinct
+        if hasattr(getattr(torch, "accelerator", None), "Graph"):
+            patches.set(torch.accelerator, "Graph", _AcceleratorGraph)
         patches.set(torch.cuda.graphs, "torch", _WarmingUpOnZeros())
         patches.set(CUDAGraph, "_gpu", self)
 
-    def _synchronize(self, device: Any = None) -> None:
-        if self.capturing:
-            raise not_while_capturing("synchronize")
-
-    def begin(self) -> list[Step]:
-        """Gives the list that the capture fills."""
-        if self.capturing:
+    def begin(self, pool: Pool) -> Capture:
+        if TIMELINE.capture is not None:
             raise not_while_capturing("another capture")
-        self._recorder = Recorder(self._placement)
+        if TIMELINE.current is DEFAULT:
+            raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
+        placement, capture = self._placement, Capture(TIMELINE.current)
+        memory = GraphMemory(pool, [*placement.on_gpu, *placement.pinned])
+        self._recorder = Recorder(placement, capture, memory, _freed)
         self._modes.enter_context(self._recorder.listening())
-        return self._recorder.steps
+        TIMELINE.capture = capture
+        return capture
 
     def end(self) -> None:
-        self._recorder = None
+        self._recorder = TIMELINE.capture = None
         self._modes.close()
 
     def note(self, launch: Launch) -> None:
         assert self._recorder is not None
         with unobserved():
-            args = {name: map_leaves(value, _as_now) for name, value in launch.args.items()}
-        self._recorder.steps.append(functools.partial(_launch_again, dataclasses.replace(launch, args=args)))
+            kept = _with_tensors(launch, torch.Tensor, self._recorder.memory.keep)
+        self._recorder.capture.add(functools.partial(_launch_again, kept))
 
 
-def _as_now(value: Any) -> Any:
-    """A graph keeps addresses, whatever becomes of the objects that had them."""
-    if isinstance(value, torch.Tensor):
-        return same_memory(value)
-    if tensor_of(value) is not None:
-        value = copy.copy(value)
-        value.base = _as_now(value.base)
-    return value
+def _with_tensors(launch: Launch, kind: type, change: Callable[[Any], Any]) -> Launch:
+    """Changes the launch's tensors, or their addresses, also inside descriptors and other wrappers."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, kind):
+            return change(value)
+        if not isinstance(value, torch.Tensor) and hasattr(value, "base") and hasattr(value, "shape"):
+            value = copy.copy(value)
+            value.base = changed(value.base)
+        return value
+
+    return dataclasses.replace(launch, args={name: map_leaves(value, changed) for name, value in launch.args.items()})
+
+
+def _freed(address: Address, op: str | None = None) -> Any:
+    return _gpu().freed(address, op)  # the check that replays may not be the one that captured
 
 
 def _launch_again(launch: Launch) -> None:
-    _gpu().launch(launch)  # the check that replays may not be the one that captured
+    _gpu().launch(_with_tensors(launch, Address, lambda address: address.tensor(_freed)))
 
 
 def _gpu() -> Graphs:
@@ -94,39 +93,36 @@ def _gpu() -> Graphs:
     return CUDAGraph._gpu
 
 
-def _new_pool() -> tuple[int, int]:
-    return 0, next(_pools)
-
-
 class CUDAGraph:
     _gpu: ClassVar[Graphs | None] = None
-    _steps: list[Step] | None = None
-    _pool: Any = None
+    _capture: Capture | None = None
+    _pool: Pool | None = None
 
     def __init__(self, keep_graph: bool = False) -> None:
         pass
 
     def capture_begin(self, pool: Any = None, *args: Any, **kwargs: Any) -> None:
-        if self._steps is not None:
+        if self._capture is not None:
             raise RuntimeError("This CUDAGraph instance already owns a captured graph.")
-        self._steps, self._pool = _gpu().begin(), pool or _new_pool()
+        self._pool = Pool.of(pool)
+        self._capture = _gpu().begin(self._pool)
 
     def capture_end(self) -> None:
         _gpu().end()
 
     def replay(self) -> None:
-        if self._steps is None:
+        if self._capture is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
-        if _gpu().capturing:
+        _gpu()
+        if TIMELINE.capturing:
             raise not_while_capturing("a replay")
-        for step in self._steps:
-            step()
+        TIMELINE.replay(self._capture)
 
     def reset(self) -> None:
-        self._steps = None
+        self._capture = self._pool = None
 
     def pool(self) -> Any:
-        return self._pool
+        return self._pool and self._pool.handle
 
     def instantiate(self, *args: Any) -> None:
         pass
@@ -141,17 +137,38 @@ class CUDAGraph:
     raw_cuda_graph_exec = raw_cuda_graph
 
 
-class graph:
-    default_capture_stream = None
+class _AcceleratorGraph(CUDAGraph):
+    def __init__(self, keep_graph: bool = False, *, pool: Any = None, **options: Any) -> None:
+        self._wanted = pool
 
-    def __init__(self, cuda_graph: CUDAGraph, pool: Any = None, *args: Any, **kwargs: Any) -> None:
-        self.cuda_graph, self.pool = cuda_graph, pool
+    def capture_begin(self, *args: Any, **kwargs: Any) -> None:
+        super().capture_begin(self._wanted)
 
     def __enter__(self) -> None:
-        self.cuda_graph.capture_begin(self.pool)
+        TIMELINE.synchronize()
+        self.capture_begin()
 
     def __exit__(self, *args: object) -> None:
-        self.cuda_graph.capture_end()
+        self.capture_end()
+
+
+class graph:
+    default_capture_stream = Stream.internal("the stream of the capture")
+
+    def __init__(self, cuda_graph: CUDAGraph, pool: Any = None, stream: Any = None, *args: Any, **kwargs: Any) -> None:
+        self.cuda_graph, self.pool = cuda_graph, pool
+        self.capture_stream = stream or self.default_capture_stream
+
+    def __enter__(self) -> None:
+        TIMELINE.synchronize()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(StreamContext(self.capture_stream))
+            self.cuda_graph.capture_begin(self.pool)
+            self._stream = stack.pop_all()
+
+    def __exit__(self, *args: object) -> None:
+        with self._stream:
+            self.cuda_graph.capture_end()
 
 
 class _WarmingUpOnZeros:

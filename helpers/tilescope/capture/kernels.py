@@ -22,6 +22,7 @@ from . import cublas
 from .benchmarks import shorten_reports
 from .patching import Patches
 from .precompiled import intercept_compiled
+from .streams import TIMELINE, current_handle
 
 _TRITONS_OWN = ("hash", "src", "kernel", "run", "function", "module", "packed_metadata", "launch_metadata")
 
@@ -100,7 +101,8 @@ class Handle:
                 self._launcher.refuse(self.name, error)
             given = {name: _as_before(value, known.args[name]) for name, value in zip(names, args)}
             again = Launch.of(known.kernel, (grid[0], grid[1], grid[2]), **{**known.args, **given})
-            self._launcher.launch(dataclasses.replace(again, options=known.options, compiled_for=known.args))
+            with TIMELINE.on_handle(stream):
+                self._launcher.launch(dataclasses.replace(again, options=known.options, compiled_for=known.args))
 
         return launch
 
@@ -157,7 +159,7 @@ def intercept(patches: Patches, launcher: Launcher) -> None:
         if warmup:
             return Handle(launcher, launch, launcher.warm_up(launch), real)
         enter, leave = _hook("launch_enter_hook"), _hook("launch_exit_hook")
-        told = real().launch_metadata(launch.grid, 0, *launch.args.values()) if enter or leave else None
+        told = real().launch_metadata(launch.grid, current_handle(), *launch.args.values()) if enter or leave else None
         if enter:
             enter(told)
         handle = Handle(launcher, launch, launcher.launch(launch), real)
@@ -167,6 +169,7 @@ def intercept(patches: Patches, launcher: Launcher) -> None:
 
     def bench(function: Callable[[], Any], *args: Any, quantiles: Any = None, **kwargs: Any) -> Any:
         function()
+        TIMELINE.synchronize()
         if not launcher.warned_of_timing:
             print(
                 "tilescope: do_bench called its function once, on the CPU. Its timing means nothing.", file=sys.stderr

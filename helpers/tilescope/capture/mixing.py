@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from ..core.callers import is_machinery
 from ..core.tensors import tensors_in
 
 __tracebackhide__ = True  # for pytest
@@ -20,15 +23,24 @@ _INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_in
 _FILLING = ("masked_fill", "masked_fill_", "index_fill", "index_fill_")
 
 
-def refuse_mixing(func: Any, args: Any, kwargs: dict[str, Any], on_gpu: Test, on_host: Test) -> None:
-    """Raises what a CUDA build of torch would. Some tensors are in neither place, and go with both."""
+def _by_autograd() -> bool:
+    """Whether this op of a backward pass is in one of torch's own formulas, which move their operands unseen."""
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        if frame.f_code.co_name == "run_backward" or not is_machinery(frame.f_code.co_filename):
+            return frame.f_code.co_name == "run_backward"
+    return True
+
+
+def refuse_mixing(func: Any, args: Any, kwargs: dict[str, Any], on_gpu: Test, on_host: Test, astray: bool) -> None:
+    """Raises what a CUDA build of torch would. Some tensors are in neither place, and go with both.
+
+    `astray` says that a gradient may be on another device than it would be on a GPU.
+    """
     tensors = list(tensors_in((args, tuple(kwargs.values()))))
     if func.namespace != "aten" or not any(map(on_host, tensors)) or not any(map(on_gpu, tensors)):
         return
     name = func.overloadpacket.__name__
-    if name.startswith(_ACROSS) or torch._C._current_graph_task_id() != -1:  # autograd moves gradients by itself
-        return
-    if func.has_kernel_for_dispatch_key("CompositeImplicitAutograd"):  # whole only in inference mode; its parts decide
+    if name.startswith(_ACROSS) or (torch._C._current_graph_task_id() != -1 and (astray or _by_autograd())):
         return
     if name in _INDEXING:
         if on_host(args[0]) and any(map(on_gpu, tensors_in(args[1]))):

@@ -5,24 +5,34 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
+from ..core.callers import is_machinery
 from ..core.launch import RawPointer, tensor_of
 from ..core.tensors import storage_of, tensors_in
 from .accumulation import as_on_cuda
+from .allocator import Allocations, align
 from .comparisons import CALLS, Comparisons
-from .cuda_only import call, python_kernel
+from .conversions import integer_rule
+from .cuda_only import call, python_kernel, refuse_what_cuda_lacks
 from .fakes import faking
+from .generators import refuse_foreign_generator
 from .mixing import refuse_mixing
 from .modes import DispatchMode, restack
+from .operations import Operation, is_composite
+from .overrides import OVERRIDES
 from .patching import Patches
+from .serialization import pretend_serialization
+from .streams import TIMELINE, Stream
+from .tensor_types import pretend_tensor_types
 from .turns import TURN
 
 __tracebackhide__ = True  # for pytest
@@ -37,7 +47,10 @@ _QUERIES: dict[Any, Any] = {
     _Tensor.get_device: 0,
 }
 _EMPTY = {torch.empty, torch.empty_like, torch.empty_strided, _Tensor.new_empty, _Tensor.new_empty_strided}
-_LOOKS = {"numpy", "tolist", "__repr__", "__array__", "__reduce_ex__", "__dlpack__"}
+_EMPTY_OP = torch.ops.aten.empty.memory_format
+_LOOKS = {"numpy", "tolist", "__repr__", "__array__", "__dlpack__"}
+_ADDRESSES = {"data_ptr", "const_data_ptr", "untyped_storage", "storage"}
+_ALIGNED_FOR_A_LAUNCH = 1 << 26  # bytes; a larger tensor is copied only if the script asks for its address
 
 
 def _is_cuda(device: Any) -> bool:
@@ -56,8 +69,21 @@ class TorchObserver(Protocol):
     def looked_at(self, tensor: torch.Tensor, shares_memory: bool) -> None:
         """Before its values leave torch."""
 
+    def saved(self, tensor: torch.Tensor) -> None:
+        """Before `torch.save` or pickle writes its bytes."""
+
     def run(self, func: Any, args: Any, kwargs: dict[str, Any], storages: list[Any], call: Callable[[], Any]) -> Any:
         """Wraps each op. `call` does its work, and `storages` are those of its arguments."""
+
+
+class StreamObserver(Protocol):
+    """Hears of the work that the script gives to its streams, and of the host's own use of tensors."""
+
+    def looked_at(self, tensor: torch.Tensor) -> None:
+        """Before its values leave torch."""
+
+    def run(self, operation: Operation, call: Callable[[], Any]) -> Any:
+        """Wraps each op. `call` does its work, and places its results."""
 
 
 class _Call(threading.local):
@@ -67,14 +93,22 @@ class _Call(threading.local):
 class Placement(TorchFunctionMode):
     """Sees torch's Python API. `_Results` sees the ops underneath it, those of the backward pass too."""
 
-    def __init__(self, observer: TorchObserver, on_gpu: weakref.WeakSet[Any], comparisons: Comparisons) -> None:
+    def __init__(
+        self,
+        observer: TorchObserver,
+        streams: StreamObserver,
+        on_gpu: Allocations,
+        pinned: Allocations,
+        comparisons: Comparisons,
+    ) -> None:
         super().__init__()
-        self.observer, self.comparisons = observer, comparisons
-        self.on_gpu = on_gpu
+        self.observer, self.streams, self.comparisons = observer, streams, comparisons
+        self.on_gpu, self.pinned = on_gpu, pinned
         # Only what the script itself put on the host. Tensors from before the block, and what comes of them, are in
         # neither set, and are welcome anywhere.
         self.on_host: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.pinned: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.installed = False
+        self.gradients_astray = False  # an op joined the devices, and its gradients will not be moved back
         self.interpreting = False  # the script asked for Triton's interpreter, so it means its CPU tensors
         self.default: Any = None
         self.call = _Call()
@@ -88,7 +122,7 @@ class Placement(TorchFunctionMode):
             def run_backward(self, *args: Any, **kwargs: Any) -> Any:
                 with torch._C.DisableTorchFunction():  # a gradient from the host would be moved where it is needed
                     placement.on_host.difference_update(_storages(args))
-                with placement:
+                with placement, TIMELINE.backward_pass():
                     return engine.run_backward(*args, **kwargs)
 
             def __getattr__(self, name: str) -> Any:
@@ -109,6 +143,10 @@ class Placement(TorchFunctionMode):
             "get_default_device",
             lambda: CUDA if self.default and _is_cuda(self.default) else torch.device("cpu"),
         )
+        patches.set(torch.Tensor, "record_stream", lambda tensor, stream: self._record_stream(tensor, stream))
+        pretend_tensor_types(patches)
+        pretend_serialization(patches, self.on_gpu, self.on_host, self._saved)
+        patches.set(self, "installed", True)
         patches.enter_context(_Results(self))
         patches.enter_context(_beneath_the_others(self))
 
@@ -124,6 +162,12 @@ class Placement(TorchFunctionMode):
     def out_of_reach(self, tensor: torch.Tensor) -> bool:
         """Whether a kernel cannot be given it. A null pointer is let through."""
         return self.left_on_host(tensor) and storage_of(tensor) not in self.pinned and tensor.data_ptr() != 0
+
+    def align(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Gives a launch's tensors their final addresses, since a kernel may test those or store them."""
+        for storage in map(storage_of, tensors):
+            if storage in self.on_gpu and storage.nbytes() < _ALIGNED_FOR_A_LAUNCH:
+                align(storage)
 
     def storage_at(self, address: int) -> Any:
         return next((s for s in [*self.on_gpu, *self.pinned] if 0 <= address - s.data_ptr() < s.nbytes()), None)
@@ -145,23 +189,34 @@ class Placement(TorchFunctionMode):
             return func(*args, **kwargs)
         if func == _Tensor.device.__get__ and func(*args) == _ANYWHERE and not self.left_on_host(args[0]):
             return _ANYWHERE
+        if func is torch.device and len(args) == 1 and type(args[0]) is int:  # an index alone means the accelerator
+            return torch.device("cuda", args[0])
         if name in ("cuda", "cpu", "to", "type_as") and isinstance(args[0], torch.Tensor):
             return self._move(name, *args, **kwargs)
+        if name in OVERRIDES and args and isinstance(args[0], torch.Tensor):
+            with self:
+                if (result := OVERRIDES[name](*args, **kwargs)) is not NotImplemented:
+                    return result
         if name == "record_stream":
-            return None
+            return self._record_stream(*args, **kwargs)
         if name == "is_pinned":
             return storage_of(args[0]) in self.pinned
         if name == "pin_memory":
             return args[0] if storage_of(args[0]) in self.pinned else self._pin(self._leave_on_host(args[0].clone()))
+        if name in _ADDRESSES and self.holds(args[0]):
+            align(storage_of(args[0]))
         if name == "data_ptr":
             self.observer.address_taken(args[0])
         if name in _LOOKS:
+            self.streams.looked_at(args[0])
             self.observer.looked_at(args[0], shares_memory=name in ("numpy", "__array__", "__dlpack__"))
         if name in _LOOKS or name == "__format__":
             self.comparisons.looked_at(args[0])
         pin = kwargs.pop("pin_memory", None)
         if self.default is not None and kwargs.get("device") is None and func in _device_constructors():
             kwargs["device"] = self.default
+        if "generator" in kwargs and func in _device_constructors() and kwargs.get("device") is not _ANYWHERE:
+            refuse_foreign_generator(kwargs["generator"], _is_cuda(kwargs.get("device") or "cpu"))
         if kwargs.get("device") is not None and name not in ("_parse_to", "device"):
             result = self._create(func, args, kwargs)
         else:
@@ -173,8 +228,21 @@ class Placement(TorchFunctionMode):
         if pin:
             self._pin(result)
         if func in _EMPTY and "out" not in kwargs:
-            self.observer.allocated(result, self.holds(result))
+            if gpu := self.holds(result):
+                align(storage_of(result), keep_contents=False)
+            self.observer.allocated(result, gpu)
         return result
+
+    def _record_stream(self, tensor: torch.Tensor, stream: Stream) -> None:
+        with torch._C.DisableTorchFunction():
+            if (block := self.on_gpu.blocks.get(id(storage_of(tensor)))) is not None:
+                block.recorded = tuple({*block.recorded, stream})
+            elif self.left_on_host(tensor):
+                raise NotImplementedError("Could not run 'aten::record_stream' with arguments from the 'CPU' backend.")
+
+    def _saved(self, tensor: torch.Tensor) -> None:
+        self.streams.looked_at(tensor)
+        self.observer.saved(tensor)
 
     def _create(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         gpu = _is_cuda(kwargs["device"])
@@ -187,6 +255,7 @@ class Placement(TorchFunctionMode):
         here, copy = self.holds(tensor), kwargs.pop("copy", False)
         other = kwargs.pop("other", args[0] if args else None)
         layout = kwargs.pop("memory_format", None) or torch.preserve_format
+        non_blocking = bool(kwargs.get("non_blocking")) or next((arg for arg in args if type(arg) is bool), False)
         if name in ("cuda", "cpu"):
             device, dtype = torch.device(name), None
         elif isinstance(other, torch.Tensor):
@@ -198,14 +267,24 @@ class Placement(TorchFunctionMode):
         gpu = here if device is None else device.type == "cuda"
         where = "cpu" if gpu else device or tensor.device
         result: torch.Tensor = self._placing(
-            gpu, lambda: tensor.to(where, dtype or tensor.dtype, copy=copy or gpu != here, memory_format=layout)
+            gpu,
+            lambda: tensor.to(where, dtype or tensor.dtype, non_blocking, copy or gpu != here, memory_format=layout),
         )
+        if gpu != here and result.grad_fn is not None and (here or self.left_on_host(tensor)):
+            result.grad_fn.register_hook(functools.partial(self._move_gradient, "cuda" if here else "cpu"))
         follows = isinstance(other, torch.Tensor) and not self.left_on_host(other)
         if not gpu and (follows or other is _ANYWHERE or kwargs.get("device") is _ANYWHERE):
             self.on_host.difference_update(_storages(result))
         elif not gpu and (here or self.left_on_host(tensor)):
             self._leave_on_host(result)
         return result
+
+    def _move_gradient(self, name: str, gradients: Any, given: Any) -> Any:
+        """The backward op of a move finds its gradient on the right device already, so the move back is made here."""
+        if self.installed and gradients[0] is not None:
+            with torch._C.DisableTorchFunction():
+                return (self._move(name, gradients[0]),)
+        return None
 
     def _leave_on_host(self, result: Any) -> Any:
         self.on_host.update(_storages(result))
@@ -270,14 +349,44 @@ class _Results(DispatchMode):
         if (keys := python_kernel(func)) is not None:
             with self, placement:  # a custom op is the user's Python, which expects its GPU like any other
                 return func.redispatch(keys, *args, **kwargs)
+        if is_composite(func):
+            with self:
+                return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         with TURN, torch._C.DisableTorchFunction():
-            refuse_mixing(func, args, kwargs, placement.holds, placement.left_on_host)
-            inputs = list(_storages((args, tuple(kwargs.values()))))
-            run = as_on_cuda if any(storage in placement.on_gpu for storage in inputs) else call
-            observed = functools.partial(placement.observer.run, func, args, kwargs, inputs)
-            result = placement.comparisons.run(func, args, kwargs, lambda: observed(lambda: run(func, args, kwargs)))
-            if placement.call.target is None and any(storage in placement.on_gpu for storage in inputs):
-                for storage in _storages(result):
-                    if all(storage is not given for given in inputs):
-                        placement.on_gpu.add(storage)
+            tensors = list(tensors_in((args, tuple(kwargs.values())) if kwargs else args))
+            storages, blocks = list(map(storage_of, tensors)), placement.on_gpu.blocks
+            resident = [id(storage) in blocks for storage in storages]
+            on_gpu = True in resident
+            mixed = on_gpu and False in resident
+            operation = Operation(func, args, kwargs, tensors, storages, on_gpu, mixed, placement.call.target)
+            if mixed:
+                self._refuse_mixing(operation)
+            if on_gpu:
+                refuse_what_cuda_lacks(func, args)
+            result = placement.streams.run(operation, lambda: self._run(operation))
+            if func is _EMPTY_OP and not is_machinery(sys._getframe(1).f_code.co_filename):
+                placement.observer.allocated(result, False)  # `torch.Tensor(2, 3)`, which no function mode sees
+        return result
+
+    def _refuse_mixing(self, operation: Operation) -> None:
+        placement, func, args = self.placement, operation.func, operation.args
+        carried = [tensor for tensor in operation.tensors if operation.is_transfer or not placement.holds(tensor)]
+        placement.gradients_astray |= any(tensor.grad_fn is not None for tensor in carried)
+        refuse_mixing(func, args, operation.kwargs, placement.holds, placement.left_on_host, placement.gradients_astray)
+
+    def _run(self, operation: Operation) -> Any:
+        placement, func, args, kwargs = self.placement, operation.func, operation.args, operation.kwargs
+        run: Any = as_on_cuda if operation.on_gpu else call
+        rule = integer_rule(func)
+        if rule is not None and (operation.non_blocking if operation.is_transfer else operation.on_gpu):
+            run = functools.partial(rule, run)  # a blocking transfer converts on the host
+        inputs = [storage for storage in operation.storages if storage is not None]
+        observed = functools.partial(placement.observer.run, func, args, kwargs, inputs)
+        result = placement.comparisons.run(func, args, kwargs, lambda: observed(lambda: run(func, args, kwargs)))
+        if operation.on_gpu if operation.target is None else operation.target:
+            for storage in _storages(result):
+                if storage not in inputs:
+                    placement.on_gpu.add(storage)
+        elif operation.on_gpu and operation.is_transfer and operation.non_blocking:
+            placement.pinned.update(_storages(result))
         return result

@@ -16,6 +16,7 @@ from ..core.errors import Unsupported
 from ..core.launch import Launch
 from ..toolchain.description import Declared, GivenIR
 from .patching import Patches
+from .streams import TIMELINE
 
 _OPTIONS = ("num_warps", "num_ctas", "num_stages", "maxnreg", "enable_fp_fusion", "launch_cooperative_grid", "debug")
 _BEFORE_THE_ARGUMENTS = 6  # after the grid: stream, function, two kinds of metadata, and two hooks
@@ -30,14 +31,15 @@ def intercept_compiled(patches: Patches, start: Callable[[Launch], Any], refuse:
 
     def run(compiled: Any) -> Callable[..., None]:
         def launch(x: int, y: int, z: int, *rest: Any) -> None:
-            *_, metadata, enter, leave = rest[:_BEFORE_THE_ARGUMENTS]
+            stream, *_, metadata, enter, leave = rest[:_BEFORE_THE_ARGUMENTS]
             try:
                 made = _launch_of(compiled, (x, y, z), rest[_BEFORE_THE_ARGUMENTS:])
             except TypeError as error:
                 refuse(compiled.name, error)
             if enter is not None:
                 enter(metadata)
-            start(made)
+            with TIMELINE.on_handle(stream):
+                start(made)
             if leave is not None:
                 leave(metadata)
 

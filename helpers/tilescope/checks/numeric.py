@@ -20,7 +20,7 @@ from ..analysis.context import Context
 from ..analysis.shadows import Suspicion
 from ..analysis.spoilage import SPOILT, Source, Use
 from ..core.facts import Fact
-from ..ir import Op
+from ..ir import Op, Var
 from ..ir.traits import DOTS
 from ..machine import dtypes
 from ..machine.dtypes import Array
@@ -43,10 +43,11 @@ _NAMES = {
 }  # fmt: skip
 _ADVICE = {
     "NaN": "guard the operands with tl.where, tl.maximum or a small epsilon, or select the NaN away before the store",
-    "overflow": "compute in tl.float32, or scale first (subtract the maximum before an exponential)",
+    "overflow": "rearrange the formula so that this value stays in range, as by subtracting a maximum before exp",
     "pole": "keep the divisor from zero with tl.maximum or a small epsilon",
     "zero": "keep the divisor from zero with tl.maximum or `other=1`",
 }
+_MAGNITUDES: dict[str, Any] = {"truncf": np.abs, "fp_to_fp": np.abs, "mulf": np.multiply, "divf": np.divide}
 _SCALING = 32  # how far a stand-in for -inf may have been scaled on its way, as by 1 / sqrt(d) or log2(e)
 
 
@@ -63,11 +64,19 @@ def _saturates(op: Op) -> bool:
     )
 
 
+def _advice(op: Op, how: str) -> str:
+    """Advises float32 only for a type of a shorter range. That of bfloat16 is the same."""
+    if how != "overflow" or dtypes.largest(op.type.element) >= dtypes.largest("bf16"):
+        return _ADVICE[how]
+    return f"keep the value in tl.float32, or scale it into the range of {op.type.element} first"
+
+
 @dataclass(frozen=True)
 class _Birth:
     op: Op
     how: str
     sample: str
+    excess: float  # as in Suspicion
 
     @property
     def overflowed(self) -> bool:
@@ -149,11 +158,35 @@ class Numeric(Check):
 
         def source() -> Source:
             given = "finite operands" if op.name in DOTS else " and ".join(map(first, inputs))
-            birth = _Birth(op, how, f"from {given} comes {first(result.data)}")
+            birth = _Birth(op, how, f"from {given} comes {first(result.data)}", self._excess(op, how, inputs, lanes))
             return Source(functools.partial(self._accuse, birth), birth.overflowed)
 
         if lanes.any():
             result.add_taint(lanes, self.taints.bit(kind, op, source, how))
+
+    def _excess(self, op: Op, how: str, inputs: Sequence[Array], lanes: Array) -> float:
+        """By what factor, at least, a loss scale must fall to avoid this birth. Zero if it does not depend on one.
+
+        A gradient is linear in the scale. So the scale can cause an overflow that is no exponential's, and a NaN that
+        comes of an infinite gradient.
+        """
+        if not self.context.shadows.gradients or how not in ("NaN", "overflow") or _saturates(op):
+            return 0.0
+        scaled = [array for var, array in zip(op.operands, inputs) if self._is_gradient(var)]
+        if how == "NaN":
+            return float(any(np.isinf(array).any() for array in scaled))
+        if not scaled or (exact := _MAGNITUDES.get(_function(op))) is None:
+            return float(bool(scaled))
+        with np.errstate(all="ignore"):
+            sizes = np.abs(exact(*(array.astype(np.float64) for array in inputs)))
+        return max(float(np.broadcast_to(sizes, lanes.shape)[lanes].max()) / dtypes.largest(op.type.element), 1.0)
+
+    def _is_gradient(self, var: Var) -> bool:
+        """Whether it is computed from a tensor that the backward pass has written."""
+        context = self.context
+        behind = {each.op for each in context.graph.behind([var])}
+        tensors = [each for each in context.memory.allocations.values() if each.storage in context.shadows.gradients]
+        return any(not behind.isdisjoint(context.usage.ops(tensor)) for tensor in tensors)
 
     def _accuse(self, birth: _Birth, use: Use) -> int:
         if use.access is not None:
@@ -162,6 +195,7 @@ class Numeric(Check):
         if key not in self._codes:
             fact, kinds = self._fact(birth, use), self.context.kinds
             suspicion = Suspicion(fact, fades=birth.how != "zero", overflowed=birth.overflowed, kinds=kinds)
+            suspicion.excess = birth.excess
             self._codes[key] = self.context.shadows.add(suspicion)
         return self._codes[key]
 
@@ -176,7 +210,7 @@ class Numeric(Check):
             example += f" = {access.full(access.flat(access.value.data))[access.full(use.lanes)][0]:g}"
         message = f"this {_NAMES.get(_function(op), _function(op))} {event}, and that {harm}"
         places = [(context.place(op), "the same happens here"), (context.place(use.op), remark)]
-        fact = Fact(KIND, "error", context.launch.name, places, message, example, _ADVICE[birth.how], **fields)
+        fact = Fact(KIND, "error", context.launch.name, places, message, example, _advice(op, birth.how), **fields)
         # Births that spoil the same store in the same way, like the two halves of a merge, have one cause.
         fact.origin = context.launch.name, context.place(op)
         fact.causes = [fact.origin, (use.op, birth.how, _function(op))]

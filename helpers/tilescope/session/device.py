@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from ..analysis.shadows import Shadows
+from ..capture.allocator import Allocations
 from ..core.tensors import storage_of, unobserved
 
 _SEAL_BELOW = 1 << 29  # bytes; each block would wait while a larger storage is hashed
@@ -20,14 +21,14 @@ _SEAL_BELOW = 1 << 29  # bytes; each block would wait while a larger storage is 
 
 class Device:
     def __init__(self) -> None:
-        self.storages: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.storages, self.pinned = Allocations(), Allocations()
         self.shadows = Shadows()
         self._watchers = 0
         self._seals: weakref.WeakKeyDictionary[Any, _Seal] = weakref.WeakKeyDictionary()
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """Outside, writes go unseen. So a storage that may have changed meanwhile counts as written throughout."""
+        """Outside, writes go unseen. So a storage that may have changed meanwhile is judged by its contents."""
         if not self._watchers:
             self._forget_what_changed()
         self._watchers += 1
@@ -53,7 +54,7 @@ class Device:
     def _forget_what_changed(self) -> None:
         for storage in list(self.shadows.by_storage):
             if storage not in self._seals or not self._seals[storage].is_intact(storage):
-                self.shadows.forget(storage)
+                self.shadows.resume(storage)
         self._seals.clear()
 
 

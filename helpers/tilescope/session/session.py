@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import gc
 import math
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -13,6 +14,7 @@ from typing import Any, NoReturn
 import torch
 
 from ..analysis.blame import tile_of
+from ..analysis.context import Context
 from ..capture.autocast import pretend_autocast
 from ..capture.autotuning import intercept_tuning
 from ..capture.cuda_api import pretend_gpu
@@ -26,17 +28,19 @@ from ..capture.pairs import Pair
 from ..capture.patching import Patches
 from ..capture.placement import Placement
 from ..capture.recomputing import allow_checkpoints
+from ..capture.streams import TIMELINE
 from ..capture.threads import Threads
 from ..capture.torch_compile import intercept_compile
 from ..capture.turns import TURN
 from ..capture.wrapping import launch_directly
 from ..checks.compiling import failure_fact
 from ..checks.launch import of_call
+from ..checks.uninitialised.in_results import note_outputs
 from ..checks.uninitialised.in_torch import TorchFlow
 from ..core.comparison import Comparison
 from ..core.errors import KernelFailed, TilescopeError, is_refusal
 from ..core.facts import Fact
-from ..core.findings import Report, Unchecked
+from ..core.findings import Finding, Report, Unchecked
 from ..core.launch import Launch, map_leaves
 from ..core.progress import Progress
 from ..core.settings import Settings
@@ -47,10 +51,12 @@ from ..toolchain.compiler import Compiled, compile
 from . import static_prints
 from .device import Device
 from .examine import examine
+from .freed_memory import FreedMemory
 from .loose_ends import LooseEnds, cut_short, here, stopped
 from .mismatch import mismatch_fact
 from .remainder import may_have_launched_more
 from .results import Results
+from .stream_races import StreamRaces
 from .tuning import Trials
 from .verdict import Verdict
 
@@ -58,6 +64,11 @@ from .verdict import Verdict
 Observer = Callable[[Launch, Callable[[], Any]], Any]
 _PLAIN = (int, float, type(None), torch.Tensor)
 _COMPILED = "torch.compile ran its function as it is, so the kernels that it would generate are not checked"
+
+
+def _in_backward() -> bool:
+    """The replay of a CUDA graph may hold a backward pass too."""
+    return torch._C._current_graph_task_id() != -1 or TIMELINE.replaying
 
 
 class Session:
@@ -74,7 +85,10 @@ class Session:
         self.failures: list[Comparison] = []  # those that raised
         self._results = Results(self._compared)
         self.executed_unchecked = self._results.executed_unchecked  # for an observer that executes a launch itself
-        self.placement = Placement(TorchFlow(self.shadows), device.storages, self._results.comparisons)
+        self._flow = TorchFlow(self.shadows, device.storages, _in_backward)
+        self._races = StreamRaces(device.storages, device.pinned, self._admit, self._skip)
+        self._freed = FreedMemory(self.shadows, device.storages, self._admit)
+        self.placement = Placement(self._flow, self._races, device.storages, device.pinned, self._results.comparisons)
         self.progress = Progress("", patience=math.inf)  # until `count_launches`
         self.observer: Observer = lambda launch, check: check()
         self.threads = Threads(self._skip, lambda error: self.ended_by("a thread", error))
@@ -82,8 +96,9 @@ class Session:
         self.uncaught = 0  # how many exceptions ended a thread or an exit handler
         self.warned_of_timing = False
         self._trials = Trials(self)
-        self._graphs = Graphs(self.placement, self.launch)
+        self._graphs = Graphs(self.placement, self.launch, self._freed.substitute)
         self._patches = Patches()
+        self._variables: dict[str, Any] = {}  # of a script that runs as `__main__` inside the session
 
     @property
     def report(self) -> Report:
@@ -97,11 +112,12 @@ class Session:
             if outer is not None:
                 outer.__exit__()
                 patches.callback(outer.__enter__)
-            self.shadows.tell = lambda facts: self.verdict.admit(facts)
+            self.shadows.tell = self._admit
             self.shadows.start_afresh()
+            self._outer_main = sys.modules.get("__main__")
             patches.set(Session, "active", self)
             self._loose_ends = LooseEnds(patches, self.settings)
-            pretend_gpu(patches, self.target)
+            pretend_gpu(patches, self.target, self.placement.on_gpu)
             self._graphs.install(patches, self._loose_ends.refused)
             launch_directly(patches)
             pretend_autocast(patches, self.placement.holds)
@@ -120,10 +136,16 @@ class Session:
 
     def __exit__(self, _: object = None, error: BaseException | None = None, *__: object) -> None:
         with self._patches:
+            variables, self._variables = self._variables, {}
+            if error is None:
+                self._flow.script_ended(variables)
             self._settle()
             self._loose_ends.tie(self.verdict, error)
             if not self.resident:
                 self.threads.report_the_busy()
+
+    def _admit(self, facts: list[Fact]) -> list[Finding]:
+        return self.verdict.admit(facts)
 
     def _skip(self, reason: str) -> None:
         self.verdict.skip(here(reason))
@@ -170,6 +192,8 @@ class Session:
             self.verdict.skip(cut_short(who, error))
 
     def _settle(self) -> None:
+        TIMELINE.finish()
+        self._flow.loss_scaling.settle()
         if self.resident:
             if self.shadows.unread:
                 gc.collect()  # a launch's own cycles keep its dropped tensors alive
@@ -219,10 +243,13 @@ class Session:
         if self.settings.options:
             launch = dataclasses.replace(launch, options={**launch.options, **self.settings.options})
         self.threads.note_launch()
+        if (main := sys.modules.get("__main__")) is not self._outer_main and not self.resident:
+            self._variables = vars(main)
         with self._serving():
             if foreign := {k: v for k, v in launch.args.items() if not isinstance(v, _PLAIN)}:
                 launch = launch.replace(**{k: map_leaves(v, self.placement.resolved) for k, v in foreign.items()})
-            if self._graphs.capturing and (compiled := self.compile(launch, "ptx")).failure is None:
+            self.placement.align(launch.tensors().values())
+            if TIMELINE.capturing and (compiled := self.compile(launch, "ptx")).failure is None:
                 if self._trials.divert is None:  # a tuner's trial is no part of the graph
                     self._graphs.note(launch)
                 return compiled
@@ -264,7 +291,17 @@ class Session:
     def welcome_cpu_tensors(self) -> None:
         self.placement.interpreting = True
 
+    def _executed(self, context: Context, ended: bool) -> None:
+        self._results.executed(context, ended)
+        self._freed.executed(context)
+        if ended:
+            self._races.executed(context)
+            note_outputs(context)
+        if _in_backward():
+            self.shadows.gradients.update(context.stores.by_storage)
+
     def _examine(self, launch: Launch, memory: Memory) -> Compiled | None:
+        self._races.launching(memory, launch)
         try:
             return examine(
                 launch,
@@ -273,7 +310,7 @@ class Session:
                 self.settings,
                 memory,
                 self.placement.out_of_reach,
-                self._results.executed,
+                self._executed,
             )
         except (KernelFailed, TilescopeError, TypeError):
             raise

@@ -6,22 +6,27 @@ broadcasts to. Any other op is repeated on ones, with NaN in the doubtful places
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
 import torch
 
 from ...analysis.footprint import holes
-from ...analysis.shadows import UNKNOWN, UNWRITTEN, WRITTEN, Shadow, Shadows, Suspicion
+from ...analysis.shadows import UNKNOWN, UNWRITTEN, WRITTEN, Shadow, Shadows, Suspicion, contents_of
 from ...core.callers import caller
 from ...core.facts import Fact
+from ...core.source import Place
 from ...core.tensors import by_name, bytes_of, mapped, storage_of, tensors_in, unobserved
 from ...machine.paging import expect_to_fill
+from . import loss_scaling
 from .in_kernels import ADVICE, KIND
+from .in_results import kept_tensors
 
 __tracebackhide__ = True  # for pytest
 _POISON_BELOW = 1 << 26  # larger blocks come straight from the system, as zero pages that cost nothing until touched
+_NAN, _ODD = 0xFF, 0xA5  # bytes that make a NaN of any float, and an unlikely integer
 _SHAPE_ONLY = ("_like", "new_", "sym_", "is_", "_has_", "resize_", "set_", "_unsafe_view")
 _OVERWRITES = frozenset({"fill_", "zero_", "copy_"})
 _MOVES = frozenset({
@@ -30,37 +35,93 @@ _MOVES = frozenset({
     "index_put", "index_put_", "_index_put_impl_", "index_copy", "index_copy_", "index_fill", "index_fill_", "scatter",
     "scatter_", "slice_scatter", "select_scatter", "constant_pad_nd", "take",
 })  # fmt: skip
+_COPIES = frozenset({"clone", "_to_copy", "copy_", "cat", "stack"})
+_LOOKS = frozenset({"_local_scalar_dense", "equal", "allclose"})
+_COVER = "make the grid and the masks cover the whole tensor; if the rest is padding, slice it off or zero it"
 _STEERING = frozenset({"index", "indices", "mask", "condition", "target", "repeats"})
 
 
 class TorchFlow:
-    def __init__(self, shadows: Shadows) -> None:
-        self.shadows = shadows
+    def __init__(self, shadows: Shadows, on_gpu: Container[Any], in_backward: Callable[[], bool]) -> None:
+        self.shadows, self._on_gpu, self._in_backward = shadows, on_gpu, in_backward
+        self.loss_scaling = loss_scaling.LossScaling(shadows)
 
     def allocated(self, tensor: torch.Tensor, on_gpu: bool) -> None:
-        """Unwritten floats hold NaN, so that the script's own comparisons are as unlucky as they can be."""
+        """Unwritten floats hold NaN, so that the script's own comparisons are as unlucky as they can be.
+
+        Integers hold zero on the GPU, which does least harm as an index. On the host they hold a pattern that shows
+        whether other code has written them.
+        """
         with unobserved():
             storage = storage_of(tensor)
             if storage is None or not storage.nbytes() or tensor.is_quantized:
                 return
             expect_to_fill(storage.data_ptr(), storage.nbytes())
-            if on_gpu and storage.nbytes() < _POISON_BELOW:
-                bytes_of(storage).fill_(255 if tensor.is_floating_point() else 0)
-            self.shadows.allocate(storage, tensor.element_size(), caller()).watched = on_gpu
+            shadow, size = self.shadows.allocate(storage, tensor.element_size(), caller()), tensor.element_size()
+            shadow.watched, shadow.poison = on_gpu, None if on_gpu else 0
+            if storage.nbytes() < _POISON_BELOW:
+                shadow.poison = _NAN if tensor.is_floating_point() else 0 if on_gpu else _ODD
+                shadow.distinctive = size >= {_NAN: 2, _ODD: 4, 0: 32}[shadow.poison]
+                ctypes.memset(storage.data_ptr(), shadow.poison, storage.nbytes())
 
     def address_taken(self, tensor: torch.Tensor) -> None:
+        """On the host it is for other code, which may save the contents, as safetensors does, or write them."""
         with unobserved():
-            if (storage := storage_of(tensor)) is not None:
-                self.shadows.addresses.setdefault(storage, set()).add(tensor.data_ptr())
+            if (storage := storage_of(tensor)) is None:
+                return
+            self.shadows.addresses.setdefault(storage, set()).add(tensor.data_ptr())
+            if storage not in self._on_gpu and (shadow := self._shadow(tensor)) is not None and not shadow.poison:
+                self.saved(tensor)
+                self.shadows.forget(storage)
 
     def looked_at(self, tensor: torch.Tensor, shares_memory: bool) -> None:
         with unobserved():
+            self.shadows.looks += 1
+            self._reconcile([tensor])
             self._escape([tensor], "reading")
-            if shares_memory and (storage := storage_of(tensor)) is not None:
-                self.shadows.forget(storage)
+            if shares_memory and (shadow := self._shadow(tensor)) is not None and (shadow.watched or not shadow.poison):
+                self.shadows.forget(storage_of(tensor))
+
+    def saved(self, tensor: torch.Tensor) -> None:
+        """A checkpoint may hold a workspace or a cache. So unwritten elements count only in a kernel's output."""
+        with unobserved():
+            self._reconcile([tensor])
+            if (shadow := self._shadow(tensor)) is None or shadow.consumed:
+                return
+            if shadow.output is not None:
+                self._escape([tensor], "saving")
+            else:
+                place = caller()
+                self.shadows.confirm(self._codes(tensor).unique().tolist(), place and (place, "it is saved here"))
+
+    @unobserved()
+    def script_ended(self, variables: dict[str, Any]) -> None:
+        """Reports the outputs that are left in these variables with unwritten elements, as `in_results` describes."""
+        views: dict[Shadow, list[tuple[str, torch.Tensor]]] = {}
+        for name, tensor in kept_tensors(variables) if self.shadows.by_storage else ():
+            shadow = self._shadow(tensor)
+            if shadow and (output := shadow.output) and output.handed_out and output.looks == self.shadows.looks:
+                views.setdefault(shadow, []).append((name, tensor))
+        for shadow, named in views.items():
+            self._reconcile([tensor for _, tensor in named])
+            holed = (bool((self._codes(tensor) == UNWRITTEN).any()) for _, tensor in named)
+            if shadow.output is not None and not shadow.consumed and all(holed):  # else the script knows what to slice
+                codes = self._suspected(named[0][1], f"the result {named[0][0]}", shadow.output.place)
+                self.shadows.confirm([] if codes is None else codes.unique().tolist())
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any], storages: list[Any], call: Callable[[], Any]) -> Any:
         name = func._schema.name.partition("::")[2]
+        self.shadows.looks += name in _LOOKS
+        if name in loss_scaling.OPS:
+            return self.loss_scaling.run(name, args, call)
+        result = self._follow(func, name, args, kwargs, storages, call)
+        if self._in_backward() and not func.is_view:
+            self.shadows.gradients.update(filter(lambda s: s is not None, map(storage_of, tensors_in(result))))
+        return result
+
+    def _follow(
+        self, func: Any, name: str, args: Any, kwargs: dict[str, Any], storages: list[Any], call: Callable[[], Any]
+    ) -> Any:
         if not any(storage in self.shadows.by_storage for storage in storages) or func.is_view:
             return call()
         if any(name.startswith(part) or name.endswith(part) for part in _SHAPE_ONLY if part != "set_" or name == part):
@@ -75,11 +136,19 @@ class TorchFlow:
         if name in ("_foreach_zero_", "_foreach_copy_"):
             replaced = ["self"]
         steering = list(tensors_in([given[p] for p in given if p in _STEERING]))
+        self._reconcile(steering)
         unknown = self._escape(steering, f"indexing in {name}", selects=True)
         sources = list(tensors_in([value for p, value in given.items() if p not in _STEERING and p not in replaced]))
         moves = name in _MOVES and not given.get("accumulate") and "reduce" not in given and "out" not in given
         fading = set() if moves else self._fading(name, sources)
+        whole = not moves or name in _COPIES  # a few rows of a huge table are not worth a look at all of it
+        self._reconcile([source for source in sources if whole or storage_of(source) not in self._on_gpu])
+        for shadow in () if name in _COPIES else filter(None, map(self._shadow, sources)):
+            if shadow.output is not None:
+                shadow.output.handed_out = False
         result = call()
+        if func.namespace != "aten":  # it may write what it does not declare
+            self._reconcile(sources)
         outputs = list(tensors_in([given[p] for p in written] if written else result))
         if unknown and outputs:
             for source in sources:
@@ -100,7 +169,24 @@ class TorchFlow:
 
     def _shadow(self, tensor: torch.Tensor) -> Shadow | None:
         storage = storage_of(tensor)
-        return None if storage is None else self.shadows.shadow(storage)
+        shadow = None if storage is None else self.shadows.shadow(storage)
+        if shadow is not None and not shadow.watched:
+            shadow.watched = storage in self._on_gpu
+        return shadow
+
+    def _reconcile(self, tensors: list[torch.Tensor]) -> None:
+        """Looks for unwritten elements of these views that no longer hold the poison."""
+        for tensor in tensors:
+            if (shadow := self._shadow(tensor)) is None or shadow.poison is None or not tensor.numel():
+                continue
+            if (unwritten := self._planes(tensor, shadow)[0] == UNWRITTEN).any():
+                size, storage = tensor.element_size(), storage_of(tensor)
+                strides = [stride * size for stride in tensor.stride()]
+                held = bytes_of(storage).as_strided(
+                    (*tensor.shape, size), (*strides, 1), tensor.storage_offset() * size
+                )
+                if (unwritten & (held != shadow.poison).any(-1)).any():
+                    shadow.reconcile(contents_of(storage))
 
     def _planes(self, tensor: torch.Tensor, shadow: Shadow) -> list[torch.Tensor]:
         """Views of the codes, shaped like the tensor: one for each granule of an element."""
@@ -133,6 +219,7 @@ class TorchFlow:
             plane.fill_(WRITTEN) if codes is None else plane.copy_(codes.clone())
         if not clean:
             self.shadows.unread.add(shadow)
+            shadow.take_after(like or shadow)
         self.shadows.wrote(storage, shadow, tensor.numel() * tensor.element_size())
 
     def _move(
@@ -156,6 +243,8 @@ class TorchFlow:
         shadow = self.shadows.open(storage, output.element_size(), like)
         for plane in self._planes(output, shadow):
             _call(func, {"self": plane, **{p: mapped(v, torch.Tensor, torch.clone) for p, v in stand_ins.items()}})
+        if any(self._shadow(source) not in (None, shadow) for source in sources):
+            shadow.take_after(like or shadow)
         if any(
             bool((codes > UNKNOWN).any()) for p, v in stand_ins.items() if p not in _STEERING for codes in tensors_in(v)
         ):
@@ -183,8 +272,10 @@ class TorchFlow:
                 if fades and outputs[i].is_floating_point():
                     lanes = lanes & ~outputs[i].double().isfinite()
                 results[i] = torch.where(lanes, code, WRITTEN if results[i] is None else results[i]).to(self._dtype)
+        inputs = list(filter(None, map(self._shadow, sources)))
+        on_the_host = inputs[0] if inputs and not any(shadow.watched for shadow in inputs) else None
         for output, result in zip(outputs, results):
-            self._set(output, result, None)
+            self._set(output, result, on_the_host)
         if len(outputs) > 1 and "foreach" not in name:
             siblings = list(filter(None, map(self._shadow, outputs)))
             for shadow in siblings:
@@ -201,28 +292,33 @@ class TorchFlow:
         divides = name.startswith(("div", "reciprocal", "rsqrt"))
         return {c for c in fading - lasting if (s := suspicions.get(c)) and s.fades and not (divides and s.overflowed)}
 
-    def _suspected(self, tensor: torch.Tensor, use: str) -> torch.Tensor | None:
-        """The tensor's codes, with a suspicion opened here for what is unwritten. None if all is well."""
-        shadow = self._shadow(tensor)
-        if shadow is None or not shadow.watched:
+    def _suspected(self, tensor: torch.Tensor, use: str, at: Place | None = None) -> torch.Tensor | None:
+        """The tensor's codes, with a suspicion opened here for what is unwritten. None if all is well.
+
+        What the host computes from its own unwritten memory counts as unwritten too, until it meets the GPU.
+        """
+        if (shadow := self._shadow(tensor)) is None:
             return None
         codes = self._codes(tensor)
         if bool((codes == WRITTEN).all()):
             return None
         unwritten = codes == UNWRITTEN
-        if not bool(unwritten.any()):
+        if not shadow.watched or not bool(unwritten.any()):
             return codes
-        place = caller() or shadow.allocated or ("", 0)
+        place = at or caller() or shadow.allocated or ("", 0)
 
         def make() -> Suspicion:
             index = [int(i) for i in np.unravel_index(np.argmax(unwritten.numpy()), tensor.shape)]
-            kernel, store = shadow.writer or ("", None)
+            output = shadow.output
+            kernel, store = shadow.writer or (output.kernel if output else "", None)
             left = f"that {kernel} left unwritten" if kernel else "that nobody wrote"
-            action = use if use.startswith(("reading", "indexing")) else f"torch's {use}"
-            others = (shadow.allocated, "allocated here, without contents"), (store, "this store misses them")
+            action = use if at or use.startswith(("reading", "indexing", "saving")) else f"torch's {use}"
+            others = [(shadow.allocated, "allocated here, without contents"), (store, "this store misses them")]
+            others += [(output.place, f"launched here, with the grid {output.grid}")] if output else []
             places = [(place, ""), *((spot, remark) for spot, remark in others if spot)]
-            fact = Fact(KIND, "error", kernel, places, f"{action} uses elements {left}", origin=shadow.allocated)
-            fact.advice, fact.details = ADVICE, {"index": index, "in_torch": True}
+            message = f"{action} {'holds' if at else 'uses'} elements {left}"
+            fact = Fact(KIND, "error", kernel, places, message, origin=shadow.allocated)
+            fact.advice, fact.details = _COVER if kernel else ADVICE, {"index": index, "in_torch": True}
             fact.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
             fact.picture = holes(unwritten.numpy())
             return Suspicion(fact)
