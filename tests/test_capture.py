@@ -162,14 +162,13 @@ def tuned(x, fresh, BLOCK: tl.constexpr, STEP: tl.constexpr):
     tl.store(fresh + i, 1.0)
 
 
-def test_autotuning_takes_the_first_config_that_fits_or_tries_all(checked):
+def test_autotuning_takes_the_first_config_that_fits_and_checks_the_others(checked):
     def script():
         x, fresh = zeros(48), empty(48)
         tuned[lambda meta: (triton.cdiv(48, meta["BLOCK"]),)](x, fresh)
         assert x.tolist() == fresh.tolist() == [1] * 48 and tuned.best_config.kwargs == {"BLOCK": 16}
 
-    assert_clean(checked(script))
-    assert_finds(checked(script, all_configs=True), "out-of-bounds", "error", "tl.load(x + i)")
+    assert_finds(checked(script), "out-of-bounds", "error", "tl.load(x + i)")
 
 
 def test_torch_is_put_back_afterwards():
@@ -234,8 +233,7 @@ def test_an_autotuner_with_a_run_of_its_own(checked):
         tuner[lambda meta: (triton.cdiv(48, meta["BLOCK"]),)](x, empty(48))
         assert x.tolist() == [1] * 48
 
-    assert_clean(checked(script))
-    assert_finds(checked(script, all_configs=True), "out-of-bounds", "error", "tl.load(x + i)")
+    assert_finds(checked(script), "out-of-bounds", "error", "tl.load(x + i)")
 
 
 def test_the_default_generator_has_a_seed_and_an_offset(checked):

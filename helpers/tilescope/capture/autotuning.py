@@ -61,6 +61,7 @@ class _Cache(dict):
     def __init__(self) -> None:
         self.pruned: list[Any] = []  # the configs of the key that is being tuned
         self.winner: Any = None
+        self.call: Hashable = None  # the shape of the call in which it won
         self.rivals: dict[Any, list[Any]] = {}  # for each key, the configs that might have won on a GPU
         self.on_hit: Callable[[list[Any]], Any] | None = None
 
@@ -114,9 +115,11 @@ def intercept_tuning(patches: Patches, trials: Trials) -> None:
 
             return Candidate(_settings(config), _final(tuner, config, args, kwargs, reset=True), timed)
 
-        cache = cache_of(tuner)
-        if tuner in untried or config not in cache.pruned:  # a subclass may time configs of its own choice
-            cache.pruned = configs if config in (configs := untried.pop(tuner, [])) else [config]
+        cache, call = cache_of(tuner), shape_of_call([*args, *kwargs.values()])
+        if tuner in untried or config not in cache.pruned or call != cache.call:
+            if config not in (configs := untried.pop(tuner, [])):  # a subclass may time configs of its own choice
+                configs = [cache.winner, config] if cache.winner and call == cache.call else [config]
+            cache.pruned, cache.call = configs, call
             candidates = [candidate(each) for each in cache.pruned]
             winner = trials.choose(tuner, candidates)
             cache.winner = winner and cache.pruned[candidates.index(winner)]
