@@ -21,9 +21,12 @@ class Examples:
         self._grid = grid
         self._footprints: dict[Hashable, Footprint] = {}
 
-    def tally(self, kind: str, access: Access, lanes: Array) -> int:
-        """Counts these guilty lanes, and adds them to the picture of this op and tensor."""
-        key = kind, access.op, access.view
+    def tally(self, kind: str, access: Access, lanes: Array, *, picture: Hashable = None) -> int:
+        """Counts these guilty lanes, and adds them to a picture of their tensor.
+
+        Each op has its own picture. Ops whose faults are merged into one finding share the one that `picture` names.
+        """
+        key = kind, picture or access.op, access.view
         if access.view.extent:
             if key not in self._footprints:
                 self._footprints[key] = Footprint(access.view)
@@ -34,7 +37,7 @@ class Examples:
         for footprint in self._footprints.values():
             footprint.finish()
 
-    def first(self, kind: str, access: Access, lanes: Array) -> dict[str, Any]:
+    def first(self, kind: str, access: Access, lanes: Array, *, picture: Hashable = None) -> dict[str, Any]:
         """A fact's fields for the first of some lanes that were tallied: words, facts, and the picture."""
         lanes = access.full(lanes)
         p, r, c = np.unravel_index(np.argmax(lanes), lanes.shape)
@@ -53,7 +56,7 @@ class Examples:
             what = f"the memory {gap:,} past {what}"
         if view.allocation.storage is None:
             what = f"address {element:#x}"
-        footprint = self._footprints.get((kind, access.op, view))
+        footprint = self._footprints.get((kind, picture or access.op, view))
         return {
             "example": f"{who} {VERBS[access.kind]} {what}",
             "details": facts,

@@ -70,7 +70,7 @@ class Bounds(Check):
                 "message": message,
                 "advice": advice,
                 "sites": frozenset({(op, view)}),
-                **self.examples.first(KIND, access, lanes),
+                **self.examples.first(KIND, access, lanes, picture=severity),
             }
 
         # Tensors that are indexed by one offset under one mask overrun for one reason.
@@ -79,7 +79,8 @@ class Bounds(Check):
         if pointer is not None and pointer.name == "tt.addptr":
             causes.append((pointer.operands[1], *(var for var in op.operands if var.type.element == "i1")))
         ops = [(op, f"{view.name} is overrun here")]
-        fact = self.facts.note(KIND, severity, causes, ops, self.examples.tally(KIND, access, lanes), describe)
+        count = self.examples.tally(KIND, access, lanes, picture=severity)
+        fact = self.facts.note(KIND, severity, causes, ops, count, describe)
         guilty = access.full(lanes)
         if (guilty.any((1, 2)) & ~(access.full(access.tried) & ~guilty).any((1, 2))).any():
             self._wholly_outside.add((op, view))

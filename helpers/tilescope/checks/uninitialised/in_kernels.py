@@ -61,10 +61,10 @@ class Uninitialised(Check):
 
     def _unwritten(self, access: Access, lanes: Array, shadow: Shadow) -> int:
         def source() -> Source:
-            fields = self.examples.first(KIND, access, lanes)
+            fields = self.examples.first(KIND, access, lanes, picture="unwritten")
             return Source(functools.partial(self._accuse, access.op, shadow.allocated, fields))
 
-        self.examples.tally(KIND, access, lanes)
+        self.examples.tally(KIND, access, lanes, picture="unwritten")
         return self.taints.bit("unwritten", access.op, source, shadow)
 
     def _accuse(self, read: Op, allocated: Place | None, fields: dict[str, Any], use: Use) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 from ...analysis.error_picture import error_picture
 from ...capture.patching import Patches
 from ...core.comparison import Comparison
+from ...core.files import unmirrored
 from ...core.source import Place, related
 from ...session.session import Session
 from ..explain.assertions import are_asserted, fail, without_twins
@@ -67,8 +68,9 @@ def attach(session: Session, patches: Patches) -> Witness:
 
     def audit(event: str, args: Any) -> None:
         reads = event == "open" and isinstance(args[0], str) and not args[2] & (os.O_WRONLY | os.O_RDWR)
-        if reads and Session.active and "-packages/" not in args[0] and os.path.abspath(args[0]) not in witness.opened:
-            witness.opened.append(os.path.abspath(args[0]))
+        if reads and Session.active and "-packages/" not in args[0]:
+            path = unmirrored(os.path.abspath(args[0]))
+            witness.opened += [path] * (path not in witness.opened)
 
     session.on_comparison = compared
     sys.addaudithook(audit)
