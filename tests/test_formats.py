@@ -49,6 +49,11 @@ def test_the_report_opens_whole():
     assert "<img" in report._repr_html_() and all(kind in str(report) for kind, _ in FAULTS)
 
 
+def test_the_baseline_and_the_settings_still_apply(cli):
+    done = cli("check", OLD.with_name("b2e636c") / "faults.py")
+    assert done.status == 0 and "accepted" in done.text
+
+
 def test_the_sweep_opens_and_reruns(tmp_path):
     old = json.loads((OLD / "sweep.json").read_text())
     tilescope.sweep(OLD / "faults.py", triton="3.6.0", arch="sm90", num_warps=[2, 4]).save(tmp_path / "new.json")
