@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support import assert_finds, gpu, zeros
+from support import assert_finds, empty, gpu, zeros
 
 
 @triton.jit
@@ -43,3 +43,50 @@ def test_an_overrun_that_is_no_ragged_edge_is_not_told_to_mask(checked, script, 
     finding = assert_finds(checked(script), "out-of-bounds", "error", "tl.load")
     assert advice in finding.advice and "mask the lanes" not in finding.advice and "Allocate" not in finding.advice
     assert lead is None or lead in finding.related[-1].code
+
+
+@triton.jit
+def fill_rows(out, rows_each):
+    for row in range(rows_each):
+        tl.store(out + (tl.program_id(0) * rows_each + row) * 16 + tl.arange(0, 16), 1.0)
+
+
+@triton.jit
+def add_last_rows(x, out):
+    i = tl.arange(0, 16)
+    total = tl.load(x + 8 * 16 + i)
+    total += tl.load(x + 9 * 16 + i)
+    total += tl.load(x + 10 * 16 + i)
+    tl.store(out + i, total)
+
+
+@triton.jit
+def count_up(total):
+    tl.atomic_add(total + tl.arange(0, 16), 1.0)
+
+
+def rows_left_out():
+    x, out = empty(11, 16), empty(16)
+    fill_rows[(4,)](x, 11 // 4)
+    add_last_rows[(1,)](x, out)
+    out.tolist()
+
+
+def test_rows_that_a_kernel_left_out_are_traced_to_its_launch(checked):
+    finding = assert_finds(checked(rows_left_out), "uninitialised", "error", "8 * 16")
+    assert finding.advice.startswith("fill_rows wrote other elements")
+    assert any("11 // 4" in other.code for other in finding.related)
+
+
+def test_a_merged_finding_counts_and_draws_the_lanes_of_all_its_lines(checked):
+    (finding,) = checked(rows_left_out).findings
+    assert finding.count == 48 and "".join(finding.picture["cells"]).count("3") == 48
+    assert [other.note for other in finding.related if "total +=" in other.code] == ["this reads them too"] * 2
+
+
+def test_an_accumulator_is_told_to_start_from_zeros(checked):
+    def script():
+        count_up[(2,)](total := empty(16))
+        total.tolist()
+
+    assert assert_finds(checked(script), "uninitialised", "error", "atomic_add").advice.startswith("allocate it with")

@@ -22,7 +22,22 @@ from ...machine.values import Value, all_of
 from ..base import Check
 
 KIND = "uninitialised"
-ADVICE = "allocate with torch.zeros, or write these elements first, or mask them off (0 * NaN is still NaN)"
+_PARTLY_WRITTEN = (
+    "{kernel} wrote other elements of this tensor, so check that its grid, loops and masks cover all of it. If the "
+    "rest is padding, mask it off or slice it away (0 * NaN is still NaN). Use torch.zeros only if it must be zero"
+)
+_NEVER_WRITTEN = (
+    "write these elements first, or mask them off (0 * NaN is still NaN). If they must be zero, use torch.zeros"
+)
+_ACCUMULATED = "allocate it with torch.zeros, or fill it with the value that the atomic should start from"
+
+
+def advice(shadow: Shadow, accumulates: bool = False) -> str:
+    """Zeros would hide the elements that a kernel missed, so they are the remedy only for an accumulator."""
+    if accumulates:
+        return _ACCUMULATED
+    kernel = shadow.writer[0] if shadow.writer else shadow.output.kernel if shadow.output else None
+    return _PARTLY_WRITTEN.format(kernel=kernel) if kernel else _NEVER_WRITTEN
 
 
 @functools.lru_cache(maxsize=4096)
@@ -62,6 +77,9 @@ class Uninitialised(Check):
     def _unwritten(self, access: Access, lanes: Array, shadow: Shadow) -> int:
         def source() -> Source:
             fields = self.examples.first(KIND, access, lanes, picture="unwritten")
+            fields["advice"] = advice(shadow, accumulates=access.kind == "atomic")
+            if (output := shadow.output) is not None:
+                fields["leads"] = [(output.place, f"{output.kernel} is launched here, with the grid {output.grid}")]
             return Source(functools.partial(self._accuse, access.op, shadow.allocated, fields))
 
         self.examples.tally(KIND, access, lanes, picture="unwritten")
@@ -76,7 +94,7 @@ class Uninitialised(Check):
             message = f"this {verb} elements of {tensor} that nobody wrote, and they reach a result"
             places = [(place, "this reads them too"), (context.place(use.op), use.remark)]
             places += [(allocated, "allocated here, without contents")] if allocated else []
-            fact = Fact(KIND, "error", context.launch.name, places, message, advice=ADVICE, origin=cause, **fields)
+            fact = Fact(KIND, "error", context.launch.name, places, message, origin=cause, **fields)
             return Suspicion(fact, computed=False)
 
         return self.shadows.suspect((place, context.place(use.op), cause), make)

@@ -21,7 +21,7 @@ from ...core.source import Place
 from ...core.tensors import by_name, bytes_of, mapped, storage_of, tensors_in, unobserved
 from ...machine.paging import expect_to_fill
 from . import loss_scaling
-from .in_kernels import ADVICE, KIND
+from .in_kernels import KIND, advice
 from .in_results import kept_tensors
 
 __tracebackhide__ = True  # for pytest
@@ -37,7 +37,6 @@ _MOVES = frozenset({
 })  # fmt: skip
 _COPIES = frozenset({"clone", "_to_copy", "copy_", "cat", "stack"})
 _LOOKS = frozenset({"_local_scalar_dense", "equal", "allclose"})
-_COVER = "make the grid and the masks cover the whole tensor; if the rest is padding, slice it off or zero it"
 _STEERING = frozenset({"index", "indices", "mask", "condition", "target", "repeats"})
 
 
@@ -318,7 +317,7 @@ class TorchFlow:
             places = [(place, ""), *((spot, remark) for spot, remark in others if spot)]
             message = f"{action} {'holds' if at else 'uses'} elements {left}"
             fact = Fact(KIND, "error", kernel, places, message, origin=shadow.allocated)
-            fact.advice, fact.details = _COVER if kernel else ADVICE, {"index": index, "in_torch": True}
+            fact.advice, fact.details = advice(shadow), {"index": index, "in_torch": True}
             fact.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
             fact.picture = holes(unwritten.numpy())
             return Suspicion(fact)
