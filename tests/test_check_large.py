@@ -102,3 +102,32 @@ def test_the_size_that_it_names_is_where_the_wrap_starts(checked):
     count = finding.details["wraps_from_elements"] // 64
     assert_clean(checked(script, count))
     assert_finds(checked(script, count + 1), "int-overflow", "error", "slots")
+
+
+@triton.jit
+def partial_sums(x, parts, count, width, share, HOW: tl.constexpr):
+    me, i, acc = tl.program_id(0), tl.arange(0, 64), tl.zeros((64,), tl.float32)
+    if HOW == "a share each":
+        for row in range(me * share, tl.minimum((me + 1) * share, count)):
+            acc += tl.load(x + row.to(tl.int64) * width + i)
+    elif HOW == "strided":
+        for row in range(me, count, tl.num_programs(0)):
+            acc += tl.load(x + row.to(tl.int64) * width + i)
+    elif HOW == "counted":
+        for step in range(share):
+            acc += tl.load(x + (me.to(tl.int64) * share + step) * width + i)
+    else:
+        for row in range(me, count):
+            acc += tl.load(x + row.to(tl.int64) * width + i)
+    tl.store(parts + me * width + i, acc)
+
+
+@pytest.mark.parametrize(
+    "how, programs, share",
+    [("a share each", 7, 1), ("a share each", 7, 2), ("strided", 7, 1), ("counted", 132, 2), ("all later rows", 7, 1)],
+)
+def test_a_grid_that_loops_over_its_work_does_not_grow(checked, how, programs, share):
+    def script():
+        partial_sums[(programs,)](gpu(programs * share, 64), empty(programs, 64), programs * share, 64, share, how)
+
+    expect(checked(script, large=True), ("int-overflow", "error", "me * width") if how == "all later rows" else None)

@@ -20,6 +20,7 @@ _FOLDS: dict[str, Callable[[int, int], int]] = {
     "arith.addi": operator.add, "arith.subi": operator.sub, "arith.muli": operator.mul, "arith.shli": operator.lshift,
     "arith.divsi": lambda a, b: a // (b or 1), "arith.minsi": min, "arith.maxsi": max,
 }  # fmt: skip
+_CONSTANT = frozenset({"arith.constant"})
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 
@@ -118,6 +119,28 @@ class Addresses:
             return (math.prod if op.name == "arith.muli" else sum)(map(self.most, op.operands))
         return math.inf
 
+    def is_fixed_by_the_card(self, index: Var, processors: int) -> bool:
+        """Says whether it is the id of a program that loops over a share of the work.
+
+        A larger problem then makes longer loops, and need not make more programs.
+        """
+        program = _bare(index)
+        if program.op is None or program.op.name != "tt.get_program_id":
+            return False
+        count = self.grid[program.op.attrs["axis"]]
+        if count % processors == 0 and any(op.name in ("scf.for", "scf.while") for op in self.graph.ops):
+            return True
+        for loop in self._counters.values():
+            start, stop, step = map(_bare, loop.operands[:3])
+            factors = (
+                [_bare(var) for var in start.op.operands] if start.op and start.op.name == "arith.muli" else [start]
+            )
+            if program in factors and not any(made_by(var, _CONSTANT) for var in factors):
+                strided = self.value(step) == count and (count > 1 or not made_by(step, _CONSTANT))
+                if strided or program in self.positions(stop):
+                    return True
+        return False
+
     def positions(self, var: Var) -> set[Var]:
         """The program ids, loop variables and loaded numbers that it comes from. These grow with the problem."""
         behind = self.graph.behind([var], lambda source: not made_by(source, ACCESSES))
@@ -127,3 +150,9 @@ class Addresses:
             if source.type.element != "ptr"
             and (source in self.graph.handed or made_by(source, ACCESSES | {"tt.get_program_id"}))
         }
+
+
+def _bare(var: Var) -> Var:
+    while var.op is not None and var.op.name in _SAME_NUMBER:
+        var = var.op.operands[0]
+    return var

@@ -1,7 +1,8 @@
 """`--large`: 32-bit products in addresses that are fine in this run, and wrap before a tensor fills a GPU.
 
 The launch is imagined to grow along the dimension that a product walks, with all tensors that its index walks too.
-A dimension ends where a product with a longer step takes over. The innermost one, a single row, is never grown.
+A dimension ends where a product with a longer step takes over. The innermost one, a single row, is never grown, and
+nor is a grid whose programs each loop over a share of the work.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from ...analysis.context import Context
 from ...ir import Op, Var
 from ...machine.access import Access
 from ...machine.memory import View
-from ...toolchain.targets import GPU_BYTES
+from ...toolchain.targets import GPU_BYTES, target
 from ..base import Check
 from .wrapping import KIND
 
@@ -63,6 +64,8 @@ class Large(Check):
     def _wrapping(self, term: Term, span: int) -> Iterator[Term]:
         """The outermost products that wrap. Widening an index mends what is computed from it too."""
         addresses, growth = self._addresses, _WRAP * term.weight / span
+        if addresses.is_fixed_by_the_card(term.index, target(self.context.compiled.arch).processors):
+            return
         positions = addresses.positions(term.index)
         # An argument that grows as fast as the product reaches Triton as an int64, and widens the loop that it bounds.
         bounds = [addresses.scalars.get(var, 0) for var in self.context.graph.behind([term.index])]
