@@ -145,7 +145,7 @@ def left_open(x, ids, out, HOW: tl.constexpr):
 @pytest.mark.parametrize("how", ["colliding lanes", "atomic sums", "tickets", "any order", "ties", "steep"])
 def test_what_the_source_leaves_open_is_no_miscompile(checked, how):
     report = checked(lambda: left_open[(1,)](gpu(512), torch.randint(8, (512,), device="cuda"), zeros(520), how))
-    assert_clean(report)
+    expect(report, ("race", "error", "out + to, value") if how == "colliding lanes" else None)
     assert report.launches[0]["compared"]["stage"] == "ptx"
 
 

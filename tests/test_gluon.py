@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import assert_clean, assert_finds, empty, gpu
+from support import assert_clean, assert_finds, empty, expect, gpu
 from triton.language import core
 
 import tilescope
@@ -11,6 +11,7 @@ from tilescope.workflows.explain.kernel_edits import KernelEdits
 
 gluon = pytest.importorskip("triton.experimental.gluon")
 gl = pytest.importorskip("triton.experimental.gluon.language")
+from triton.experimental.gluon.language.nvidia import blackwell  # noqa: E402
 from triton.experimental.gluon.language.nvidia.ampere import async_copy  # noqa: E402
 
 LANES = gl.constexpr(gl.BlockedLayout([1], [32], [4], [0]))
@@ -101,6 +102,71 @@ def test_a_borrowed_slot_that_is_still_being_filled(checked):
 def test_what_a_loan_cannot_tell_is_unchecked(checked, arguments, words):
     report = checked(borrow, *arguments)
     assert report.exit_status() == 2 and words in str(report)
+
+
+@gluon.jit
+def relay(x, out, slot, kept, HOW: gl.constexpr):
+    me, i = gl.program_id(0), gl.arange(0, 256, layout=LANES)
+    half = gl.arange(0, 128, layout=LANES)
+    ring = gl.allocate_shared_memory(gl.float32, [2, 256], PLAIN)
+    if HOW == "half":
+        ring.index(0).slice(0, 128).store(gl.load(x + half))
+    elif HOW == "not in the last program":
+        if me < 2:
+            ring.index(0).store(gl.load(x + i))
+    else:
+        ring.index(0).store(gl.load(x + i))
+    gl.thread_barrier()
+    tile = ring.index(slot).load(LANES)
+    gl.store(out + me * 256 + i, gl.where(i < kept, tile, 0.0))
+
+
+UNWRITTEN = "uninitialised", "error", ".load(LANES)"
+
+
+@pytest.mark.parametrize(
+    "how, slot, kept, used, expected",
+    [
+        ("whole", 0, 256, 768, None),
+        ("whole", 1, 256, 768, UNWRITTEN),
+        ("whole", 2, 256, 768, ("out-of-bounds", "error", ".load(LANES)")),
+        ("half", 0, 128, 768, None),
+        ("half", 0, 129, 768, UNWRITTEN),
+        ("half", 0, 256, 128, None),
+        ("not in the last program", 0, 256, 512, None),
+        ("not in the last program", 0, 256, 513, UNWRITTEN),
+    ],
+)
+def test_unwritten_shared_memory_counts_if_it_is_used(checked, how, slot, kept, used, expected):
+    def script():
+        out = empty(768)
+        relay[(3,)](gpu(256), out, slot, kept, how)
+        out[:used].sum().item()
+
+    expect(checked(script, triton="3.6.0"), expected)
+
+
+@gluon.jit
+def accumulate(out, KEEP: gl.constexpr):
+    tiles: gl.constexpr = gl.BlockedLayout([1, 128], [32, 1], [4, 1], [0, 1])
+    staged: gl.constexpr = gl.NVMMASharedLayout.get_default_for([128, 128], gl.float16)
+    ones = gl.allocate_shared_memory(gl.float16, [128, 128], staged, gl.full([128, 128], 1, gl.float16, tiles))
+    total = blackwell.allocate_tensor_memory(gl.float32, [128, 128], blackwell.TensorMemoryLayout((128, 128), 1))
+    done = gl.allocate_shared_memory(gl.int64, [1], blackwell.mbarrier.MBarrierLayout())
+    blackwell.mbarrier.init(done, count=1)
+    blackwell.fence_async_shared()
+    blackwell.tcgen05_mma(ones, ones, total, use_acc=KEEP, mbarriers=[done])
+    blackwell.mbarrier.wait(done, 0)
+    row, column = gl.arange(0, 128, gl.SliceLayout(1, tiles)), gl.arange(0, 128, gl.SliceLayout(0, tiles))
+    gl.store(out + row[:, None] * 128 + column[None, :], total.load(tiles))
+
+
+def test_a_product_that_keeps_a_fresh_accumulator(checked):
+    def report(keep):
+        return checked(lambda: accumulate[(1,)](empty(128, 128), keep), triton="3.6.0", arch="sm100")
+
+    assert_clean(report(False))
+    assert "tensor memory" in assert_finds(report(True), "uninitialised", "error", "tcgen05_mma").message
 
 
 SCRIPT = """\

@@ -152,6 +152,9 @@ class Conflicts(Listener):
                 cells.deferred = []
             self._judge(access, first, self._observe(cells, visit))
 
+    def spilling(self, access: Access, changed: Array) -> None:
+        self.accessing(access)
+
     def _cells_of(self, allocation: Allocation) -> _Cells | None:
         if allocation not in self._cells:
             usage, cells = self._usage, None

@@ -28,7 +28,8 @@ from ..machine.tiles.interpreter import execute
 from ..machine.tiles.lowering import Lowering
 from ..machine.tiles.plan import plan
 from ..machine.tiles.table import CannotExecute
-from ..toolchain.compiler import Compiled
+from ..toolchain.compiler import Compiled, compile
+from ..toolchain.residency import resident_programs
 from ..toolchain.targets import target
 from .conflicts import Conflicts
 from .examples import Examples
@@ -72,6 +73,7 @@ class Context:
         # What the checks have to say:
         self.facts = FactLog(compiled)
         self.unchecked: list[Unchecked] = []
+        self.undefined = False  # it used a value that the other stages need not share, which may be no fault
         self.kinds: list[str] = []  # of its findings, some of which come only once its outputs are used
         self.remarks: dict[str, Any] = {}  # for the launch's entry in the report
         self.followed, self.kind = followed, kind_of_launch(compiled)
@@ -130,12 +132,13 @@ class Context:
         module: Module,
         listeners: Sequence[Listener],
         output: Callable[[str], Any] = lambda text: None,
-        only: range | None = None,
+        only: Sequence[range] | None = None,
     ) -> None:
         launch, lowering = self.launch, Lowering.of(self.compiled)
-        with Progress(f"Checking {launch.name}", len(only) if only else math.prod(launch.grid), "programs") as progress:
+        count = sum(map(len, only)) if only else math.prod(launch.grid)
+        with Progress(f"Checking {launch.name}", count, "programs") as progress:
             run = Run(plan(module), lowering, launch.grid, self.memory, listeners, self.settings.limits)
-            run.output, run.tick, run.only = output, progress.advance, only
+            run.output, run.tick, run.only, run.resident = output, progress.advance, only, lambda: self.once(_resident)
             run.batch_size = plan(self.module).batch_size  # the same for every stage, so that atomics keep their order
             execute(run, self.arguments.values(module))
             self._waited |= run.waited
@@ -145,3 +148,10 @@ class Context:
         at = error.op if isinstance(error, CannotExecute) else error.instruction if isinstance(error, Refused) else None
         file, line = (None, None) if at is None else self.place(at)
         self.unchecked.append(Unchecked(self.launch.name, prefix + str(error), file and shown(file), line))
+
+
+def _resident(context: Context) -> int:
+    """Assembles the kernel, since its registers may be what fills a processor."""
+    compiled = context.compiled
+    binary = compile(context.launch, compiled.triton, compiled.arch, limits=context.settings.limits)
+    return resident_programs(binary if binary.failure is None else compiled)

@@ -89,6 +89,9 @@ class Jitter(Listener):
                 (offsets, dtypes.epsilon(access.element) * (there + terms * counts[inverse]) + _TINY)
             )
 
+    def spilling(self, access: Access, changed: Array) -> None:
+        self.accessing(access)
+
     @property
     def turns_matter(self) -> bool:
         """Whether some lanes met at an atomic whose result tells who came first."""

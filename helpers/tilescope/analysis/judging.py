@@ -74,8 +74,7 @@ class Judge:
 
     def _stored(self, module: Module, listener: Listener) -> Snapshot:
         try:
-            for programs in self._programs:
-                self._context.execute(module, [listener], only=programs)
+            self._context.execute(module, [listener], only=self._programs)
         finally:
             stored = self._context.memory.rewind()
         return stored

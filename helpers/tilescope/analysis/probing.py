@@ -176,7 +176,7 @@ class Probed:
         follower = _Follower(self, memory, programs, hear, writing)
         run = Run(self.plan, Lowering.of(self.compiled), launch.grid, memory, [follower], self.limits)
         run.output, run.tick = lambda text: None, tick
-        run.only = programs if self.independent else None
+        run.only = [programs] if self.independent else None
         with contextlib.suppress(Enough):
             execute(run, arguments)
         return launch

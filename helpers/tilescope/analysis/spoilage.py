@@ -100,6 +100,11 @@ class Spoilage(Listener):
         self._spoilt.add(storage)
         self._last_load.pop(storage, None)  # which of two stores won is settled only when the launch is over
 
+    def spoil_lanes(self, access: Access, lanes: Array, code: int) -> None:
+        """Puts the elements that these lanes of a store write under a suspicion."""
+        offsets = access.full(access.index)[access.full(lanes)] * access.itemsize
+        self.spoil(access.view.allocation.storage, offsets, access.itemsize, code)
+
     def finish(self) -> None:
         """A tensor that the kernel updates is its result, and only a load after the last store reads that."""
         for storage in {*self._last_load, *self._spoilt}:

@@ -40,7 +40,6 @@ def run_threads(
         run.budget = _SAMPLE_BUDGET if bounded and context.settings.compiler == "sample" else run.budget
         with Progress(f"Running the threads of {launch.name}", len(programs), "programs") as progress:
             run.listeners, run.tick = listeners, progress.advance
-            run.spills = False  # that is no fault of the compiler's
             run.forgiving = forgiving or bool(memory.overrun)
             launching.launch(run, programs, together=bool(plan(context.module).polling))
     except Unsupported as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .base import Check
 from .bounds import Bounds
 from .broadcast import Broadcast
-from .gather import Gather
+from .gather import Gather, Histogram, SlotIndex
 from .in_flight import InFlight
 from .miscompile.check import Miscompile
 from .missing_barrier.guess import GuessedBarrier
@@ -16,9 +16,13 @@ from .overflow.wrapping import Overflow
 from .pipeline.check import Pipeline
 from .promise.dropped import DroppedHints
 from .promise.hints import Hints
+from .promise.residency import Residency
+from .promise.row_ends import RowEnds
 from .promise.rules import Rules
-from .race import Race
+from .race.lanes import CollidingLanes
+from .race.programs import Race
 from .uninitialised.in_kernels import Uninitialised
+from .uninitialised.in_shared import UnwrittenShared
 
 CHECKS: tuple[type[Check], ...] = (
     Broadcast,
@@ -26,12 +30,18 @@ CHECKS: tuple[type[Check], ...] = (
     Large,
     Bounds,
     Gather,
+    Histogram,
+    SlotIndex,
     Hints,
     DroppedHints,
     Rules,
+    Residency,
+    RowEnds,
     Uninitialised,
+    UnwrittenShared,
     Numeric,
     Race,
+    CollidingLanes,
     MissingBarrier,
     GuessedBarrier,
     InFlight,

@@ -23,6 +23,7 @@ class SlotEvent:
     slot: int
     rows: Array
     in_flight: Op | None = None  # an earlier op, not yet waited for, that this one collides with
+    ring: int | None = None  # how many slots the buffer has; a wait does not say
 
 
 class Listener:
@@ -72,3 +73,18 @@ class Listener:
 
     def slot(self, frame: Programs, event: SlotEvent) -> None:
         """At each use of shared memory, in TTGIR."""
+
+    def read_unwritten(self, frame: Programs, op: Op, buffer: Op, lanes: Array, result: Value) -> None:
+        """After a read of shared or tensor memory that nothing wrote. `result` is new, and may be tainted."""
+
+    def spilling(self, access: Access, changed: Array) -> None:
+        """Before a bulk store writes past its rows' ends. These lanes are in no `accessing` event."""
+
+    def miscounted(self, frame: Programs, op: Op, values: Array, result: Value) -> None:
+        """After a histogram counted values that are out of range: `values` has one for each such bin, and else 0."""
+
+    def stalled(self, loop: Op, resident: int) -> None:
+        """When the programs that fill the card all wait, so that a GPU would start no other. Here the rest start."""
+
+    def ended(self, frame: Programs) -> None:
+        """After the last op of a batch."""

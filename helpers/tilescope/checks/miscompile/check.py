@@ -83,7 +83,8 @@ class Miscompile(Check):
 
     def _is_open(self) -> bool:
         """Even a warning leaves the PTX free to differ, since its threads and programs take other turns."""
-        return bool(self.context.memory.overrun) or any(fact.kind in _UNDEFINED for fact in self.facts)
+        context = self.context
+        return context.undefined or bool(context.memory.overrun) or any(fact.kind in _UNDEFINED for fact in self.facts)
 
     def _name_the_pass(self, judge: Judge, stage: str, difference: Difference) -> None:
         context = self.context

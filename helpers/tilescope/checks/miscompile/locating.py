@@ -64,8 +64,7 @@ def locate(context: Context) -> Parting | None:
     run_threads(context, [heard], printing, bounded=False)
     follower = _Follower(chosen, heard)
     try:
-        for programs in context.sample:
-            context.execute(printing.module("ttgir"), [follower], only=programs)
+        context.execute(printing.module("ttgir"), [follower], only=context.sample)
     except Unsupported:  # it went on from wrong values
         pass
     finally:

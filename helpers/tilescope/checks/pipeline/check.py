@@ -129,8 +129,7 @@ class Pipeline(Check):
         assert self._source_order is not None
         hazards, issued = SlotHazards(context), self._source_order.fresh()
         try:
-            for programs in self._programs:
-                context.execute(context.compiled.module("ttgir"), [hazards, issued], only=programs)
+            context.execute(context.compiled.module("ttgir"), [hazards, issued], only=self._programs)
         except Deadlock as error:
             context.memory.rewind()
             fields = {"message": str(error), "example": f"program {context.program(error.program)} never ends"}

@@ -11,12 +11,12 @@ from ...ir import Op
 from ...machine import dtypes
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
+from ...machine.tiles.ops.descriptors import BULK_BYTES
 from ...machine.traps import Trap
 from ...machine.values import Value
 from ..base import Check
 
 KIND = "promise"
-_TMA_BYTES = 16
 
 
 def note_trap(context: Context, trap: Trap) -> None:
@@ -41,12 +41,12 @@ class Rules(Check):
         assert tile is not None
         size = dtypes.itemsize(tile.element)
         for what, amounts, advice in _in_bytes(desc.data, column.data, size):
-            if (odd := amounts % _TMA_BYTES != 0).any():
+            if (odd := amounts % BULK_BYTES != 0).any():
                 maker = op.operands[0].op
                 made_here = maker and maker.name == "tt.make_tensor_descriptor" and "offset" not in what
                 ops = [(maker, ""), (op, "the access that uses it")] if maker and made_here else [(op, "")]
-                message = f"this tensor descriptor's {what} is not a multiple of {_TMA_BYTES} bytes"
-                example = f"has one that is {amounts[odd][0] % _TMA_BYTES} bytes past a multiple"
+                message = f"this tensor descriptor's {what} is not a multiple of {BULK_BYTES} bytes"
+                example = f"has one that is {amounts[odd][0] % BULK_BYTES} bytes past a multiple"
                 _note(self.context, ops, frame.programs[frame.each(odd)], message, example, advice)
 
 

@@ -44,7 +44,6 @@ class Run:
     late_fills: bool = False  # likewise, a cp.async writes it then
     forgiving: bool = False  # outside all tensors, a load gives zero and a store is dropped
     stray: Callable[[Array], Array] | None = None  # gives the error of an inexact result; see leeway.py
-    spills: bool = True  # a bulk store writes past a row's end, up to a multiple of 16 bytes, as the hardware does
     budget: float = float("inf")  # in the table's units of cost
     spent: float = 0
     max_trips: int = 1 << 20

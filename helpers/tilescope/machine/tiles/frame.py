@@ -43,7 +43,8 @@ class Run:
     limits: Limits = field(default_factory=Limits)
     schedule: Schedule = SCHEDULES["earliest"]
     batch_size: int | None = None  # by default, what fits the cache
-    only: range | None = None  # the programs to run; by default, all
+    only: Sequence[range] | None = None  # the programs to run; by default, all
+    resident: Callable[[], int] | None = None  # how many programs the card holds at once; asked only once many wait
     output: Callable[[str], Any] = print  # receives device prints
     tick: Callable[[int], None] = lambda done: None  # hears of finished programs, and of 0 during long loops
     arguments: Sequence[Value] = ()  # the kernel's

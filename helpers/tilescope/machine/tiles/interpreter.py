@@ -13,12 +13,15 @@ from ...core.errors import Unsupported
 from ...core.limits import flag
 from ...ir import Block, Op
 from ..paging import keep_freed_memory
+from ..programs import Programs
 from ..traps import Trap
 from ..values import Value, reunited
 from .frame import Batch, Frame, Run
 from .plan import Step
 from .table import CannotExecute
 
+_FEWEST_RESIDENT = 16  # programs, on any card
+_PATIENCE = 32  # turns for each program on a full card. A loop that counts its trips or stores never looks idle
 T = TypeVar("T")
 # Yields a polling loop's op, and whether its last pass left the program just as it was.
 Running = Generator[tuple[Op, bool], None, T]
@@ -44,34 +47,65 @@ def execute(run: Run, arguments: Sequence[Value]) -> None:
 
     keep_freed_memory()
     run.arguments = arguments
-    waiting: deque[tuple[Running[list[Value]], int]] = deque()
+    waiting = _Waiting(run)
     with np.errstate(all="call", under="ignore", call=raised):
-        chosen = run.only or range(programs)
-        for first in chosen[::size]:
-            batch = Batch(first, min(size, chosen.stop - first))
-            frame = Frame(run, batch, np.arange(batch.size), {})
-            task = run_function(frame, plan.module.kernel, arguments)
-            if next(task, None) is None:
-                run.tick(batch.size)
-            else:
-                waiting.append((task, batch.size))
-                run.waited |= bool(plan.polling)
-        idle = 0
-        while waiting:
-            task, count = waiting.popleft()
-            changes = run.changes
-            paused = next(task, None)
-            if paused is None:
-                idle = 0
-                run.tick(count)
-                continue
-            waiting.append((task, count))
-            idle = idle + 1 if paused[1] and changes == run.changes else 0
-            if idle > 2 * len(waiting):
-                who = f"{len(waiting)} programs wait" if len(waiting) > 1 else "a program waits"
+        for chosen in run.only or [range(programs)]:
+            for first in chosen[::size]:
+                waiting.make_room()
+                waiting.start(Batch(first, min(size, chosen.stop - first)))
+        waiting.finish()
+
+
+class _Waiting:
+    """Holds the batches that have started and wait for others, and gives them turns."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._tasks = run, deque[tuple[Running[list[Value]], Programs]]()
+        self._bounded = run.resident is not None and bool(run.plan.polling)
+
+    def start(self, batch: Batch) -> None:
+        run, rows = self._run, np.arange(batch.size)
+        task = run_function(Frame(run, batch, rows, {}), run.plan.module.kernel, run.arguments)
+        if self._advance(task, Programs(batch.first, rows)) is not None:
+            run.waited |= bool(run.plan.polling)
+
+    def make_room(self) -> None:
+        """A full card starts a program only once another has ended. If none does, the rest all start at once."""
+        run, count = self._run, len(self._tasks)
+        if self._bounded and run.resident and count >= _FEWEST_RESIDENT and count >= run.resident():
+            if (loop := self._take_turns(_PATIENCE * count)) is not None:
+                for hear in run.hearers("stalled"):
+                    hear(loop, count)
+            self._bounded = len(self._tasks) < count
+
+    def finish(self) -> None:
+        while self._tasks:
+            if (loop := self._take_turns(math.inf)) is not None:
+                who = f"{len(self._tasks)} programs wait" if len(self._tasks) > 1 else "a program waits"
                 raise CannotExecute(
-                    f"deadlock: {who} in this loop for memory that no running program will change", paused[0]
+                    f"deadlock: {who} in this loop for memory that no running program will change", loop
                 )
+
+    def _take_turns(self, most: float) -> Op | None:
+        """Goes on until a batch ends, or for `most` turns. If none can ever end, gives a loop that waits."""
+        idle = turns = 0
+        while turns < most:
+            changes, turns = self._run.changes, turns + 1
+            if (paused := self._advance(*self._tasks.popleft())) is None:
+                break
+            idle = idle + 1 if paused[1] and changes == self._run.changes else 0
+            if idle > 2 * len(self._tasks):
+                return paused[0]
+        return None
+
+    def _advance(self, task: Running[list[Value]], programs: Programs) -> tuple[Op, bool] | None:
+        if (paused := next(task, None)) is not None:
+            self._tasks.append((task, programs))
+            return paused
+        for hear in self._run.hearers("ended"):
+            hear(programs)
+        self._run.tick(len(programs.rows))
+        return None
 
 
 def run_block(frame: Frame, block: Block, arguments: Sequence[Value]) -> Running[list[Value]]:

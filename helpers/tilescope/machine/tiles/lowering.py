@@ -18,6 +18,7 @@ class Lowering:
     nibble_columns: bool = False  # a bulk copy of padded 4-bit data counts its columns in half bytes
     fuses: bool = True  # the assembler may fuse a product and a sum of inline assembly
     processors: int = 1  # what `%nsmid` reads
+    bulk_copies: bool = False  # descriptors reach the hardware; for other cards the compiler makes plain pointers
 
     @staticmethod
     def of(compiled: Compiled) -> Lowering:
@@ -35,4 +36,5 @@ def _lowering(triton: str, arch: str, fuses: bool) -> Lowering:
         nibble_columns=release < (3, 7),
         fuses=fuses,
         processors=card.processors,
+        bulk_copies=card.capability >= (9, 0),
     )

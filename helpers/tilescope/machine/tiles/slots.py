@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from ...ir.traits import DOTS
 from .. import dtypes
 from ..dtypes import Array
 from ..events import SlotEvent
-from ..values import Value, combined, reunited, widened
+from ..values import Value, combined, reunited, tidy, widened
 from .frame import Frame
 
 
@@ -50,6 +50,7 @@ class Slot:
     buffer: Op
     number: int
     content: Value | None = None
+    unwritten: Array | None = None  # by program and element, while only a part of its content has been written
     flights: list[Flight] = field(default_factory=list)
     barrier: Queue | None = None  # where the slot holds an mbarrier
     writers: dict[Slot, Array] = field(default_factory=dict)  # the loans that wrote it last, and in which programs
@@ -108,6 +109,15 @@ def _unwritten(buffer: Op, dtype: Any) -> Array:
     return np.array(junk if buffer.name == "ttng.tmem_alloc" else 0, dtype)
 
 
+def kept(accumulator: Value, keep: Value | None = None) -> Value:
+    """Gives the accumulator of a product, or zero in the programs that tell the product to ignore it."""
+    if keep is None or keep.data.all():
+        return accumulator
+    truth = keep.data.reshape(-1, *[1] * (accumulator.data.ndim - 1))
+    taint = None if accumulator.taint is None else tidy(accumulator.taint * truth)
+    return Value(np.where(truth, accumulator.data, accumulator.dtype.type(0)), taint)
+
+
 def _bytes(type: Type) -> int:
     return type.size * dtypes.itemsize(type.element)
 
@@ -133,6 +143,7 @@ class Shared:
         self._slots: dict[tuple[Op, int], Slot] = {}
         self._sizes: dict[Op, int] = {}
         self._loans: dict[Op, Loan] = {}
+        self._rings: dict[Op, int] = {}  # how many slots, for the buffers that are indexed
 
     @property
     def copies(self) -> Queue:
@@ -164,6 +175,12 @@ class Shared:
     def allocate(self, op: Op, slots: Array | None = None) -> Value:
         """An op has one address, so running it again gives the same buffer."""
         return Value(np.zeros(1, np.int64) if slots is None else slots, owner=self._number(op, Window(op)))
+
+    def pick(self, desc: Value, numbers: Array, ring: int) -> Value:
+        """Gives the memdesc of one slot among the `ring` slots of a buffer."""
+        buffer = self.window(desc).buffer
+        self._rings[buffer] = max(self._rings.get(buffer, 1), ring)
+        return Value(numbers.astype(np.int64), owner=desc.owner)
 
     def derive(self, desc: Value, op: Op, change: Callable[[Array], Array]) -> Value:
         window, whole = self.window(desc), op.operands[0].type.shape
@@ -230,13 +247,13 @@ class Shared:
         """Announces a use, with whatever it collides with. With a `queue`, the use stays in flight on it."""
         writes, started, window = action in ("fill", "store"), [], self.window(desc)
         for _, slot, rows in self._beneath(frame, desc):
-            event = SlotEvent(action, op, slot.buffer, slot.number, rows)
+            event = SlotEvent(action, op, slot.buffer, slot.number, rows, None, self._rings.get(slot.buffer, 1))
             for flight in slot.flights:
                 if flight.queue is queue is self.tensor:  # these run in order
                     continue
                 collides = flight.writes != writes or action == "store" or (writes and flight.op.name in DOTS)
                 if collides and (pending := flight.pending(rows)).any() and window.overlaps(flight.window):
-                    event = SlotEvent(action, op, slot.buffer, slot.number, rows[pending], flight.op)
+                    event = replace(event, rows=rows[pending], in_flight=flight.op)
                     break
             for hear in frame.run.hearers("slot"):
                 hear(frame, event)
@@ -277,6 +294,8 @@ class Shared:
         window, value = self._sized(desc, shape), _spread(value, shape)
         if self._loans:
             self._claim(frame, desc)
+        if frame.run.hearers("read_unwritten"):
+            self._mark_written(frame, desc, math.prod(window.shape or shape))
         if window.changes:
             desc, shape = self.allocate(window.buffer, desc.data), window.shape
 
@@ -285,7 +304,7 @@ class Shared:
                 whole.reshape(len(whole), -1)[:, window.cells] = arrays[1]
                 return whole
 
-            value = combined([self.get(frame, desc, window.buffer.type.element, shape), value], within)
+            value = combined([self._content(frame, desc, window.buffer.type.element, shape), value], within)
         for slot, positions in self.slots(frame, desc):
 
             def among(arrays: list[Array], positions: Array = positions) -> Array:
@@ -299,7 +318,30 @@ class Shared:
                 old = slot.content or Value(np.full((1, *shape), _unwritten(slot.buffer, value.dtype)))
                 slot.content = combined([old, value], among)
 
-    def get(self, frame: Frame, desc: Value, element: str, shape: tuple[int, ...]) -> Value:
+    def _mark_written(self, frame: Frame, desc: Value, size: int) -> None:
+        window = self.window(desc)
+        for slot, positions in self.slots(frame, desc):
+            if not window.changes and len(positions) == self.programs:
+                slot.unwritten = None
+            elif slot.content is None or slot.unwritten is not None:
+                flags = np.ones((self.programs, size), np.bool_) if slot.unwritten is None else slot.unwritten
+                flags[frame.rows[positions, None], window.cells.ravel() if window.changes else slice(None)] = False
+                slot.unwritten = flags if flags.any() else None
+
+    def get(self, frame: Frame, op: Op, desc: Value, type: Type) -> Value:
+        """Reads what a memdesc shows, and announces the lanes that nothing wrote."""
+        value, window = self._content(frame, desc, type.element, type.shape), self.window(desc)
+        for slot, positions in self.slots(frame, desc) if frame.run.hearers("read_unwritten") else ():
+            in_ring = 0 <= slot.number < self._rings.get(slot.buffer, 1)
+            if in_ring and (slot.content is None or slot.unwritten is not None):
+                lanes = np.zeros((len(frame.rows), type.size), np.bool_)
+                cells = window.cells.ravel() if window.changes else slice(None)
+                lanes[positions] = True if slot.unwritten is None else slot.unwritten[frame.rows[positions]][:, cells]
+                for hear in frame.run.hearers("read_unwritten") if lanes.any() else ():
+                    hear(frame, op, slot.buffer, lanes.reshape(-1, *type.shape), value)
+        return value
+
+    def _content(self, frame: Frame, desc: Value, element: str, shape: tuple[int, ...]) -> Value:
         parts, window = [], self._sized(desc, shape)
         if self._loans:
             self._require_claimed(frame, desc)
@@ -335,11 +377,8 @@ class Shared:
         self.dots.issued[frame.rows] += 1
 
         def compute() -> Value:
-            a, b = (self.get(frame, v, type.element, type.shape) if type.shared else v for v, type in staged)
-            c = operands[2]
-            if len(operands) > 3 and not operands[3].data.all():  # the accumulator is to be ignored
-                c = Value(np.where(operands[3].data.reshape(-1, *[1] * len(op.type.shape)), c.data, c.dtype.type(0)))
-            return product(frame, op, a, b, c)
+            a, b = (self.get(frame, op, v, type) if type.shared else v for v, type in staged)
+            return product(frame, op, a, b, kept(*operands[2:4]))
 
         late = frame.run.schedule.late_reads
         result = PendingDot(dtypes.held_as(op.type.element), compute) if late else compute()

@@ -75,7 +75,7 @@ class _Box:
             raise t.fault("misaligned address: a bulk copy starts off a multiple of 16 or 128 bytes", thread)
         self.piece = 16 if lengths[0] * size % 16 == 0 or corner[0] + box[0] <= lengths[0] else size
         # The hardware writes whole pieces of 16 bytes, so a row's last one spills into the gap behind the row.
-        spill = -lengths[0] * size % 16 // size if writes and t.run.spills else 0
+        spill = -lengths[0] * size % 16 // size if writes else 0
         lengths[0] += spill
         places, inside = np.array(map["global_address"]), np.array(True)
         for axis, stride in reversed(list(enumerate([size, *map["global_stride"][: rank - 1].tolist()]))):

@@ -45,10 +45,10 @@ def update(
 ) -> Value:
     """Replaces each element with `change(old, *given)`, and returns the old ones."""
     found = accesses(frame, op, "atomic", tile, pointer, guard, given[-1])
-    return received(frame, [(access, _take_turns(frame, access, change, given)) for access in found], None)
+    return received(frame, [(access, take_turns(frame, access, change, given)) for access in found], None)
 
 
-def _take_turns(frame: Frame, access: Access, change: Callable[..., Array], given: tuple[Value, ...]) -> Array:
+def take_turns(frame: Frame, access: Access, change: Callable[..., Array], given: tuple[Value, ...]) -> Array:
     active, words, element = access.full(access.mask), access.words, access.element
     index = access.full(access.index)[active]
     brought = [access.full(access.flat(value.data))[active] for value in given]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from ...dtypes import Array
 from ...values import Value, either
 from ..frame import Frame
 from ..table import executes
-from .atomics import update, updating
+from .atomics import take_turns, update, updating
 from .integers import advanced
-from .loads import read, write
+from .loads import by_tensor, read, write
 
+BULK_BYTES = 16  # the hardware copies whole pieces of this size
 _PAD_NAN = 2
 _REDUCTIONS = {1: 4, 2: 7, 3: 6, 6: 1, 7: 2, 8: 3}  # as the kinds of `tt.atomic_rmw`
 _UNSIGNED_REDUCTIONS = {**_REDUCTIONS, 2: 9, 3: 8}
@@ -38,11 +39,15 @@ def window(frame: Frame, op: Op, desc: Value, corner: Sequence[Value], tile: Typ
 
     A coordinate that is itself a vector lists the rows of a gather or a scatter.
     """
-    rank, axes = len(corner), len(tile.shape)
-    if desc.data.ndim != 2 or desc.data.shape[1] != 2 + 2 * rank:
+    if desc.data.ndim != 2 or desc.data.shape[1] != 2 + 2 * len(corner):
         raise Unsupported("a tensor descriptor that was built as raw bytes is not modelled")
     for hear in frame.run.hearers("described"):
         hear(frame, op, desc, corner[-1])
+    return _window(desc, corner, tile)
+
+
+def _window(desc: Value, corner: Sequence[Value], tile: Type) -> tuple[Value, Value]:
+    rank, axes = len(corner), len(tile.shape)
 
     def scalar(array: Array) -> Array:
         return array.reshape(-1, *[1] * axes)
@@ -76,13 +81,45 @@ def padding(desc: Value, tile: Type) -> Value:
 def put(frame: Frame, op: Op, tile: Type, desc: Value, corner: Sequence[Value], value: Value, kind: int | None) -> None:
     """A store, or with `kind` an atomic reduction."""
     pointer, inside = window(frame, op, desc, corner, tile)
+    change = None
     if kind is None:
         write(frame, op, tile, pointer, inside, value)
     elif kind in _REDUCTIONS:
-        kinds = _UNSIGNED_REDUCTIONS if op.operands[0].type.unsigned else _REDUCTIONS
-        update(frame, op, tile, pointer, inside, updating(kinds[kind], tile), value)
+        change = updating((_UNSIGNED_REDUCTIONS if op.operands[0].type.unsigned else _REDUCTIONS)[kind], tile)
+        update(frame, op, tile, pointer, inside, change, value)
     else:
         raise Unsupported(f"{op.name} of kind {kind} is not modelled")
+    if frame.run.lowering.bulk_copies and (padded := _with_whole_pieces(desc, tile)) is not None:
+        lanes = _window(padded, corner, tile)[1].data & ~inside.data
+        if lanes.any():
+            _spill(frame, op, tile, pointer, Value(lanes), value, change)
+
+
+def _with_whole_pieces(desc: Value, tile: Type) -> Value | None:
+    """Lengthens the rows to what a bulk store writes. Gives None if they are that long, or a stride is illegal."""
+    size, last = dtypes.itemsize(tile.element), desc.data.shape[1] // 2
+    spare = -desc.data[:, last] * size % BULK_BYTES // size
+    if not spare.any() or (desc.data[:, last + 1 : -1] * (desc.data[:, 2:last] > 1) * size % BULK_BYTES).any():
+        return None
+    data = desc.data.copy()
+    data[:, last] += spare
+    return Value(data, desc.taint, desc.owner)
+
+
+def _spill(
+    frame: Frame, op: Op, tile: Type, pointer: Value, lanes: Value, value: Value, change: Callable[..., Array] | None
+) -> None:
+    """Writes the lanes between a row's end and the end of its piece. Past an allocation they fall in its padding."""
+    for access in by_tensor(frame, op, "atomic" if change else "store", tile, pointer, lanes, value):
+        old, new = dtypes.from_bits(access.gather(access.words), tile.element), access.flat(value.data)
+        new = dtypes.rounded(change(old, new), tile.element)[0] if change else new
+        for hear in frame.run.hearers("spilling"):
+            hear(access, access.mask & (old != new) & ((old == old) | (new == new)))
+        frame.run.memory.about_to_write(access.view.allocation, *access.byte_bounds, access.byte_offsets)
+        if change:
+            take_turns(frame, access, change, (value,))
+        else:
+            access.scatter(access.words, access.bits)
 
 
 @executes("tt.descriptor_load", "tt.descriptor_gather")

@@ -22,6 +22,21 @@ def accesses(
     frame: Frame, op: Op, kind: str, tile: Type, pointer: Value, guard: Value | None, value: Value | None = None
 ) -> Iterator[Access]:
     """One Access for each tensor that the pointer's lanes lead to, announced to the listeners."""
+    memory = frame.run.memory
+    for access in by_tensor(frame, op, kind, tile, pointer, guard, value):
+        if access.outside is not None and access.outside.any():
+            memory.overrun.add(op)
+        for hear in frame.run.hearers("accessing"):
+            hear(access)
+        if kind != "load":
+            memory.about_to_write(access.view.allocation, *access.byte_bounds, access.byte_offsets)
+        yield access
+
+
+def by_tensor(
+    frame: Frame, op: Op, kind: str, tile: Type, pointer: Value, guard: Value | None, value: Value | None
+) -> Iterator[Access]:
+    """Makes the accesses, and tells nobody of them."""
     memory, mask = frame.run.memory, everywhere(len(tile.shape)) if guard is None else guard.data
     owners = pointer.owner
     if isinstance(owners, int) and owners != memory.nowhere:
@@ -41,12 +56,6 @@ def accesses(
         whole = access_to(*group)
         for access in (whole,) if whole.outside is None else _followed(whole, memory, access_to):
             access.guard, access.value = guard, value
-            if access.outside is not None and access.outside.any():
-                memory.overrun.add(op)
-            for hear in frame.run.hearers("accessing"):
-                hear(access)
-            if kind != "load":
-                memory.about_to_write(access.view.allocation, *access.byte_bounds, access.byte_offsets)
             yield access
 
 

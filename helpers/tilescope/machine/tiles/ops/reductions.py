@@ -144,14 +144,19 @@ def map_elementwise(frame: Frame, op: Op, *operands: Value) -> list[Value]:
 @executes("tt.histogram")
 def histogram(frame: Frame, op: Op, source: Value, mask: Value | None = None) -> Value:
     bins, shape = op.type.shape[0], (len(frame.rows), *op.operands[0].type.shape)
-    data = np.broadcast_to(source.data, shape).astype(np.int64)
+    data = given = np.broadcast_to(source.data, shape).astype(np.int64)
     if frame.run.lowering.histogram_wraps:
-        data &= max(bins, frame.run.lowering.warp_size) - 1  # there is a bin for each thread of a warp, at least
+        data = given & max(bins, frame.run.lowering.warp_size) - 1  # each thread of a warp has a bin, at least
     active = np.broadcast_to(True if mask is None else mask.data, shape)
     cells = (np.arange(shape[0])[:, None] * bins + data)[active & (data >= 0) & (data < bins)]
     counts = np.bincount(cells, minlength=shape[0] * bins).reshape(shape[0], bins).astype(np.int32)
     taint = either(None if source.taint is None else source.taint * active, None if mask is None else mask.taint)
     result = Value(counts, None if taint is None else np.bitwise_or.reduce(taint, 1, keepdims=True))
+    if (strays := active & (data != given) & (data < bins)).any():
+        values, wrong = np.zeros(counts.shape, np.int64), (np.nonzero(strays)[0], data[strays])
+        values[wrong] = given[strays]
+        for hear in frame.run.hearers("miscounted"):
+            hear(frame, op, values, result)
     for hear in frame.run.hearers("combined"):
         hear(frame, op, [result])
     return result

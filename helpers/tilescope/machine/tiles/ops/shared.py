@@ -40,7 +40,7 @@ def narrow(frame: Frame, op: Op, desc: Value, *offsets: Value) -> Value:
     if picks_slot:
         if shared.is_part(desc) or desc.data.any():
             raise Unsupported("indexing into a part of a shared-memory buffer is not modelled")
-        desc, offsets = Value(offsets[0].data.astype(np.int64), owner=desc.owner), offsets[1:]
+        desc, offsets = shared.pick(desc, offsets[0].data, whole[0]), offsets[1:]
         if shape == (1,) or shape == whole[1:]:
             return desc
     if any(var.op is None or var.op.name != "arith.constant" for var in op.operands[len(op.operands) - len(offsets) :]):
@@ -59,7 +59,7 @@ def reinterpret(frame: Frame, op: Op, desc: Value) -> Value:
 def load(frame: Frame, op: Op, desc: Value, *token: Value) -> Value:
     shared = Shared.of(frame)
     shared.touch(frame, op, desc, "read")
-    return shared.get(frame, desc, op.type.element, op.type.shape)
+    return shared.get(frame, op, desc, op.type)
 
 
 @executes("ttg.local_store")

@@ -6,15 +6,14 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from ....core.errors import Unsupported
 from ....ir import Op, Type, Var
 from ... import dtypes
+from ...dtypes import Array
 from ...values import Value, widened
 from ..barriers import barriers, where
 from ..frame import Frame
-from ..slots import Shared
+from ..slots import Shared, kept
 from ..table import executes
 from .dot import product, scaled_dot
 from .shared import TOKEN, allocate, load
@@ -84,7 +83,7 @@ def _issue(
     shared.tensor.issued[frame.rows] += 1
 
     def finish() -> None:
-        tiles = (shared.get(frame, desc, type.element, type.shape) for desc, type in (*sources, target))
+        tiles = (shared.get(frame, op, desc, type) for desc, type in (*sources, target))
         shared.put(frame, target[0], compute(*tiles), target[1].shape)
 
     if frame.run.schedule.late_reads:
@@ -122,8 +121,7 @@ def _as_dot(op: Op, order: tuple[int, ...]) -> Op:
 
 def _product(frame: Frame, dot: Op, keep: Value, a: Value, b: Value, *rest: Value) -> Value:
     *scales, c = rest
-    if not keep.data.all():
-        c = Value(np.where(keep.data.reshape(-1, 1, 1), c.data, c.dtype.type(0)))
+    c = kept(c, keep)
     if scales:
         (rows, _), (_, columns) = dot.operands[0].type.shape, dot.operands[1].type.shape
         if (rows, columns) != dot.type.shape:
@@ -132,7 +130,7 @@ def _product(frame: Frame, dot: Op, keep: Value, a: Value, b: Value, *rest: Valu
             raise Unsupported("scales that a product reads in chunks from shared memory are not modelled")
         return scaled_dot(frame, dot, a, b, c, *scales)
     if "is_unsigned" in dot.attrs:
-        a, b = (Value(dtypes.unsigned(value.data)) for value in (a, b))
+        a, b = (Value(dtypes.unsigned(value.data), value.taint) for value in (a, b))
     return product(frame, dot, a, b, c)
 
 
@@ -145,12 +143,12 @@ def copy_columns(frame: Frame, op: Op, source: Value, target: Value, *barrier: V
     if given.size != wanted.size or (chunked and (dtypes.itemsize(wanted.element) != 1 or rows % 128 or columns % 4)):
         raise Unsupported("this copy into tensor memory is not modelled")
 
-    def arranged(tile: Value, old: Value) -> Value:
-        data = widened(tile.data, given.shape)
+    def arranged(array: Array) -> Array:
+        data = widened(array, given.shape)
         if chunked:
             data = data.reshape(-1, rows // 128, columns // 4, 32, 4, 4).transpose(0, 1, 4, 3, 2, 5)
-        return Value(data.reshape(-1, rows, columns))
+        return data.reshape(-1, rows, columns)
 
-    _issue(frame, op, [(source, given)], (target, wanted), arranged)
+    _issue(frame, op, [(source, given)], (target, wanted), lambda tile, old: tile.reshaped(arranged))
     for desc in barrier:
         _signal(frame, desc, None)

@@ -111,7 +111,7 @@ def copy_out(frame: Frame, op: Op, desc: Value, *rest: Value) -> None:
     shared.stores.issued[frame.rows] += 1
 
     def deliver() -> None:
-        put(frame, op, tile, desc, corner, shared.get(frame, slot, tile.element, tile.shape), op.attrs.get("kind"))
+        put(frame, op, tile, desc, corner, shared.get(frame, op, slot, tile), op.attrs.get("kind"))
 
     if frame.run.schedule.late_reads:
         flights[0].finish = deliver

@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.conflicts import Conflict
-from ..analysis.context import Context
-from ..analysis.ordering import Ordering
-from ..analysis.shadows import Suspicion
-from ..core.facts import Fact
-from ..ir import Op
-from ..ir.traits import READS, WRITES
-from ..machine.access import Access
-from ..machine.dtypes import WORDS, Array
-from ..machine.memory import Allocation, View
-from ..machine.paging import zeros
-from .base import Check
+from ...analysis.conflicts import Conflict
+from ...analysis.context import Context
+from ...analysis.ordering import Ordering
+from ...analysis.shadows import Suspicion
+from ...core.facts import Fact
+from ...ir import Op
+from ...ir.traits import READS, WRITES
+from ...machine.access import Access
+from ...machine.dtypes import WORDS, Array
+from ...machine.memory import Allocation, View
+from ...machine.paging import zeros
+from ..base import Check
 
 KIND = "race"
 

@@ -1,0 +1,43 @@
+"""promise: a store through a descriptor writes whole pieces of 16 bytes, so it runs on past a row that ends in one.
+
+The elements that it changes there are followed like any garbage. Padding that nobody uses is no finding.
+"""
+
+from __future__ import annotations
+
+from ...analysis.shadows import UNWRITTEN, Suspicion
+from ...core.facts import Fact
+from ...machine.access import Access
+from ...machine.dtypes import Array
+from ...machine.tiles.ops.descriptors import BULK_BYTES
+from ..base import Check
+from .rules import KIND
+
+
+class RowEnds(Check):
+    def spilling(self, access: Access, changed: Array) -> None:
+        context, shadows = self.context, self.context.shadows
+        if (shadow := shadows.shadow(access.view.allocation.storage)) and (codes := shadow.gather(access)) is not None:
+            changed = changed & (codes != UNWRITTEN)  # whoever uses those gets a finding of their own
+        if not changed.any():
+            return
+        place, count = context.place(access.op), self.examples.tally(KIND, access, changed)
+
+        def make() -> Suspicion:
+            message = (
+                f"this {'store' if access.kind == 'store' else 'reduction'} through a descriptor runs past the ends of "
+                f"the rows of {access.view.name}, to a multiple of {BULK_BYTES} bytes, over elements that are used"
+            )
+            advice = (
+                f"pad each row to a multiple of {BULK_BYTES} bytes and keep nothing in the padding, "
+                "or store through plain pointers with a mask"
+            )
+            fields = self.examples.first(KIND, access, changed)
+            return Suspicion(
+                Fact(KIND, "error", context.launch.name, [(place, "")], message, advice=advice, **fields),
+                computed=False,
+            )
+
+        code = shadows.suspect((KIND, place, access.view.name), make)
+        shadows.count(code, count)
+        context.spoilage.spoil_lanes(access, changed, code)

@@ -1,0 +1,116 @@
+"""race: lanes of one store bring different values to one address, and a GPU keeps whichever comes last.
+
+The element is followed like any garbage, so a slot that is there to take unwanted lanes is no finding.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...analysis.context import Context
+from ...analysis.shadows import Suspicion
+from ...core.facts import Fact
+from ...ir import Op
+from ...ir.traits import ORDERED
+from ...machine import dtypes
+from ...machine.access import Access
+from ...machine.dtypes import Array
+from ...machine.memory import View
+from ...machine.numba_loops import numba_loop
+from ..base import Check
+from .programs import KIND
+
+
+class CollidingLanes(Check):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._codes: dict[tuple[Op, View], int] = {}
+
+    def accessing(self, access: Access) -> None:
+        if access.kind != "store" or access.op.name in ORDERED or not _may_collide(access):
+            return
+        assert access.value is not None
+        shape = len(access.frame.rows), access.height * access.width
+        index, mask = (
+            np.require(access.full(each).reshape(shape), None, ["C", "W"]) for each in (access.index, access.mask)
+        )
+        firsts = np.empty(shape, np.int32)
+        if not _first_lanes(index, mask, firsts):
+            return
+        values = access.full(access.flat(access.value.data)).reshape(shape)
+        differing = _differ(values, np.take_along_axis(values, firsts, 1), access.element)
+        if differing.any():
+            self._suspect(
+                access, differing.reshape(-1, access.height, access.width), int(firsts.flat[differing.argmax()])
+            )
+
+    def _suspect(self, access: Access, lanes: Array, other: int) -> None:
+        context, key, count = self.context, (access.op, access.view), self.examples.tally(KIND, access, lanes)
+
+        def make() -> Suspicion:
+            fields = self.examples.first(KIND, access, lanes)
+            lane = fields["details"]["other_lane"] = [int(i) for i in np.unravel_index(other, access.shape)]
+            fields["example"] += f", where lane {lane} stores another value"
+            message = (
+                f"lanes of this store write different values to one element of {access.view.name}, in no fixed order"
+            )
+            advice = "mask the lanes that are not meant to store; if they are all meant to count, use an atomic"
+            places = [(context.place(access.op), "")]
+            return Suspicion(Fact(KIND, "error", context.launch.name, places, message, advice=advice, **fields))
+
+        if key not in self._codes:
+            self._codes[key] = context.shadows.add(make())
+        context.shadows.count(self._codes[key], count)
+        context.spoilage.spoil_lanes(access, lanes, self._codes[key])
+
+    def finish(self) -> None:
+        """Rows that are too long run into each other, and the last one leaves the tensor. That is one fault."""
+        for (op, _), code in self._codes.items():
+            if op in self.context.memory.overrun:
+                del self.context.shadows.suspicions[code]
+
+
+def _may_collide(access: Access) -> bool:
+    """Rules out the usual stores without a look at their lanes. An address that is garbage has its own finding."""
+    if access.height * access.width == 1 or access.pointer.taint is not None:
+        return False
+    if access.contiguous and access.rows.shape[1] == access.height:
+        return access.height > 1 and bool((access.rows[:, 1:] - access.rows[:, :-1]).min() < access.width)
+    return access.bits[0].size > 1
+
+
+def _differ(ours: Array, theirs: Array, element: str) -> Array:
+    """Two lanes that compute the same float may round it differently, as rows of a product can."""
+    if ours.dtype.kind != "f":
+        return np.asarray(ours != theirs)
+    with np.errstate(all="ignore"):
+        return ~np.isclose(ours, theirs, rtol=2 * dtypes.epsilon(element), atol=0, equal_nan=True)
+
+
+@numba_loop
+def _first_lanes(index: Array, mask: Array, firsts: Array) -> bool:
+    """Finds, for each lane, the first active lane of its program with the same index. Says if any two share one."""
+    programs, lanes = index.shape
+    bits = 1
+    while 1 << bits < 2 * lanes:
+        bits += 1
+    table, met = np.empty(1 << bits, np.int32), False
+    for p in range(programs):
+        last, rising = -1, True
+        for lane in range(lanes):
+            firsts[p, lane] = lane
+            if mask[p, lane]:
+                last, rising = index[p, lane], rising and index[p, lane] > last
+        if rising:
+            continue
+        table[:] = -1
+        for lane in range(lanes):
+            if mask[p, lane]:
+                slot = np.int64((np.uint64(index[p, lane]) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits))
+                while table[slot] >= 0 and index[p, table[slot]] != index[p, lane]:
+                    slot = (slot + 1) & (len(table) - 1)
+                if table[slot] < 0:
+                    table[slot] = lane
+                else:
+                    firsts[p, lane], met = table[slot], True
+    return met

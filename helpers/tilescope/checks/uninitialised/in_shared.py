@@ -1,0 +1,48 @@
+"""uninitialised, in a Gluon kernel: shared or tensor memory that nothing wrote."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from ...analysis.shadows import Suspicion
+from ...analysis.spoilage import Source, Use
+from ...core.facts import Fact
+from ...ir import Op
+from ...machine.dtypes import Array
+from ...machine.programs import Programs
+from ...machine.values import Value
+from ..base import Check
+from .in_kernels import KIND
+
+
+class UnwrittenShared(Check):
+    def read_unwritten(self, frame: Programs, op: Op, buffer: Op, lanes: Array, result: Value) -> None:
+        def source() -> Source:
+            row, *lane = map(int, np.unravel_index(np.argmax(lanes), lanes.shape))
+            return Source(functools.partial(self._accuse, op, buffer, self.context.program(frame.programs[row]), lane))
+
+        result.add_taint(lanes, self.taints.bit("unwritten", op, source, buffer))
+
+    def _accuse(self, read: Op, buffer: Op, program: tuple[int, ...], lane: list[int], use: Use) -> int:
+        context = self.context
+        context.undefined = True
+        place, allocated = context.place(read), context.place(buffer)
+
+        def make() -> Suspicion:
+            memory = "tensor memory" if buffer.name == "ttng.tmem_alloc" else "shared memory"
+            fact = Fact(
+                KIND,
+                "error",
+                context.launch.name,
+                [(place, ""), (context.place(use.op), use.remark), (allocated, "allocated here, without contents")],
+                f"this reads {memory} that nothing wrote, and it reaches a result",
+                f"program {program} reads element {lane} of the tile",
+                "write these elements first, or read the slot that was written",
+                {"program": list(program), "lane": lane},
+                origin=allocated,
+            )
+            return Suspicion(fact)
+
+        return context.shadows.suspect((place, context.place(use.op), allocated), make)
