@@ -86,7 +86,7 @@ def test_a_product_that_silently_becomes_tf32_is_one(checked):
     assert [(f.kind, f.details["pass"]) for f in report.findings] == [("miscompile", "TritonCombineOps")]
 
 
-@pytest.mark.parametrize("compiler, programs", [("off", [0, 0]), ("sample", [9, 0]), ("all", [40, 40])])
+@pytest.mark.parametrize("compiler, programs", [("off", [0, 0]), ("sample", [1, 0]), ("all", [40, 40])])
 def test_the_report_says_how_deep_it_went(checked, compiler, programs):
     def twice():
         for _ in range(2):

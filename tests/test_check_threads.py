@@ -90,6 +90,21 @@ def test_a_barrier_that_the_compiler_left_out(checked, monkeypatch):
     assert "shared memory" in assert_finds(report, "missing-barrier", "warning", "tl.sum").message
 
 
+@triton.jit
+def centred_in_one(x, out):
+    i = tl.program_id(0) * 512 + tl.arange(0, 512)
+    row = tl.load(x + i)
+    if tl.program_id(0) == 5:
+        row -= tl.sum(row, 0) / 512
+    tl.store(out + i, row)
+
+
+def test_shared_memory_is_watched_in_each_program_that_behaves_differently(checked, monkeypatch):
+    lowered_with(monkeypatch, "bar.sync \t0;", "")
+    report = checked(lambda: centred_in_one[(8,)](gpu(8, 512), zeros(8, 512)), triton="3.6.0")
+    assert assert_finds(report, "missing-barrier", "warning", "tl.sum").details["program"] == [5, 0, 0]
+
+
 def test_a_misaligned_vector(checked, monkeypatch):
     lowered_with(monkeypatch, "[ %rd1 + 0 ]", "[ %rd1 + 4 ]")
     report = checked(lambda: centred[(1,)](gpu(520), zeros(512)), triton="3.6.0")

@@ -172,7 +172,7 @@ def test_the_programs_that_stand_for_a_large_launch_are_compared_too(monkeypatch
     monkeypatch.setattr(pipeline, "_WHOLE_UP_TO", 0)
     edit = "dense<0.000000e+00> : tensor<64x64xf32", "dense<1.000000e-01> : tensor<64x64xf32"
     report = check_miscompiled(monkeypatch, *edit, compiler="off")
-    assert assert_finds(report, "pipeline", "error", "tl.store").count == 64 * 64
+    assert assert_finds(report, "pipeline", "error", "tl.store").count == 100 * 80  # each program's masks differ
 
 
 def test_ttgir_that_is_not_modelled_spares_the_other_checks(monkeypatch):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 
 from ..core.errors import Unsupported
@@ -31,11 +32,12 @@ from ..machine.tiles.table import CannotExecute
 from ..toolchain.compiler import Compiled, compile
 from ..toolchain.residency import resident_programs
 from ..toolchain.targets import target
+from .behaviours import Behaviours
 from .conflicts import Conflicts
 from .examples import Examples
 from .fact_log import FactLog
 from .reach import Offsets
-from .sampling import Followed, kind_of_launch, sample
+from .sampling import Followed, Sample, Sampler
 from .shadows import Shadows
 from .spoilage import Spoilage
 from .stores import Stores
@@ -76,21 +78,30 @@ class Context:
         self.undefined = False  # it used a value that the other stages need not share, which may be no fault
         self.kinds: list[str] = []  # of its findings, some of which come only once its outputs are used
         self.remarks: dict[str, Any] = {}  # for the launch's entry in the report
-        self.followed, self.kind = followed, kind_of_launch(compiled)
-        earlier = followed.depths.get(self.kind) if settings.compiler == "sample" else None
-        self.remarks["compared"] = {**earlier, "programs": 0} if earlier else {"stage": None, "programs": 0}
-        self.is_due = settings.compiler != "off" and not earlier and programs > 0  # to be followed through the stages
-        self._waited = False
+        self.remarks["compared"] = {"stage": None, "programs": 0}
+        self.coverage = followed.of(compiled)
+        self.behaviours = Behaviours(self.module, self.arguments.values(self.module), launch.grid)
+        self.sampler = Sampler(compiled, self.behaviours, self.coverage, programs, settings.compiler)
         self._result: Snapshot | None = None
-        self._done: dict[Callable[[Context], Any], Any] = {}
-        if self.is_due:
+        self._done: dict[Hashable, Any] = {}
+        if self.sampler.may_be_due:
             memory.remember()
 
     @functools.cached_property
-    def sample(self) -> list[range]:
-        """Some programs that stand for all. It is known once the launch has been executed."""
-        count = math.prod(self.launch.grid)
-        return [range(count)] if self.settings.compiler == "all" or self._waited else sample(count, plan(self.module))
+    def samples(self) -> list[Sample]:
+        """Lists the programs that are due to be followed through the stages. Ask once the launch has been executed."""
+        return self.sampler.samples(self._rehearse)
+
+    def _rehearse(self, programs: list[range], max_trips: int) -> Behaviours | None:
+        behaviours = Behaviours(self.module, self.arguments.values(self.module), self.launch.grid)
+        self.rewind()
+        try:
+            self.execute(self.module, [behaviours], only=programs, max_trips=max_trips)
+        except Unsupported:  # they cannot end without some of the others
+            return None
+        finally:
+            self.memory.rewind()
+        return behaviours
 
     def rewind(self) -> Snapshot:
         """For a follow-up: puts memory back as it was before the launch, and gives the launch's result.
@@ -108,11 +119,11 @@ class Context:
             self.memory.rewind()
             self.memory.restore(self._result)
 
-    def once(self, work: Callable[[Context], T]) -> T:
-        """What several checks need is worked out for whichever asks first."""
-        if work not in self._done:
-            self._done[work] = work(self)
-        return cast(T, self._done[work])
+    def once(self, work: Callable[..., T], *given: Hashable) -> T:
+        """What several checks need is worked out for whichever asks first. `work` gets the context, then `given`."""
+        if (key := (work, *given)) not in self._done:
+            self._done[key] = work(self, *given)
+        return cast(T, self._done[key])
 
     def close(self) -> None:
         """Breaks the cycles through the checks, so that tensors and shadows are freed now and not by the collector."""
@@ -133,15 +144,16 @@ class Context:
         listeners: Sequence[Listener],
         output: Callable[[str], Any] = lambda text: None,
         only: Sequence[range] | None = None,
+        max_trips: int | None = None,
     ) -> None:
-        launch, lowering = self.launch, Lowering.of(self.compiled)
+        launch, lowering, limits = self.launch, Lowering.of(self.compiled), self.settings.limits
+        limits = dataclasses.replace(limits, max_trips=max_trips) if max_trips else limits
         count = sum(map(len, only)) if only else math.prod(launch.grid)
         with Progress(f"Checking {launch.name}", count, "programs") as progress:
-            run = Run(plan(module), lowering, launch.grid, self.memory, listeners, self.settings.limits)
+            run = Run(plan(module), lowering, launch.grid, self.memory, listeners, limits)
             run.output, run.tick, run.only, run.resident = output, progress.advance, only, lambda: self.once(_resident)
             run.batch_size = plan(self.module).batch_size  # the same for every stage, so that atomics keep their order
             execute(run, self.arguments.values(module))
-            self._waited |= run.waited
 
     def skip(self, error: Unsupported, prefix: str = "") -> None:
         """Says that something could not be checked."""

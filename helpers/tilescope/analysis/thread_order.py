@@ -24,9 +24,7 @@ class Clocks:
         self._carried: dict[int, Array] = {}
 
     def meet(self, threads: Array | None, group: int) -> None:
-        there: Any = (
-            np.ones(self.warps, np.bool_) if threads is None else threads[: self.warps * WARP].reshape(-1, WARP).any(1)
-        )
+        there: Any = np.ones(self.warps, np.bool_) if threads is None else threads.reshape(-1, WARP).any(1)
         self.joined = np.where(there, np.int32(self.time), self.joined)
         if group > WARP:
             known, taking = self.known.copy(), np.asarray(there).reshape(-1, group // WARP, 1)

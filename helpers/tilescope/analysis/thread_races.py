@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..ir.ptx_model import Instruction
 from ..machine.dtypes import Array
 from ..machine.memory import Allocation
 from ..machine.threads.events import Geometry, ThreadListener, Touch
@@ -77,20 +78,39 @@ class Race:
 class Races(ThreadListener):
     """Every touch is held against the store before it at that address, and every load against the store after it."""
 
-    def __init__(self, is_written: Callable[[Allocation], bool], between_programs: bool) -> None:
+    def __init__(
+        self, is_written: Callable[[Allocation], bool], between_programs: bool, leaders: Sequence[int]
+    ) -> None:
+        """`leaders` are the programs that stand for a behaviour, and must be watched."""
+        self._leaders = np.array(leaders, np.int64)
         self.found: list[Race] = []
+        self.reached: set[Instruction] = set()  # the accesses that were executed
         self._is_written, self._between_programs = is_written, between_programs
         self._serial = self._trip = 0
         self._logs: defaultdict[Allocation, list[Entry]] = defaultdict(list)
         self._rows: defaultdict[Allocation, int] = defaultdict(int)
 
     def starting(self, geometry: Geometry) -> None:
+        """Watches the leaders and their nearest neighbours, since clocks are kept for each pair of warps.
+
+        Watched threads are numbered afresh, the leaders' first. Only those are watched in shared memory, which
+        programs that behave alike use alike.
+        """
         self._geometry, self._size = geometry, geometry.block * geometry.cluster
-        self._clocks = Clocks(min(len(geometry.programs), BATCH) * self._size // WARP, self._size // WARP)
+        leading = np.flatnonzero(np.isin(geometry.programs, self._leaders))[:BATCH]
+        leading = leading if len(leading) else np.zeros(1, np.int64)
+        distances = np.abs(np.arange(len(geometry.programs))[:, None] - leading).min(1)
+        rows = np.argsort(distances, kind="stable")[:BATCH]
+        self._watched = (rows[:, None] * self._size + np.arange(self._size)).reshape(-1)
+        self._numbers = np.full(geometry.count, len(self._watched))
+        self._numbers[self._watched] = np.arange(len(self._watched))
+        self._leading = len(leading) * self._size
+        self._clocks = Clocks(len(self._watched) // WARP, self._size // WARP)
 
     def touching(self, touch: Touch) -> None:
         self._serial += 1
         touch.serial = self._serial
+        self.reached.add(touch.instruction)
         if touch.area.storage is None or self._is_written(touch.area):
             self.completed(touch)
 
@@ -103,18 +123,18 @@ class Races(ThreadListener):
             self._search(area)
 
     def met(self, threads: Array | None, group: int) -> None:
-        self._clocks.meet(threads, group)
+        self._clocks.meet(None if threads is None else threads[self._watched], group)
         if threads is None and group == self._size:
             for area in [area for area in self._logs if area.storage is None]:
                 self._search(area)
 
     def released(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
         if mbarrier or self._between_programs:
-            self._clocks.release(threads, addresses)
+            self._clocks.release(self._numbers[threads], addresses)
 
     def acquired(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
         if mbarrier or self._between_programs:
-            self._clocks.acquire(threads, addresses, mbarrier)
+            self._clocks.acquire(self._numbers[threads], addresses, mbarrier)
 
     def looping(self) -> None:
         self._trip += 1
@@ -129,8 +149,7 @@ class Races(ThreadListener):
             return
         if all(entry.is_strong for entry in log):
             return
-        # Every program uses its shared memory alike, so the first is enough there.
-        pieces = _Pieces(log, self._size if area.storage is None else WARP * self._clocks.warps)
+        pieces = _Pieces(log, self._numbers, self._leading if area.storage is None else len(self._watched))
         first, second = pieces.neighbours()
         for later, chosen in _grouped(pieces.entries[second]):
             a, b = first[chosen], second[chosen]
@@ -163,15 +182,16 @@ class Races(ThreadListener):
 class _Pieces:
     """A log's touches, cut to the size of the smallest, and sorted by address and then by time."""
 
-    def __init__(self, log: list[Entry], watched: int) -> None:
+    def __init__(self, log: list[Entry], numbers: Array, watched: int) -> None:
         self._log, self._size = log, min(entry.touch.data.shape[1] for entry in log)
         columns: list[list[Array]] = [[], [], [], []]
         for entry in log:
             touch, parts = entry.touch, entry.touch.data.shape[1] // self._size
-            rows = np.flatnonzero(touch.threads < watched)
+            renumbered = numbers[touch.threads]
+            rows = np.flatnonzero(renumbered < watched)
             keys = (touch.offsets[rows] // self._size)[:, None] + np.arange(parts)
             rows = np.repeat(rows, parts)
-            for column, values in zip(columns, (keys.reshape(-1), rows, touch.threads[rows], keys.size)):
+            for column, values in zip(columns, (keys.reshape(-1), rows, renumbered[rows], keys.size)):
                 column.append(values)
         keys, rows, threads = (np.concatenate(column) for column in columns[:3])
         order = np.argsort(keys, kind="stable")

@@ -53,6 +53,12 @@ class Listener:
     def counting(self, frame: Programs, op: Op, start: Value, stop: Value, step: Value) -> None:
         """Before a `for` loop."""
 
+    def looping(self, frame: Programs, op: Op, trips: Array) -> None:
+        """Once it is known how many trips a loop makes: before a `for` loop, and as programs leave a `while` loop."""
+
+    def choosing(self, frame: Programs, op: Op, truth: Array) -> None:
+        """At each branch, each test of a `while` loop and each selection."""
+
     def misled(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
         """At a `tl.assume` that is false, or a `for` loop whose step is negative, in the `programs` that are true."""
 
@@ -85,6 +91,9 @@ class Listener:
 
     def stalled(self, loop: Op, resident: int) -> None:
         """When the programs that fill the card all wait, so that a GPU would start no other. Here the rest start."""
+
+    def starting(self, frame: Programs) -> None:
+        """Before the first op of a batch."""
 
     def ended(self, frame: Programs) -> None:
         """After the last op of a batch."""

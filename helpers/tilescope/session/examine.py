@@ -92,7 +92,8 @@ def _run_checks(context: Context, executed: Callable[[Context, bool], None]) -> 
     checks = [make(context) for make in CHECKS]
     ended = False
     try:
-        context.execute(context.module, [context.spoilage, *checks, context.conflicts, context.stores], print)
+        recorders = [context.stores, context.behaviours] if context.behaviours.wanted else [context.stores]
+        context.execute(context.module, [context.spoilage, *checks, context.conflicts, *recorders], print)
         ended = True
         for check in checks:
             check.follow_up()

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...analysis.context import Context
 from ...analysis.judging import Difference, Judge
+from ...analysis.sampling import Depth, Sample
 from ...analysis.thread_runs import first_run
 from ...core.errors import Unsupported
 from ...ir import Op
@@ -27,30 +28,39 @@ class Miscompile(Check):
         self._lowered: tuple[Op | Instruction, int, dict[str, Any]] | None = None
 
     def follow_up(self) -> None:
-        context, depth = self.context, self.context.remarks["compared"]
-        if not context.is_due or any(fact.kind == "pipeline" and not fact.symptom for fact in self.facts):
+        context = self.context
+        if any(fact.kind == "pipeline" and not fact.symptom for fact in self.facts):
             return
-        result = context.rewind()
-        try:
-            judge = Judge(context, context.sample)
-            for stage, difference in self._compared(judge):
-                depth.update(stage=stage, programs=sum(map(len, context.sample)))
-                if difference is not None:
-                    self._name_the_pass(judge, stage, difference)
-                    if stage == "ttir":  # the script's tensors get what the source means
-                        result.clear()
-                        context.execute(context.compiled.module(SOURCE), [])
-                        result.update(context.memory.rewind())
-                    return
-            if context.has_ptx:
-                self._compare_threads(judge)
-                depth.update(stage="ptx", programs=sum(map(len, context.sample)))
-        except Unsupported as error:
-            depth["reason"] = str(error)
-            if context.settings.compiler == "all":
-                context.skip(error, "the comparison of the compiler's stages alone: ")
-        if self._lowered is None:
-            context.followed.depths[context.kind] = depth
+        for sample in context.samples:
+            depth: Depth = {"stage": None}
+            try:
+                self._follow(sample, depth)
+            except Unsupported as error:
+                depth["reason"] = str(error)
+                if context.settings.compiler == "all":
+                    context.skip(error, "the comparison of the compiler's stages alone: ")
+            faulty = bool(self._found) or self._lowered is not None
+            context.sampler.settle(sample, depth, faulty)
+            if faulty:
+                break
+        context.remarks["compared"] = context.sampler.conclude()
+
+    def _follow(self, sample: Sample, depth: Depth) -> None:
+        """Compares a sample stage by stage until one differs, and keeps `depth` up to date."""
+        context, result = self.context, self.context.rewind()
+        judge = Judge(context, sample.programs)
+        for stage, difference in self._compared(judge):
+            depth["stage"] = stage
+            if difference is not None:
+                self._name_the_pass(judge, stage, difference)
+                if stage == "ttir":  # the script's tensors get what the source means
+                    result.clear()
+                    context.execute(context.compiled.module(SOURCE), [])
+                    result.update(context.memory.rewind())
+                return
+        if context.has_ptx:
+            self._compare_threads(judge, sample, depth)
+            depth["stage"] = "ptx"
 
     def _compared(self, judge: Judge) -> Iterator[tuple[str, Difference | None]]:
         """In the compiler's order. A TTGIR that is right vouches for the TTIR, which is then not executed."""
@@ -66,20 +76,20 @@ class Miscompile(Check):
             yield "ttir", judge.difference(module("ttir"))
         yield "ttgir", last
 
-    def _compare_threads(self, judge: Judge) -> None:
-        context, result = self.context, self.context.once(first_run)[0]
+    def _compare_threads(self, judge: Judge, sample: Sample, depth: Depth) -> None:
+        context, result = self.context, self.context.once(first_run, sample).result
         if result.stopped is not None and not isinstance(result.stopped, Fault):
             raise result.stopped
         if self._is_open():
             if result.stopped is not None or not judge.is_matched_by(result.stored):
-                context.remarks["compared"]["open"] = True
+                depth["open"] = True
         elif isinstance(result.stopped, Fault):
             self._lowered = lowering.of_fault(context, result.stopped)
         elif (difference := judge.difference_in(result.stored, any_order=True)) is not None:
             if judge.turns_matter:
-                context.remarks["compared"]["open"] = True
+                depth["open"] = True
             else:
-                self._lowered = lowering.of_difference(context, difference, judge.divided_by_zero)
+                self._lowered = lowering.of_difference(context, sample, difference, judge.divided_by_zero)
 
     def _is_open(self) -> bool:
         """Even a warning leaves the PTX free to differ, since its threads and programs take other turns."""

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.context import Context
+from ...analysis.sampling import Sample
 from ...analysis.thread_runs import run_threads
 from ...core.errors import Unsupported
 from ...core.outcome import distance
@@ -49,7 +50,7 @@ class Parting:
     found: Any
 
 
-def locate(context: Context) -> Parting | None:
+def locate(context: Context, sample: Sample) -> Parting | None:
     """None if the fault does not show under the prints, or lies in a store."""
     compiled = context.compiled
     module = compiled.module("ttgir")
@@ -61,10 +62,10 @@ def locate(context: Context) -> Parting | None:
     if printing.failure is not None:
         return None
     heard = _Heard(chosen)
-    run_threads(context, [heard], printing, bounded=False)
+    run_threads(context, sample, [heard], printing, bounded=False)
     follower = _Follower(chosen, heard)
     try:
-        context.execute(printing.module("ttgir"), [follower], only=context.sample)
+        context.execute(printing.module("ttgir"), [follower], only=sample.programs)
     except Unsupported:  # it went on from wrong values
         pass
     finally:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...analysis.context import Context
 from ...analysis.judging import Difference
+from ...analysis.sampling import Sample
 from ...ir import Op
 from ...ir.ptx_model import Instruction
 from ...machine.threads.events import Fault
@@ -17,14 +18,16 @@ def of_fault(context: Context, fault: Fault) -> tuple[Instruction, int, dict[str
     return fault.instruction, 1, _fields(context, "makes this line fail", example, [fault.instruction.text[:110]], {})
 
 
-def of_difference(context: Context, difference: Difference, division: Op | None) -> tuple[Op, int, dict[str, Any]]:
+def of_difference(
+    context: Context, sample: Sample, difference: Difference, division: Op | None
+) -> tuple[Op, int, dict[str, Any]]:
     stored = f"{difference.tensor}{difference.index} is {difference.right:.7g}, and {difference.found:.7g} from the PTX"
     details: dict[str, Any] = {"tensor": difference.tensor, "index": difference.index}
     if division is not None:
         fields = _fields(context, "takes this divisor to be never zero, and it is", stored, [], details)
         advice = "make the divisor 1 there before dividing: LLVM drops a later test of it, even in tl.where"
         return division, difference.count, {**fields, "advice": advice}
-    if (parting := locate(context)) is None:
+    if (parting := locate(context, sample)) is None:
         op, what, example = difference.store, "changes what this line stores; no earlier value was seen to part", stored
     else:
         op, what = parting.op, f"changes the value of this line's {parting.op.name}"

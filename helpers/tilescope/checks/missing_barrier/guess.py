@@ -8,9 +8,8 @@ import numpy as np
 
 from ...analysis.conflicts import Conflict
 from ...analysis.context import Context
-from ...ir import Op
-from ...ir.flow import made_by
-from ...ir.traits import ACCESSES, LOADS, MIXING, STORES
+from ...analysis.lane_hazards import may_overtake
+from ...ir.traits import LOADS, STORES
 from ..base import Check
 from .proof import KIND
 
@@ -18,16 +17,12 @@ from .proof import KIND
 class GuessedBarrier(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.graph = context.graph
         if not context.has_ptx:
             context.conflicts.within_program.append(self.judge)
-        self._awaited: dict[Op, set[Op | None]] = {}
 
     def judge(self, conflict: Conflict) -> None:
         access, earlier = conflict.access, conflict.earlier
-        if access.op.name not in ACCESSES or earlier.name not in ACCESSES:  # waits order async copies, not barriers
-            return
-        if access.kind == "store" and earlier in self._loads_awaited_by(access.op):
+        if not may_overtake(self.context.graph, conflict):
             return
         before = "load" if earlier.name in LOADS else "store" if earlier.name in STORES else "atomic"
 
@@ -57,10 +52,3 @@ class GuessedBarrier(Check):
             self.examples.tally(KIND, access, conflict.as_mask()),
             describe,
         )
-
-    def _loads_awaited_by(self, store: Op) -> set[Op | None]:
-        """A stored value that needs a reduction or a dot cannot exist before the loads that feed those are done."""
-        if store not in self._awaited:
-            mixed = [var for var in self.graph.behind(store.operands[1:2]) if made_by(var, MIXING)]
-            self._awaited[store] = {var.op for var in self.graph.behind(mixed)}
-        return self._awaited[store]

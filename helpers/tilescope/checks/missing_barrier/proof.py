@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...analysis.examples import VERBS
+from ...analysis.sampling import Sample
 from ...analysis.thread_races import OtherOrder, Race, Side
 from ...analysis.thread_runs import ThreadResult, first_run, run_threads
 from ...core.source import Place
@@ -20,7 +21,9 @@ from ...ir.traits import ACCESSES
 from ...machine.access import Access
 from ...machine.memory import Allocation, View
 from ...machine.programs import Programs
+from ...machine.threads.scheduler import OverBudget
 from ...machine.threads.state import WARP
+from ...machine.tiles.table import CannotExecute
 from ...machine.values import Value
 from ..base import Check
 
@@ -30,19 +33,28 @@ _MOST_TRIALS = 12
 
 class MissingBarrier(Check):
     def follow_up(self) -> None:
-        context = self.context
-        if not context.is_due or not context.has_ptx:
-            return
+        for sample in self.context.samples if self.context.has_ptx else ():
+            self._examine(sample)
+
+    def _examine(self, sample: Sample) -> None:
+        context, self._sample = self.context, sample
         context.rewind()
-        result, races = context.once(first_run)
+        result, races, suspect = context.once(first_run, sample)
         groups = defaultdict[Hashable, list[Race]](list)
         for race in races:
             places = [context.place(side.touch.instruction) for side in (race.earlier, race.later)]
             area = race.later.touch.area  # each batch has shared memory of its own
             if area.storage is None or self._strays_into(area).isdisjoint(places):
                 groups[(*places, area.storage is None or area)].append(race)
-        self._trials = 0
+        self._trials = self._noted = 0
         self._narrow(result, list(groups.values()))
+        if suspect is not None and not self._noted and context.settings.compiler == "sample":
+            longer = ", or use --compiler all" if isinstance(result.stopped, OverBudget) else ""
+            reason = (
+                "this touches what another lane did with no barrier between, and whether that is another thread's "
+                f"is not known, since {result.stopped}; put tl.debug_barrier() before this line{longer}"
+            )
+            context.skip(CannotExecute(reason, suspect))
 
     def _strays_into(self, area: Allocation) -> set[Place]:
         """The lines that overrun some other tensor. Whether they land in this one is the allocator's whim."""
@@ -55,17 +67,20 @@ class MissingBarrier(Check):
         if len(groups) == 1:
             self._note(groups[0])
             return
-        before, half = len(list(self.facts)), len(groups) // 2
+        before, half = self._noted, len(groups) // 2
         self._narrow(result, groups[:half])
         self._narrow(result, groups[half:])
-        if len(list(self.facts)) == before:  # only together, or the trials ran out
+        if self._noted == before:  # only together, or the trials ran out
             self._note(groups[0])
 
     def _matters(self, result: ThreadResult, races: list[Race]) -> bool:
         if any(race.other_order() is None for race in races):
             return True
         self._trials += 1
-        other, before = run_threads(self.context, [OtherOrder(races)], forgiving=True), self.context.memory.before
+        other, before = (
+            run_threads(self.context, self._sample, [OtherOrder(races)], forgiving=True),
+            self.context.memory.before,
+        )
         same = (
             np.array_equal(result.stored.get(key, before(key)), other.stored.get(key, before(key)))
             for key in {**result.stored, **other.stored}
@@ -73,6 +88,7 @@ class MissingBarrier(Check):
         return type(other.stopped) is not type(result.stopped) or not all(same)
 
     def _note(self, races: list[Race]) -> None:
+        self._noted += 1
         race, row = max(((race, _farthest(race)) for race in races), key=lambda pair: _distance(*pair) >= WARP)
         first, second = race.earlier, race.later
         (their_program, theirs), (program, ours) = (race.geometry.name(_threads(s)[row]) for s in (first, second))

@@ -9,24 +9,22 @@ import functools
 import math
 from collections import Counter
 
-import numpy as np
-
+from ...analysis.behaviours import Program
 from ...analysis.context import Context
 from ...analysis.fact_log import FactLog
 from ...analysis.judging import Judge
+from ...analysis.sampling import as_ranges, representatives
 from ...analysis.stored import LastStores
 from ...core.errors import Unsupported
 from ...core.facts import Fact
 from ...core.launch import Launch
-from ...ir import Location, Module, Op
+from ...ir import Location, Module
 from ...ir.flow import flow
 from ...ir.traits import COPIES_IN, LOADS
 from ...machine.access import Access
 from ...machine.memory import Snapshot
-from ...machine.programs import Programs
 from ...machine.tiles.barriers import Deadlock
 from ...machine.tiles.plan import plan
-from ...machine.values import Value
 from ...toolchain.compiler import compile, naming_passes
 from ...toolchain.passes import pass_by_pass
 from ..base import Check
@@ -37,7 +35,6 @@ from .unstaging import unstaged
 
 KIND = "pipeline"
 _WHOLE_UP_TO = 1 << 19  # lanes in all programs' largest tiles
-_LONG_LOOP = 16  # trips; rings are shorter, so from here on more trips only repeat what the slots go through
 _ALONE = "the pipeline check alone: "
 
 
@@ -60,7 +57,7 @@ def is_pipelined(ttir: Module, ttgir: Module) -> bool:
 
 
 class Pipeline(Check):
-    """Slots are used alike whenever loops make the same numbers of trips, so one program stands for each number.
+    """Slots are used alike by programs that behave alike, so one program stands for each behaviour.
 
     All programs are executed in a small launch of a new kind, and in any launch that may store to what a moved load
     reads.
@@ -69,14 +66,13 @@ class Pipeline(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._stores = LastStores()
-        self._trips: dict[tuple[int, int], int] = {}  # a program for each loop and count
         self._source_order: History | None = None
         self._whole, count = False, math.prod(context.launch.grid)
         try:
             ttgir = context.compiled.module("ttgir")
             if not context.compiled.description.is_gluon and is_pipelined(context.module, ttgir):
                 self._source_order = History(context.usage, moved_loads(context.module, ttgir))
-                new = context.kind not in context.followed.trips and count * plan(ttgir).largest_tile <= _WHOLE_UP_TO
+                new = not context.coverage.pipelined and count * plan(ttgir).largest_tile <= _WHOLE_UP_TO
                 at_risk = any(map(self._source_order.is_at_risk, context.memory.allocations.values()))
                 self._whole = new or at_risk or context.settings.compiler == "all" or bool(plan(ttgir).polling)
         except Unsupported as error:
@@ -84,6 +80,10 @@ class Pipeline(Check):
         if self._whole:
             context.memory.remember()
         self._programs = [range(count)]
+        self._is_new = (
+            self._source_order is not None and context.behaviours.key not in context.coverage.pipelined_launches
+        )
+        context.behaviours.wanted |= self._is_new
         context.remarks["pipelined"] = self._source_order is not None
 
     def accessing(self, access: Access) -> None:
@@ -91,22 +91,17 @@ class Pipeline(Check):
             self._stores.accessing(access)
             self._source_order.accessing(access)
 
-    def counting(self, frame: Programs, op: Op, start: Value, stop: Value, step: Value) -> None:
-        if self._source_order is not None:
-            trips = np.clip(-((start.data.astype(np.int64) - stop.data) // np.maximum(step.data, 1)), 0, _LONG_LOOP)
-            for count, row in zip(*np.unique(trips, return_index=True)):
-                self._trips.setdefault((op.number, int(count)), int(frame.programs[row]))
-
     def follow_up(self) -> None:
-        if self._source_order is None or not self._programs[0]:
+        if not (self._whole or self._is_new) or not self._programs[0]:
             return
         context, compiled = self.context, self.context.compiled
-        seen, stages = context.followed.trips.get(context.kind), compiled.metadata.get("num_stages")
+        chosen = representatives(context.behaviours.programs(), context.coverage.pipelined) if self._is_new else []
+        stages = compiled.metadata.get("num_stages")
         if not self._whole:
-            chosen = {program for trips, program in self._trips.items() if trips not in (seen or ())}
-            if not chosen and seen is not None:
+            if not chosen:
+                self._cover(chosen)
                 return
-            self._programs = [range(program, program + 1) for program in sorted(chosen or {0})]
+            self._programs = as_ranges(program.number for program in chosen)
         expected = context.rewind()
         try:
             found = self._examine(context, expected)
@@ -122,7 +117,13 @@ class Pipeline(Check):
             fact.advice = remedy
             fact.details.update(triton=compiled.triton, num_stages=stages)
         if not found:
-            context.followed.trips.setdefault(context.kind, set()).update(self._trips)
+            self._cover(chosen)
+
+    def _cover(self, programs: list[Program]) -> None:
+        coverage, key = self.context.coverage, self.context.behaviours.key
+        coverage.pipelined.update(*(program.behaviours for program in programs))
+        if key is not None:
+            coverage.pipelined_launches.add(key)
 
     def _examine(self, context: Context, expected: Snapshot) -> list[Fact]:
         """Executes the context's TTGIR, and gives the facts of this kind."""

@@ -21,10 +21,12 @@ class SlotHazards(Listener):
     def __init__(self, context: Context) -> None:
         self.context = context
         self.events: list[tuple[int | None, SlotEvent]] = []
+        self._first: int | None = None
         self._hazards: dict[tuple[Op, Op], dict[str, Any]] = {}
 
     def slot(self, frame: Programs, event: SlotEvent) -> None:
-        if frame.first == 0 and event.rows[0] == 0 and len(self.events) < _TIMELINE_EVENTS:
+        self._first = frame.first if self._first is None else self._first
+        if frame.first == self._first and event.rows[0] == 0 and len(self.events) < _TIMELINE_EVENTS:
             self.events.append((frame.trip, event))
         if event.in_flight is not None:
             first = {"event": event, "trip": frame.trip, "program": frame.first + event.rows[0], "count": 0}

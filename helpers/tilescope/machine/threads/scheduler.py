@@ -15,7 +15,7 @@ from ..dtypes import Array
 from . import meetings
 from .events import Fault
 from .operands import reader
-from .state import Threads
+from .state import Run, Threads
 from .table import decoded
 
 _IDLE_ROUNDS = 4
@@ -135,8 +135,7 @@ class Scheduler:
         t, run = self._t, self._t.run
         run.spent += cost * (1 + t.count / _THREADS_IN_A_UNIT)
         self._trips += 1
-        if run.spent > run.budget:
-            raise OverBudget("its PTX runs too long for a sample")
+        _require_budget(run)
         if self._trips > _NESTED_TRIPS * run.max_trips:
             raise Unsupported(f"its PTX loops too often; if it is not endless, raise {flag('max_trips')}")
         if not self._trips % 256:
@@ -146,7 +145,13 @@ class Scheduler:
         return 0
 
 
+def _require_budget(run: Run) -> None:
+    if run.spent > run.budget:
+        raise OverBudget("its PTX runs too long for a sample")
+
+
 def execute(t: Threads) -> None:
+    _require_budget(t.run)
     for listener in t.run.listeners:
         listener.starting(t.geometry)
     try:

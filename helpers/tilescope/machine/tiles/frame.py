@@ -50,7 +50,6 @@ class Run:
     arguments: Sequence[Value] = ()  # the kernel's
     readings: dict[int, int] = field(default_factory=dict)  # how often each program has read a clock
     changes: int = 0  # rises whenever memory may have changed: a program that spins can do nothing until it does
-    waited: bool = False  # some program could not end before a later one had started
     raised: bool = False  # set by NumPy when the CPU flags an overflow, a division by zero or an invalid operation
     _hearers: dict[str, list[Callable[..., None]]] = field(default_factory=dict)
 

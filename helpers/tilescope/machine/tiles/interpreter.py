@@ -65,9 +65,10 @@ class _Waiting:
 
     def start(self, batch: Batch) -> None:
         run, rows = self._run, np.arange(batch.size)
-        task = run_function(Frame(run, batch, rows, {}), run.plan.module.kernel, run.arguments)
-        if self._advance(task, Programs(batch.first, rows)) is not None:
-            run.waited |= bool(run.plan.polling)
+        programs = Programs(batch.first, rows)
+        for hear in run.hearers("starting"):
+            hear(programs)
+        self._advance(run_function(Frame(run, batch, rows, {}), run.plan.module.kernel, run.arguments), programs)
 
     def make_room(self) -> None:
         """A full card starts a program only once another has ended. If none does, the rest all start at once."""
@@ -169,6 +170,8 @@ def sides(frame: Frame, op: Op, condition: Value) -> list[tuple[int, np.ndarray 
     """The sides taken (0 for true), each with the positions of its programs, or None if all take it."""
     decide(frame, op, condition)
     truth = condition.data
+    for hear in frame.run.hearers("choosing"):
+        hear(frame, op, truth)
     if truth.all():
         return [(0, None)]
     if not truth.any():

@@ -9,7 +9,7 @@ import numpy as np
 from ....ir import Op
 from ....ir.traits import PROBE
 from ... import dtypes
-from ...programs import program_id
+from ...programs import Programs, program_id
 from ...traps import Trap
 from ...values import Value, as_run, reunited
 from ..frame import Frame, Run
@@ -69,6 +69,8 @@ def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *init
     fewest, most = int(trips.min()), int(trips.max())
     if most > frame.run.limits.max_trips:
         raise too_many_trips(frame, op)
+    for hear in frame.run.hearers("looping"):
+        hear(frame, op, trips)
     loop, carried = _Loop(frame, op), list(initial)
     done = run_together(loop.frame, op, counter, stride, fewest, carried)
     counter = counter + done * stride
@@ -95,6 +97,8 @@ def while_loop(frame: Frame, op: Op, *initial: Value) -> Running[list[Value]]:
         changes, before = run.changes, carried
         condition, *passed = yield from run_block(loop.frame, op.regions[0][0], carried)
         taken = sides(loop.frame, op, condition)
+        for hear in run.hearers("looping") if taken[-1][0] == 1 else ():
+            hear(Programs(frame.first, loop.frame.rows[~loop.frame.each(condition.data)]), op, np.array([trip]))
         if taken[0][0] == 1:
             return loop.results(passed)
         if len(taken) == 2:

@@ -134,6 +134,8 @@ def gather(frame: Frame, op: Op, source: Value, indices: Value) -> Value:
 
 @executes("arith.select")
 def select(frame: Frame, op: Op, condition: Value, yes: Value, no: Value) -> Value:
+    for hear in frame.run.hearers("choosing"):
+        hear(frame, op, condition.data)
     if condition.taint is None and condition.data.size == 1:
         return yes if condition.data.item() else no
     if op.type.shared and yes.owner != no.owner:
