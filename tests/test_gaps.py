@@ -26,7 +26,7 @@ def test_the_verdict_is_the_expected_one(script):
         run_script(session, script, (), lambda: 2)
         report = session.report
     assert str(report.exit_status("--strict" in words)) in statuses.split(" or "), str(report)
-    for word in [word for word in words if word.endswith(" launches")]:
+    for word in [word for word in words if word.endswith((" launch", " launches"))]:
         assert len(report.launches) >= int(word.split()[0]), str(report)
         words.remove(word)
     assert set(words) & set(KINDS) <= report.kinds and set(words) <= {*KINDS, "--all-configs", "--strict"}, str(report)

@@ -245,3 +245,14 @@ def test_a_freed_argument_counts_only_if_the_kernel_accesses_it(checked):
     assert_clean(checked(script, 0))
     finding = assert_finds(checked(script, 1), "out-of-bounds", "error", "graph.replay()")
     assert "out to ignores" in finding.message and "ignores[(1,)]" in finding.related[0].code
+
+
+def test_a_launch_keeps_no_tensor_alive(checked):
+    def script():
+        tensors = ready(0.0, 0.0)
+        double[(1,)](*tensors, 0, N)
+        before = cuda.memory_allocated()
+        del tensors
+        assert before - cuda.memory_allocated() >= 2 * N * 4
+
+    assert_clean(checked(script))

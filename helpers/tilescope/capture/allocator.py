@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import gc
 import itertools
 import pickle
 import weakref
@@ -50,6 +51,7 @@ class Allocations:
         self.blocks: dict[int, Block] = {}  # by the storage's `id`
         self.current = self.peak = 0
         self.freed: list[Block] = []  # those that died since the script made a side stream, until somebody clears it
+        self.borrowers: weakref.WeakSet[Any] = weakref.WeakSet()  # objects of ours that hold storages for a launch
 
     def __contains__(self, storage: object) -> bool:
         return id(storage) in self.blocks
@@ -75,6 +77,12 @@ class Allocations:
         for storage in storages:
             if (block := self.blocks.pop(id(storage), None)) is not None:
                 self.current -= block.size
+
+    def collect(self) -> None:
+        """Frees the storages that the script has dropped, and that a past launch still holds through a cycle."""
+        if self.borrowers:
+            gc.collect()
+            self.borrowers.clear()
 
     def _free(self, block: Block) -> None:
         if self.blocks.pop(block.key, None) is not None:
@@ -155,7 +163,11 @@ def memory_functions(held: Allocations) -> dict[str, Any]:
         Path(filename).write_bytes(pickle.dumps(snapshot()))
 
     def reading(figure: str) -> Callable[..., int]:
-        return lambda device=None: getattr(held, figure)
+        def read(device: Any = None) -> int:
+            held.collect()
+            return int(getattr(held, figure))
+
+        return read
 
     kinds = ("allocated", "reserved", "cached")
     resets = ("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached")

@@ -58,6 +58,12 @@ class Graphs:
         self._recorder = TIMELINE.capture = None
         self._modes.close()
 
+    def replay(self, capture: Capture) -> None:
+        if TIMELINE.capturing:
+            raise not_while_capturing("a replay")
+        self._placement.on_gpu.collect()
+        TIMELINE.replay(capture)
+
     def note(self, launch: Launch) -> None:
         assert self._recorder is not None
         with unobserved():
@@ -113,10 +119,7 @@ class CUDAGraph:
     def replay(self) -> None:
         if self._capture is None:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
-        _gpu()
-        if TIMELINE.capturing:
-            raise not_while_capturing("a replay")
-        TIMELINE.replay(self._capture)
+        _gpu().replay(self._capture)
 
     def reset(self) -> None:
         self._capture = self._pool = None

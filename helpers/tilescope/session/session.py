@@ -273,7 +273,8 @@ class Session:
                 raise
 
     def memory(self) -> Memory:
-        return Memory(self.placement.storage_at)
+        self.placement.on_gpu.borrowers.add(memory := Memory(self.placement.storage_at))
+        return memory
 
     def check(self, launch: Launch, memory: Memory) -> Compiled | None:
         with self._results.around(launch, len(self.report.launches)):

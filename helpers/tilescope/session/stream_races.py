@@ -127,6 +127,8 @@ class StreamRaces:
         return result
 
     def _allocated(self, block: Block, use: Use) -> None:
+        if TIMELINE.has_side_streams:
+            self._on_gpu.collect()
         if self._on_gpu.freed or self._abandoned:
             self._inherit(block, use.extent)
         if "empty" not in use.who:
