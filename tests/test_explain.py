@@ -72,7 +72,7 @@ def test_a_kernel_in_a_module_gets_a_patch_that_applies(cli, tmp_path):
     assert done.returncode == 1 and "suspect 1: rows.py:9" in done.stdout
     assert saved["schema"] == 1 and [finding["kind"] for finding in saved["findings"]] == ["mismatch"]
     assert set(first) == {"file", "line", "evidence", "patch"} and (first["file"], first["line"]) == ("rows.py", 9)
-    assert (tmp_path / "rows.py").read_text() == KERNEL and (tmp_path / "kept.txt").read_text() == "once"
+    assert (tmp_path / "rows.py").read_text() == KERNEL and not (tmp_path / "kept.txt").exists()
     subprocess.run(["git", "apply", "-p0"], input=first["patch"], text=True, cwd=tmp_path, check=True)
     assert cli("check", "case.py").returncode == 0
 

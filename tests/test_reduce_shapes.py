@@ -72,7 +72,7 @@ def test_a_printed_error_shrinks_and_files_are_left_alone(tmp_path):
     result = tilescope.reduce(tmp_path / "bug.py")
     assert result.finished and result.finding is None and result.sizes == {1000: 104, 64: 16}
     assert KERNEL in result.script and "Only shapes" in result._repr_html_()
-    assert log.read_text() == "64000"
+    assert not log.exists()
 
 
 @pytest.mark.slow
