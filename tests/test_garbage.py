@@ -140,7 +140,7 @@ def test_the_right_line_among_seventy_origins(checked, tmp_path, guilty):
 @triton.jit
 def opaque(x, out):
     i = tl.arange(0, 8)
-    tl.store(out + i, tl.inline_asm_elementwise("unheard.of $0, $1;", "=r,r", [tl.load(x + i)], tl.int32, True, 1))
+    tl.store(out + i, tl.inline_asm_elementwise("mov.u32 $0, %laneid;", "=r,r", [tl.load(x + i)], tl.int32, True, 1))
 
 
 @triton.jit

@@ -113,7 +113,7 @@ def test_prints_and_asserts(capsys):
 @triton.jit
 def unending(x, HOW: tl.constexpr):
     if HOW == "assembly":
-        tl.store(x, tl.inline_asm_elementwise("unheard.of $0, $1;", "=r,r", [tl.load(x)], tl.int32, True, 1))
+        tl.store(x, tl.inline_asm_elementwise("mov.b32 $0, %pm0;", "=r,r", [tl.load(x)], tl.int32, True, 1))
     elif HOW == "lock":
         while tl.atomic_cas(x, 0, 1) == 1:
             pass
@@ -137,7 +137,7 @@ def unending(x, HOW: tl.constexpr):
 @pytest.mark.parametrize(
     "how, programs, limits, words",
     [
-        ("assembly", 1, {}, "unheard.of"),
+        ("assembly", 1, {}, "%pm0"),
         ("lock", 3, {}, "deadlock: 2 programs wait"),
         ("still", 1, {}, "endless loop"),
         ("counting", 1, {"max_trips": 500}, "--max-trips"),

@@ -22,6 +22,8 @@ from ..core.launch import Launch, flatten, tensor_of
 from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled
 from ..toolchain.description import describe
+from ..toolchain.registers import registers
+from ..toolchain.residency import resident_programs, resident_threads
 
 KIND = "launch"
 _THREADS, _TENSOR_MEMORY_COLUMNS, _GRID_X, _GRID_YZ = 1024, 512, 2**31 - 1, 65535
@@ -98,12 +100,19 @@ def of_resources(compiled: Compiled) -> Iterator[Refusal]:
             f"the kernel needs {columns} columns of tensor memory, and {compiled.arch} has {_TENSOR_MEMORY_COLUMNS}",
             "use smaller tiles",
         )
+    tells = releases.order(compiled.triton) >= (3, 4)
     if warps * size > _THREADS:
-        tells = releases.order(compiled.triton) >= (3, 4)
         yield Refusal(
             triton.OutOfResources(warps * size, _THREADS, "threads") if tells else RuntimeError(_INVALID),
             f"{warps} warps are {warps * size:,} threads, and a program can have {_THREADS:,}",
             f"use num_warps={_THREADS // size} or fewer",
+        )
+    elif compiled.binary and warps * size > (most := resident_threads(compiled)):
+        late = RuntimeError("Triton Error [CUDA]: too many resources requested for launch")
+        yield Refusal(
+            triton.OutOfResources(warps * size, most, "threads") if tells else late,
+            f"each of {warps * size:,} threads takes {registers(compiled)[0]} registers, and only {most} such fit",
+            "lower `maxnreg` or leave it out, or use fewer warps",
         )
 
 
@@ -119,6 +128,13 @@ def of_grid(launch: Launch, compiled: Compiled) -> Iterator[Refusal]:
                     f"the grid has {launch.grid[axis]:,} programs along axis {axis}, where CUDA allows {_GRID_YZ:,}",
                     f"put the long dimension on axis 0, which takes {_GRID_X:,}",
                 )
+        count = math.prod(launch.grid)
+        if compiled.metadata.get("launch_cooperative_grid") and count > (most := resident_programs(compiled)):
+            yield Refusal(
+                RuntimeError("Triton Error [CUDA]: too many blocks in cooperative launch"),
+                f"a cooperative grid must fit on the card at once: this has {count:,} programs, and {most:,} fit",
+                "launch no more programs than the card has processors, and loop over the work",
+            )
 
 
 def of_host(launch: Launch, compiled: Compiled, out_of_reach: Callable[[torch.Tensor], bool]) -> Iterator[Refusal]:

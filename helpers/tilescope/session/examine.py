@@ -19,7 +19,7 @@ from ..core.launch import Launch
 from ..core.settings import Settings
 from ..machine.memory import Memory
 from ..machine.traps import Trap
-from ..toolchain.compiler import Compiled, compile
+from ..toolchain.compiler import Compiled, assembled_if_in_doubt, compile
 from . import static_prints
 from .verdict import Verdict
 
@@ -45,7 +45,8 @@ def examine(
     compiled = context = None
 
     def build(launch: Launch) -> Compiled:
-        return compile(launch, report.triton, report.arch, until="ptx", limits=settings.limits)
+        compiled = compile(launch, report.triton, report.arch, until="ptx", limits=settings.limits)
+        return assembled_if_in_doubt(launch, compiled, settings.limits)
 
     def refuse(found: Iterator[refusals.Refusal]) -> None:
         for refusal in found:

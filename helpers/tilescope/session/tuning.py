@@ -27,7 +27,7 @@ from ..core.launch import Launch
 from ..core.settings import Settings
 from ..core.tensors import unobserved
 from ..machine.memory import Memory
-from ..toolchain.compiler import Compiled, compile
+from ..toolchain.compiler import Compiled, assembled_if_in_doubt, compile
 from ..toolchain.workers import side_by_side
 from .config_order import most_different_first
 from .verdict import Verdict
@@ -116,8 +116,9 @@ class Trials:
             side_by_side(self._compiled, launches)
 
     def _compiled(self, launch: Launch) -> Compiled:
-        report = self.host.verdict.report
-        return compile(launch, report.triton, report.arch, until="ptx", limits=self.host.settings.limits)
+        report, limits = self.host.verdict.report, self.host.settings.limits
+        compiled = compile(launch, report.triton, report.arch, until="ptx", limits=limits)
+        return assembled_if_in_doubt(launch, compiled, limits)
 
     def _fits(self, candidate: Candidate, winner: Candidate | None) -> bool:
         """Tries a config. With no `winner` yet it wins if it fits, and is checked when it is launched."""

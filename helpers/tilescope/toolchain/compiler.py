@@ -180,6 +180,18 @@ def compile(
     )
 
 
+def assembled_if_in_doubt(launch: Launch, compiled: Compiled, limits: Limits) -> Compiled:
+    """Takes a kernel on from its PTX to its binary, where the assembler or its count of registers can stop a launch.
+
+    Assembling is slow, and Triton's own PTX assembles to a kernel that fits. So it is done only for inline assembly,
+    for a limit on registers that the user set, and for a cooperative grid.
+    """
+    asked = compiled.metadata.get("maxnreg") or compiled.metadata.get("launch_cooperative_grid")
+    if compiled.failure is None and "ptx" in compiled.stages and (asked or "inline_asm" in compiled.stages["ttgir"]):
+        return compile(launch, compiled.triton, compiled.arch, limits=limits)
+    return compiled
+
+
 def compile_edited(
     launch: Launch,
     triton: str | None,
@@ -261,6 +273,8 @@ def _failure(answer: dict[str, Any], sources: Sources) -> Failure:
         case None:
             from_passes = answer["begin"] != "source" and diagnostic
             kind, message = "compile-error", diagnostic if from_passes else answer["error"]
+            if refused := re.search(r"^ptxas .*?\b(?:error|fatal) *: (.*)", answer["error"], re.MULTILINE):
+                message = f"ptxas refuses the PTX: {refused[1]}"  # the rest names temporary files
             if message.startswith("Assertion `"):  # newer releases catch their own abort
                 kind = "compiler-crash"
         case "time":
