@@ -12,6 +12,7 @@ import triton.language as tl
 
 import tilescope.report
 from tilescope.core.errors import KernelFailed
+from tilescope.core.limits import Limits
 from tilescope.core.settings import Settings
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session
@@ -66,8 +67,8 @@ def test_all_configs_are_inductors_too():
     def run():
         cases.agree(lambda x: x.sin(), cases.randn(3000).detach())
 
-    first, every = checked(run), checked(run, all_configs=True)
-    assert first.unchecked_configs > 0 and every.unchecked_configs == 0
+    first, every = checked(run, limits=Limits(max_configs=1)), checked(run)
+    assert first.unchecked_configs > 0 and first.exit_status() == 2 and every.unchecked_configs == 0
     assert len(every.launches) == len(first.launches) + first.unchecked_configs and every.exit_status() == 0
 
 
@@ -167,7 +168,8 @@ def test_output_code_runs_as_it_stands(tmp_path, mask, kinds):
     session = Session(Settings(arch="sm90"))
     run_script(session, script, (), lambda: 2)
     report = session.report
-    assert len(report.launches) == 2 and not report.unchecked and report.kinds == kinds, str(report)
+    assert len({launch["kernel"] for launch in report.launches}) == 2
+    assert not report.unchecked and report.kinds == kinds, str(report)
     assert all((Path(each.file).name, each.code) == (script.name, line) for each in report.findings[:1])
 
 

@@ -92,7 +92,6 @@ def pretend_gpu(patches: Patches, target: Target, held: Allocations) -> None:
         "is_available": True,
         "is_initialized": True,
         "device_count": 1,
-        "current_device": 0,
         "get_device_name": card.name,
         "get_device_capability": (major, minor),
         "get_device_properties": card,
@@ -146,6 +145,9 @@ def _pretend_build(patches: Patches, target: Target) -> None:
         patches.set(torch.version, "cuda", torch.version.cuda or "12.8")
     else:
         patches.set(torch.version, "hip", torch.version.hip or "6.4")
+    if not torch.backends.cuda.is_built():  # Inductor imports these from any build that says it has CUDA
+        patches.set(torch._C, "_cuda_CUDAAllocator_AllocatorState", object)
+        patches.set(torch._C, "_set_cached_tensors_enabled", _always(None))
     patches.set(torch.backends.cuda, "is_built", _always(True))
     patches.set(torch.backends.cuda, "is_flash_attention_available", _always(True))
     patches.set(torch.backends.cudnn, "is_available", _always(True))  # the module's own functions still see the truth
