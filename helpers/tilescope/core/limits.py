@@ -16,7 +16,7 @@ class Limits:
     max_trips: int = field(default=1 << 20, metadata={"help": "iterations of one loop"})
     compile_seconds: int = field(default=120, metadata={"help": "CPU seconds before a compile counts as hung"})
     compile_megabytes: int = field(default=4096, metadata={"help": "resident memory of the compiler"})
-    max_configs: int = field(default=32, metadata={"help": "autotune configs checked for one call"})
+    max_configs: int = field(default=64, metadata={"help": "autotune configs checked for one call"})
 
     def __post_init__(self) -> None:
         for limit in fields(self):
