@@ -51,7 +51,7 @@ def test_the_report_opens_whole():
 
 def test_the_baseline_and_the_settings_still_apply(cli):
     done = cli("check", OLD.with_name("b2e636c") / "faults.py")
-    assert done.status == 0 and "accepted" in done.text
+    assert done.returncode == 0 and "accepted" in done.text
 
 
 def test_the_sweep_opens_and_reruns(tmp_path):
