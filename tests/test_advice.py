@@ -53,10 +53,10 @@ def fill_rows(out, rows_each):
 
 @triton.jit
 def add_last_rows(x, out):
-    i = tl.arange(0, 16)
-    total = tl.load(x + 8 * 16 + i)
-    total += tl.load(x + 9 * 16 + i)
-    total += tl.load(x + 10 * 16 + i)
+    i = tl.arange(0, 64)
+    total = tl.load(x + 5 * 16 + i)
+    total += tl.load(x + 6 * 16 + i)
+    total += tl.load(x + 7 * 16 + i)
     tl.store(out + i, total)
 
 
@@ -66,14 +66,14 @@ def count_up(total):
 
 
 def rows_left_out():
-    x, out = empty(11, 16), empty(16)
+    x, out = empty(11, 16), empty(64)
     fill_rows[(4,)](x, 11 // 4)
     add_last_rows[(1,)](x, out)
     out.tolist()
 
 
 def test_rows_that_a_kernel_left_out_are_traced_to_its_launch(checked):
-    finding = assert_finds(checked(rows_left_out), "uninitialised", "error", "8 * 16")
+    finding = assert_finds(checked(rows_left_out), "uninitialised", "error", "5 * 16")
     assert finding.advice.startswith("fill_rows wrote other elements")
     assert any("11 // 4" in other.code for other in finding.related)
 

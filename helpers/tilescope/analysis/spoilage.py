@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -124,10 +124,12 @@ class Spoilage(Listener):
     ) -> None:
         self._require_known(taint)
         found = self._taints.origins(taint, *SPOILT)
-        codes = [self._accuse(origin, Use(op, remark, lanes, access, True), count(lanes)) for origin, lanes in found]
+        counted: dict[Hashable, Array] = {}
+        codes = [self._accuse(origin, Use(op, remark, lanes, access, True), count, counted) for origin, lanes in found]
         self._shadows.confirm(codes, (self._place(op), remark))
 
-    def _accuse(self, origin: Origin, use: Use, count: int) -> int:
+    def _accuse(self, origin: Origin, use: Use, count: Callable[[Array], int], counted: dict[Hashable, Array]) -> int:
+        """Opens the suspicion for a use. A lane that several lines of one finding reach is counted once."""
         source: Source = origin.facts
         code = source.accuse(use)
         if suspicion := self._shadows.suspicions.get(code):
@@ -136,7 +138,10 @@ class Spoilage(Listener):
             )
             suspicion.computed |= not copy
             if not source.carried:
-                self._shadows.count(code, count)
+                finding = suspicion.fact.kind, suspicion.fact.origin or code
+                known = counted.get(finding, np.zeros((), np.bool_))
+                self._shadows.count(code, count(use.lanes & ~known))
+                counted[finding] = known | use.lanes
         return code
 
     def _shadow(self, access: Access) -> Shadow | None:
@@ -171,13 +176,14 @@ class Spoilage(Listener):
         if storage is None or (not spoilt and self._shadow(access) is None):
             return
         marks: list[tuple[int, Array]] = []
+        counted: dict[Hashable, Array] = {}
         known = np.ones((1, 1, 1), np.bool_)  # what an unknown value selects, or is mixed with, proves nothing
         for origin, lanes in spoilt:
             known = known & ~lanes if origin.kind == "unknown" else known
         for origin, lanes in spoilt:
             if origin.kind != "unknown" and (lanes := lanes & known).any():
                 use = Use(access.op, f"it reaches {access.view.name} here", lanes, access)
-                code = self._accuse(origin, use, access.count(lanes))
+                code = self._accuse(origin, use, access.count, counted)
                 self._shadows.cover([other for other, theirs in marks if (theirs & lanes).any()], code)
                 marks.append((code, lanes))
         shadow = self._shadows.open(storage, access.itemsize, None)
