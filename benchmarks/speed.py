@@ -163,7 +163,7 @@ def in_turns(name):
 def start_up():
     tool, script = (
         Path(sys.executable).with_name("tilescope"),
-        Path(__file__).parents[1] / "tests/cases/gemm_alpha_beta/fixed.py",
+        Path(__file__).parents[1] / "corpus/faults/gemm_alpha_beta/fixed.py",
     )
     commands = {
         "import torch, triton": [sys.executable, "-c", "import torch, triton"],

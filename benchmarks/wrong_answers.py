@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
-CORPORA = [HERE.parent / "tests" / "wrong_answers", HERE / "tuning", HERE / "held_out"]
+CORPORA = [HERE.parent / "corpus" / name for name in ("wrong_answers", "tuning", "held_out")]
 
 
 def suspects(script: Path) -> tuple[list[dict[str, Any]], float]:

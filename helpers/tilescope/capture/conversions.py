@@ -1,6 +1,6 @@
 """CUDA's results where C++ leaves them undefined: a float that no integer holds, and an integer divided by zero.
 
-The rules are those that `tests/cuda_cases.json` records from an H100.
+The rules are those that `tests/mockgpu/cuda_cases.json` records from an H100.
 """
 
 from __future__ import annotations

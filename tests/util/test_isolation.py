@@ -18,7 +18,7 @@ import tilescope
 from tilescope.core import isolation
 from tilescope.core.files import temporary_folder
 
-VARIANCE = (Path(__file__).parents[1] / "docs" / "examples" / "variance.py").read_text()
+VARIANCE = (Path(__file__).parents[2] / "docs" / "examples" / "variance.py").read_text()
 NOBODY = 65534
 
 

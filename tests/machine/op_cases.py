@@ -1,6 +1,6 @@
 """One launch for each family of ops. `test_ops.py` compares the machine's results with a GPU's.
 
-To refresh the recordings, on a GPU: TILESCOPE_GPU=record python tests/op_cases.py
+To refresh the recordings, on a GPU: TILESCOPE_GPU=record python tests/machine/op_cases.py
 """
 
 from pathlib import Path

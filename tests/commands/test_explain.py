@@ -17,7 +17,7 @@ from tilescope.core.comparison import Comparison
 from tilescope.workflows.explain.edits import Family, Source
 from tilescope.workflows.explain.scoring import Yardstick
 
-CASES = Path(__file__).parent / "wrong_answers"
+CASES = Path(__file__).parents[2] / "corpus/wrong_answers"
 KERNEL = """\
 import torch
 import triton

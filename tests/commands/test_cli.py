@@ -27,7 +27,7 @@ def test_the_json_report(cli, tmp_path):
 
 
 def test_a_report_of_format_1_opens_whole():
-    stored = Path(__file__).parent / "formats/report-1.json"
+    stored = Path(__file__).parents[1] / "formats/report-1.json"
     report = tilescope.Report.load(stored)
     assert json.loads(json.dumps(report.to_json())).items() >= json.loads(stored.read_text()).items()
     assert "<img" in report._repr_html_() and "out-of-bounds" in str(report)
@@ -126,7 +126,7 @@ def marked_processes(mark):
 
 @pytest.mark.parametrize("command, processes", [("check", 3), ("sweep", 4)])
 def test_an_interrupt_leaves_no_worker_running(tmp_path, command, processes):
-    script = Path(__file__).parents[1] / "notebooks/cases/rank4_broadcast/attention.py"
+    script = Path(__file__).parents[2] / "notebooks/cases/rank4_broadcast/attention.py"
     (tmp_path / "hang.py").write_text(
         script.read_text().replace("UPDATE=True", "UPDATE=False").replace("BK=32", "BK=16")
     )

@@ -1,4 +1,4 @@
-"""Asks torch and Triton what scripts ask of a GPU. `python tests/gpu_interface.py FILE` records a real one."""
+"""Asks torch and Triton what scripts ask of a GPU. `python tests/mockgpu/gpu_interface.py FILE` records a real one."""
 
 import json
 import subprocess

@@ -252,5 +252,5 @@ def test_a_cell_compares_an_earlier_cells_result(tmp_path):
 def test_a_printed_error_is_judged_from_the_types(case, name):
     session, heard = Session(Settings()), []
     session.on_comparison = heard.append
-    run_script(session, Path(__file__).parent / "wrong_answers" / case / f"{name}.py", [], lambda: 0)
+    run_script(session, Path(__file__).parents[2] / "corpus/wrong_answers" / case / f"{name}.py", [], lambda: 0)
     assert [comparison.passes for comparison in heard] == [name == "fixed"]

@@ -22,7 +22,7 @@ from tilescope.core.waivers import Waivers
 from tilescope.render.annotations import workflow_commands
 from tilescope.render.sarif import sarif
 
-SCHEMA = json.loads((Path(__file__).parent / "formats/sarif/sarif-schema-2.1.0.json").read_text())
+SCHEMA = json.loads((Path(__file__).parents[1] / "formats/sarif/sarif-schema-2.1.0.json").read_text())
 STORE = ADD.splitlines()[ADD_LINE - 1] + "\n"
 
 

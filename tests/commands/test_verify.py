@@ -17,7 +17,7 @@ import tilescope
 from cases.barrier_scratch import kernels
 from tilescope.gpu import driver, recordings, store
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def write_notebook(folder, *sources):

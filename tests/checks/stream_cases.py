@@ -1,7 +1,7 @@
 """Work on several streams and in CUDA graphs, with and without the waits that it needs.
 
 Each case takes a number that is new to it, and says whether its result is right. `stall` holds the current stream up,
-so that a missing wait shows. `python tests/stream_cases.py FILE` records which cases go wrong on a GPU.
+so that a missing wait shows. `python tests/checks/stream_cases.py FILE` records which cases go wrong on a GPU.
 """
 
 import json

@@ -15,7 +15,8 @@ from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
 CASES = {
-    path.parent: json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("miscompiles/*/*.json"))
+    path.parent: json.loads(path.read_text())
+    for path in sorted(Path(__file__).parents[2].glob("corpus/miscompiles/*/*.json"))
 }
 
 

@@ -13,7 +13,7 @@ from tilescope.workflows.sweep import sweeping
 from tilescope.workflows.sweep.cells import Cell
 from tilescope.workflows.sweep.results import Sweep
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parents[2] / "corpus/faults"
 CHAIN = """\
 import torch
 import triton

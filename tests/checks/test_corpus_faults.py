@@ -13,7 +13,7 @@ from support import assert_clean
 
 import tilescope
 
-CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir() if path.is_dir())
+CASES = sorted(path for path in (Path(__file__).parents[2] / "corpus/faults").iterdir() if path.is_dir())
 ERRORS = {
     "merge_partial_attention": 2e-3,
     "rmsnorm_half": 4e-3,
@@ -50,7 +50,7 @@ def test_the_fix_is_clean_and_right(case, capsys):
 
 
 def test_a_huge_tensor_costs_only_what_is_touched():
-    script = Path(__file__).parent / "cases/state_pool_step/fixed.py"
+    script = Path(__file__).parents[2] / "corpus/faults/state_pool_step/fixed.py"
     peak = "print([line for line in open('/proc/self/status') if 'VmHWM' in line][0].split()[1])"
     code = f"from tilescope.cli import main; assert main(['check', {str(script)!r}]) == 0; {peak}"
     kilobytes = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()[

@@ -7,7 +7,7 @@ from bs4 import BeautifulSoup
 
 import tilescope
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 ABSENT = {  # parameters under which the bug is absent, and a claim that the page must then not make
     "barrier_scratch": ({"broken": "3.6.0", "length": 64, "releases": ["3.6.0"]}, "Fifteen rows in every block"),

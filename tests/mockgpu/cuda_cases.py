@@ -1,4 +1,4 @@
-"""Lines of torch whose outcome differs between the CPU and CUDA. `python tests/cuda_cases.py FILE` records a GPU's."""
+"""Lines of torch whose outcome differs between the CPU and CUDA. `python tests/mockgpu/cuda_cases.py FILE` records a GPU's."""
 
 # ruff: noqa: E501
 

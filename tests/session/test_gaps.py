@@ -11,7 +11,7 @@ from tilescope.runner.jobs import run_job
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
-SCRIPTS = sorted((Path(__file__).parent / "gaps").glob("*/*.py"))
+SCRIPTS = sorted((Path(__file__).parents[2] / "corpus/gaps").glob("*/*.py"))
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)

@@ -1,6 +1,6 @@
 """Launches that reach each family of PTX instructions. `test_ptx_instructions.py` compares them with a GPU's results.
 
-To refresh the recordings, on a GPU: TILESCOPE_GPU=record python tests/ptx_cases.py
+To refresh the recordings, on a GPU: TILESCOPE_GPU=record python tests/machine/ptx_cases.py
 """
 
 import functools

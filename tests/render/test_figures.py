@@ -187,6 +187,6 @@ def test_a_fault_that_the_overview_shows_gets_no_close_up(checked, drawn, script
 
 
 def test_the_pictures_of_a_released_report_still_draw():
-    findings = Report.load(Path(__file__).parent / "formats" / "report-1.json").findings
+    findings = Report.load(Path(__file__).parents[1] / "formats" / "report-1.json").findings
     figures = [picture(finding) for finding in findings if finding.picture]
     assert figures and all(figure.png.startswith(b"\x89PNG") for figure in figures)

@@ -22,7 +22,7 @@ from tilescope.workflows.new.writing import Investigation
 from tilescope.workflows.reduce.reducing import Reduction
 from tilescope.workflows.sweep.results import Sweep
 
-OLD = Path(__file__).parent / "formats/0a924a4"
+OLD = Path(__file__).parents[1] / "formats/0a924a4"
 FAULTS = {("out-of-bounds", 9), ("race", 15), ("uninitialised", 21)}
 # Where the manual named an argument by its role, and what that commit's code called it.
 CALLED = {
