@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 import tilescope
-from tilescope.core.outcome import as_array, distance
 from tilescope.gpu import driver
+from tilescope.model.outcome import as_array, distance
 
 HEAD = """\
 import triton

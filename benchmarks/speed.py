@@ -83,7 +83,7 @@ def against_torch(name, scale):
     import torch
 
     import tilescope
-    from tilescope.core.tensors import unobserved
+    from tilescope.util.tensors import unobserved
 
     make = getattr(production, name)
     torch.manual_seed(0)

@@ -9,25 +9,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import render  # noqa: F401  (lets results display themselves)
-from .core.errors import needing_triton as _needing_triton
+from .util.errors import needing_triton as _needing_triton
 
 if TYPE_CHECKING:
-    from .core.errors import TilescopeError
-    from .core.findings import Finding, Report
-    from .core.launch import Launch
-    from .core.limits import Limits
+    from .commands.check.command import check, checking
+    from .commands.explain.command import explain
+    from .commands.new.command import new
+    from .commands.record import record
+    from .commands.reduce.command import reduce
+    from .commands.run import run
+    from .commands.sweep.command import sweep
+    from .commands.trace import trace
+    from .commands.verify import verify
     from .gpu.recordings import Recordings
+    from .model.findings import Finding, Report
+    from .model.launch import Launch
+    from .model.limits import Limits
     from .toolchain.compiler import compile
     from .toolchain.releases import RELEASES
-    from .workflows.checking import check, checking
-    from .workflows.explain.explaining import explain
-    from .workflows.new.writing import new
-    from .workflows.recording import record
-    from .workflows.reduce.reducing import reduce
-    from .workflows.running import run
-    from .workflows.sweep.sweeping import sweep
-    from .workflows.tracing import trace
-    from .workflows.verifying import verify
+    from .util.errors import TilescopeError
 
 __all__ = [
     "RELEASES", "Finding", "Launch", "Limits", "Recordings", "Report", "TilescopeError",
@@ -36,22 +36,22 @@ __all__ = [
 
 # Imported on first use, so that `tilescope --help` and the compiler's workers need neither torch nor Numba.
 _HOMES = {
-    "core.errors": ("TilescopeError",),
-    "core.findings": ("Finding", "Report"),
-    "core.launch": ("Launch",),
-    "core.limits": ("Limits",),
+    "util.errors": ("TilescopeError",),
+    "model.findings": ("Finding", "Report"),
+    "model.launch": ("Launch",),
+    "model.limits": ("Limits",),
     "toolchain.compiler": ("compile",),
     "toolchain.releases": ("RELEASES",),
     "gpu.recordings": ("Recordings",),
-    "workflows.checking": ("check", "checking"),
-    "workflows.explain.explaining": ("explain",),
-    "workflows.new.writing": ("new",),
-    "workflows.recording": ("record",),
-    "workflows.reduce.reducing": ("reduce",),
-    "workflows.running": ("run",),
-    "workflows.sweep.sweeping": ("sweep",),
-    "workflows.tracing": ("trace",),
-    "workflows.verifying": ("verify",),
+    "commands.check.command": ("check", "checking"),
+    "commands.explain.command": ("explain",),
+    "commands.new.command": ("new",),
+    "commands.record": ("record",),
+    "commands.reduce.command": ("reduce",),
+    "commands.run": ("run",),
+    "commands.sweep.command": ("sweep",),
+    "commands.trace": ("trace",),
+    "commands.verify": ("verify",),
 }
 
 

@@ -12,12 +12,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from .core.errors import TilescopeError, needing_triton
-from .core.limits import Limits, flag
-from .core.settings import DEPTHS
+from .model.limits import Limits, flag
+from .model.settings import DEPTHS
+from .util.errors import TilescopeError, needing_triton
 
 if TYPE_CHECKING:
-    from .core.reading import Script
+    from .runner.subject import Script
 
 _STATUS = "Exit status: 0 no error found; 1 an error found; 2 something could not be checked, or bad usage."
 
@@ -162,7 +162,7 @@ def _limits(args: Any) -> Limits:
 
 
 def _script(args: Any) -> Script:
-    from .core.reading import read_script
+    from .runner.subject import read_script
 
     script = read_script(f"-m {args.script}" if args.module else args.script)
     for option in args.misplaced:
@@ -174,7 +174,7 @@ def _script(args: Any) -> Script:
 
 def _destination(path: Path | None, script: Script) -> Path | None:
     """Checked before the work, and made absolute because the script may change directory."""
-    from .core.files import descriptor
+    from .util.files import descriptor
 
     if path is not None and descriptor(path) == 1:  # it gets standard output to itself, so that it can be piped
         path = Path(f"/dev/fd/{os.dup(1)}")
@@ -186,9 +186,9 @@ def _destination(path: Path | None, script: Script) -> Path | None:
 
 
 def _check(args: Any) -> int:
-    from .core.options import Options
+    from .commands.check.reporting import Gate
+    from .model.options import Options
     from .toolchain import releases, targets
-    from .workflows.gating import Gate
 
     script = _script(args)
     options = Options.of_project(script.folder).with_flags(vars(args))
@@ -198,8 +198,8 @@ def _check(args: Any) -> int:
     gate = Gate(dataclasses.replace(options, json=json, sarif=sarif), args.mode or "read")
     releases.location(release)
 
-    from .core.findings import Unchecked
-    from .core.process import lasting
+    from .model.findings import Unchecked
+    from .util.process import lasting
 
     with lasting():
         from .runner.script import run_script
@@ -209,7 +209,7 @@ def _check(args: Any) -> int:
     session.verdict.waivers = gate.waivers(options)
     stop = None
     if args.place is not None:
-        from .workflows.breaking import Breakpoint
+        from .commands.check.breakpoints import Breakpoint
 
         stop = Breakpoint(session, args.place, args.program, script)
     elif args.program:
@@ -238,7 +238,7 @@ def _check(args: Any) -> int:
 
 
 def _explain(args: Any) -> int:
-    from .workflows.explain.explaining import explain
+    from .commands.explain.command import explain
 
     script, settings = _script(args), {name: getattr(args, name) for name in ("triton", "arch", "timeout")}
     destination = _destination(args.json, script)
@@ -250,7 +250,7 @@ def _explain(args: Any) -> int:
 
 
 def _sweep(args: Any) -> int:
-    from .workflows.sweep.sweeping import sweep
+    from .commands.sweep.command import sweep
 
     script = _script(args)
     table, plot = _destination(args.json, script), _destination(args.plot, script)
@@ -265,7 +265,7 @@ def _sweep(args: Any) -> int:
 
 
 def _reduce(args: Any) -> int:
-    from .workflows.reduce.reducing import reduce
+    from .commands.reduce.command import reduce
 
     settings = {name: getattr(args, name) for name in ("triton", "arch", "kind", "timeout", "force")}
     script = _script(args)
@@ -274,7 +274,7 @@ def _reduce(args: Any) -> int:
 
 
 def _new(args: Any) -> int:
-    from .workflows.new.writing import new
+    from .commands.new.command import new
 
     settings = {name: getattr(args, name) for name in ("output", "triton", "arch", "force")}
     result = new(_script(args), args.arguments, limits=_limits(args), **settings)
@@ -283,7 +283,7 @@ def _new(args: Any) -> int:
 
 
 def _verify(args: Any) -> int:
-    from .workflows.verifying import verify
+    from .commands.verify import verify
 
     result = verify(args.notebooks, output=args.output, parameters=dict(args.parameters), timeout=args.timeout)
     print(result)
@@ -291,7 +291,7 @@ def _verify(args: Any) -> int:
 
 
 def _record(args: Any) -> int:
-    from .workflows.recording import record
+    from .commands.record import record
 
     result = record(args.notebooks, parameters=dict(args.parameters), compile_only=args.compile_only)
     print(result)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .core.errors import needing_triton as _needing_triton
+from .util.errors import needing_triton as _needing_triton
 
 if TYPE_CHECKING:
-    from .core.outcome import Measured
+    from .commands.new.case import investigate
+    from .model.outcome import Measured
     from .render.accesses import picture
     from .render.display import log, notice, say, table
     from .render.excerpts import ir, source
     from .render.figure import Figure
     from .render.heatmaps import grid, heatmaps
-    from .workflows.new.case import investigate
 
 __all__ = [
     "Figure",
@@ -33,13 +33,13 @@ __all__ = [
 
 # Imported on first use, since a listing needs no Matplotlib and a figure no torch.
 _HOMES = {
-    ".core.outcome": ("Measured",),
+    ".model.outcome": ("Measured",),
     ".render.accesses": ("picture",),
     ".render.display": ("log", "notice", "say", "table"),
     ".render.excerpts": ("ir", "source"),
     ".render.figure": ("Figure",),
     ".render.heatmaps": ("grid", "heatmaps"),
-    ".workflows.new.case": ("investigate",),
+    ".commands.new.case": ("investigate",),
 }
 
 

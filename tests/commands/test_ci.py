@@ -13,14 +13,14 @@ import pytest
 from support import ADD, ADD_FIXED, ADD_LINE
 
 from tilescope import TilescopeError, cli
-from tilescope.core import process
-from tilescope.core.baseline import Baseline
-from tilescope.core.facts import Fact
-from tilescope.core.findings import Finding, Related, Report, Unchecked
-from tilescope.core.options import Options
-from tilescope.core.waivers import Waivers
+from tilescope.model.baseline import Baseline
+from tilescope.model.diagnostics import Fact
+from tilescope.model.findings import Finding, Related, Report, Unchecked
+from tilescope.model.options import Options
+from tilescope.model.waivers import Waivers
 from tilescope.render.annotations import workflow_commands
 from tilescope.render.sarif import sarif
+from tilescope.util import process
 
 SCHEMA = json.loads((Path(__file__).parents[1] / "formats/sarif/sarif-schema-2.1.0.json").read_text())
 STORE = ADD.splitlines()[ADD_LINE - 1] + "\n"

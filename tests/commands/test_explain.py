@@ -13,9 +13,9 @@ import pytest
 from bs4 import BeautifulSoup
 
 import tilescope
-from tilescope.core.comparison import Comparison
-from tilescope.workflows.explain.edits import Family, Source
-from tilescope.workflows.explain.scoring import Yardstick
+from tilescope.commands.explain.fitness import Yardstick
+from tilescope.commands.explain.mutants import Family, Source
+from tilescope.model.comparison import Comparison
 
 CASES = Path(__file__).parents[2] / "corpus/wrong_answers"
 KERNEL = """\

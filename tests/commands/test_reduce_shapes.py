@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 import tilescope
-from tilescope.core.reading import read_script
-from tilescope.core.settings import Settings
+from tilescope.commands.reduce.sizes import Sizes
+from tilescope.commands.reduce.standalone import relocated
+from tilescope.commands.reduce.symptoms import Symptom, Symptoms
+from tilescope.model.settings import Settings
 from tilescope.runner.script import run_script
+from tilescope.runner.subject import read_script
 from tilescope.session.session import Session
-from tilescope.workflows.reduce.sizes import Sizes
-from tilescope.workflows.reduce.standalone import relocated
-from tilescope.workflows.reduce.symptoms import Symptom, Symptoms
 
 KERNEL = """\
 import torch

@@ -10,8 +10,8 @@ from bs4 import BeautifulSoup
 from support import ADD
 
 import tilescope
-from tilescope.workflows.new import secrets
-from tilescope.workflows.new.secrets import Secrets
+from tilescope.commands.new import secrets
+from tilescope.commands.new.secrets import Secrets
 
 # These are put together, so that no scanner takes this file for a leak.
 TOKEN = "hf_" + "DobyzBfUcqjzajxTg" + "ChPdgHduQoGGdFPwe"

@@ -8,10 +8,10 @@ import pytest
 from support import ADD, ADD_FIXED
 
 import tilescope
-from tilescope.core.findings import Finding, Unchecked
-from tilescope.workflows.sweep import sweeping
-from tilescope.workflows.sweep.cells import Cell
-from tilescope.workflows.sweep.results import Sweep
+from tilescope.commands.sweep import command
+from tilescope.commands.sweep.cells import Cell
+from tilescope.commands.sweep.results import Sweep
+from tilescope.model.findings import Finding, Unchecked
 
 CASES = Path(__file__).parents[2] / "corpus/faults"
 CHAIN = """\
@@ -74,7 +74,7 @@ def test_sentences(pattern, words):
 
 def test_an_interrupted_sweep_resumes(tmp_path, monkeypatch):
     (tmp_path / "a.py").write_text(ADD)
-    real, ran = sweeping.run_job, []
+    real, ran = command.run_job, []
 
     def interrupted_at_the_second(script, arguments, settings, *rest):
         ran.append(settings.options["num_warps"])
@@ -82,7 +82,7 @@ def test_an_interrupted_sweep_resumes(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return real(script, arguments, settings, *rest)
 
-    monkeypatch.setattr(sweeping, "run_job", interrupted_at_the_second)
+    monkeypatch.setattr(command, "run_job", interrupted_at_the_second)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0})
     with pytest.raises(KeyboardInterrupt):
         tilescope.sweep(tmp_path / "a.py", triton="3.6.0", num_warps=[2, 4])

@@ -9,15 +9,15 @@ import triton.language as tl
 from support import assert_clean, assert_finds, gpu, zeros
 
 import tilescope
-from tilescope.capture.patching import Patches
-from tilescope.core.limits import Limits
+from tilescope.commands.run import stored
+from tilescope.commands.sweep import command, on_gpu
 from tilescope.gpu import driver
+from tilescope.model.limits import Limits
 from tilescope.runner.jobs import Job
 from tilescope.session.session import Session
 from tilescope.toolchain import environment
 from tilescope.toolchain.compiler import compile
-from tilescope.workflows.running import stored
-from tilescope.workflows.sweep import on_gpu, sweeping
+from tilescope.util.patching import Patches
 
 
 @triton.jit
@@ -127,7 +127,7 @@ def test_without_the_ptx_only_gross_errors_count_and_the_lowering_is_not_cleared
 
 def test_a_sweep_says_why_the_gpu_did_not_run_it(monkeypatch, tmp_path):
     job = Job(tilescope.Report("3.6.0", "sm90"), extras={on_gpu.attach: {"skipped": "it might fault or hang there"}})
-    monkeypatch.setattr(sweeping, "run_job", lambda *args: job)
+    monkeypatch.setattr(command, "run_job", lambda *args: job)
     (tmp_path / "script.py").write_text("import triton")
     (cell,) = tilescope.sweep(tmp_path / "script.py", triton=["3.6.0"]).cells
     assert cell.detail == "not run on the GPU: it might fault or hang there" and cell.gpu_errors is None

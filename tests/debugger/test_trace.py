@@ -12,8 +12,8 @@ import triton.language as tl
 
 import tilescope
 from tilescope import Launch, TilescopeError
-from tilescope.analysis import parting, variables
 from tilescope.cli import main
+from tilescope.debugger import divergence, variables
 
 
 @triton.jit
@@ -121,7 +121,7 @@ def test_nested_loops_early_returns_and_atomics():
 
 def test_values_beyond_the_budget_are_executed_again(monkeypatch):
     monkeypatch.setattr(variables, "BUDGET", 100)
-    monkeypatch.setattr(parting, "BUDGET", 5000)
+    monkeypatch.setattr(divergence, "BUDGET", 5000)
     trace = tilescope.trace(sums())
     for trip in (1, 0):
         np.testing.assert_array_equal(trace.value("x", 1, trip), X[1, 16 * trip :][:16])

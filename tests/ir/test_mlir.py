@@ -8,7 +8,7 @@ import pytest
 import tilescope
 from cases.pipelined_loads import kernels
 from tilescope import ir
-from tilescope.ir import parser
+from tilescope.ir.mlir import parser
 
 
 def generic(release):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tilescope.ir.parser import ParseError
-from tilescope.ir.ptx_model import Address, Group, Immediate, Register
-from tilescope.ir.ptx_parser import parse_ptx
+from tilescope.ir.mlir.parser import ParseError
+from tilescope.ir.ptx.model import Address, Group, Immediate, Register
+from tilescope.ir.ptx.parser import parse_ptx
 
 
 def operands(statement):

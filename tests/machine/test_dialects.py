@@ -13,7 +13,7 @@ from support import assert_clean, assert_finds, empty, expect, gpu, zeros
 
 import tilescope
 from tilescope.ir import Op
-from tilescope.ir.spelling import normalise
+from tilescope.ir.mlir.spelling import normalise
 from tilescope.machine.tiles import ops  # noqa: F401
 from tilescope.machine.tiles.table import HANDLERS
 from tilescope.toolchain import releases

@@ -6,8 +6,8 @@ from support import assert_clean, assert_finds, empty, expect, gpu
 from triton.language import core
 
 import tilescope
-from tilescope.workflows.explain.edits import Source
-from tilescope.workflows.explain.kernel_edits import KernelEdits
+from tilescope.commands.explain.kernel_mutations import KernelEdits
+from tilescope.commands.explain.mutants import Source
 
 gluon = pytest.importorskip("triton.experimental.gluon")
 gl = pytest.importorskip("triton.experimental.gluon.language")

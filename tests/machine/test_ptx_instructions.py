@@ -10,12 +10,12 @@ from ptx_cases import CASES, FORMS, LANES, declarations, recorded
 
 import tilescope
 from tilescope import Launch
-from tilescope.core.errors import Unsupported
-from tilescope.ir.parser import ParseError
-from tilescope.ir.ptx_model import Kernel
-from tilescope.ir.ptx_parser import parse_ptx
+from tilescope.ir.mlir.parser import ParseError
+from tilescope.ir.ptx.model import Kernel
+from tilescope.ir.ptx.parser import parse_ptx
 from tilescope.machine.threads.table import decoded
 from tilescope.toolchain.compiler import compile_edited
+from tilescope.util.errors import Unsupported
 
 # How far a GPU (sm90) is from the machine, which rounds the exact value once: units in the last place, plus an absolute
 # part. Each is the least whole number, or power of two, that holds on the recordings. Other forms agree bit for bit.

@@ -5,10 +5,10 @@ import torch
 from support import gpu
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from tilescope.capture.fakes import lend_a_device_guard
-from tilescope.capture.helion import note_origins
-from tilescope.capture.patching import Patches
-from tilescope.core.source import ORIGINS
+from tilescope.mockgpu.torch.fake_tensors import lend_a_device_guard
+from tilescope.mockgpu.triton.helion import note_origins
+from tilescope.model.source import ORIGINS
+from tilescope.util.patching import Patches
 
 
 def test_fake_tensors_are_on_the_gpu_and_real_ones_stay_there(checked):

@@ -11,11 +11,11 @@ import triton
 import triton.language as tl
 
 import tilescope.report
-from tilescope.core.errors import KernelFailed
-from tilescope.core.limits import Limits
-from tilescope.core.settings import Settings
+from tilescope.model.limits import Limits
+from tilescope.model.settings import Settings
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session
+from tilescope.util.errors import KernelFailed
 
 pytestmark = [
     pytest.mark.skipif(torch.__version__ < "2.10", reason="an older torch runs the function as it is"),

@@ -13,7 +13,7 @@ from triton.compiler import ASTSource
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
 import tilescope
-from tilescope.core.errors import KernelFailed
+from tilescope.util.errors import KernelFailed
 
 
 @triton.jit

@@ -15,12 +15,12 @@ from support import ADD_LINE
 import tilescope
 import tilescope.report
 from tilescope import Launch, Recordings, Report
-from tilescope.core.notebooks import NotebookRuns
-from tilescope.core.outcome import Measured, Outcome
+from tilescope.commands.new.command import Investigation
+from tilescope.commands.reduce.command import Reduction
+from tilescope.commands.sweep.results import Sweep
+from tilescope.model.outcome import Measured, Outcome
+from tilescope.render.notebooks import NotebookRuns
 from tilescope.toolchain.compiler import Compiled, Failure
-from tilescope.workflows.new.writing import Investigation
-from tilescope.workflows.reduce.reducing import Reduction
-from tilescope.workflows.sweep.results import Sweep
 
 OLD = Path(__file__).parents[1] / "formats/0a924a4"
 FAULTS = {("out-of-bounds", 9), ("race", 15), ("uninitialised", 21)}

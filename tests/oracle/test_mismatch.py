@@ -13,8 +13,8 @@ import pytest
 import torch
 
 import tilescope
-from tilescope.core.findings import Report
-from tilescope.core.settings import Settings
+from tilescope.model.findings import Report
+from tilescope.model.settings import Settings
 from tilescope.render.accesses import picture
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session

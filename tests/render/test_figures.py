@@ -10,11 +10,11 @@ import triton.language as tl
 from bs4 import BeautifulSoup
 from support import empty, zeros
 
-from tilescope.core.findings import KINDS, Finding, Report, Unchecked
-from tilescope.core.outcome import MISSING, ON_CPU, Measured
+from tilescope.commands.sweep.cells import PLAIN, Cell
+from tilescope.commands.sweep.results import Sweep
+from tilescope.model.findings import KINDS, Finding, Report, Unchecked
+from tilescope.model.outcome import MISSING, ON_CPU, Measured
 from tilescope.report import Figure, grid, heatmaps, picture
-from tilescope.workflows.sweep.cells import PLAIN, Cell
-from tilescope.workflows.sweep.results import Sweep
 
 RELEASES = ["3.1.0", "3.2.0", "3.3.0", "3.4.0"]
 

@@ -19,7 +19,7 @@ from playwright.sync_api import sync_playwright
 
 import tilescope
 from tilescope import report
-from tilescope.core.outcome import MISSING, ON_CPU
+from tilescope.model.outcome import MISSING, ON_CPU
 from tilescope.render import pages
 
 ROOT = Path(__file__).parents[2]

@@ -12,11 +12,11 @@ from support import ADD, ADD_FIXED, ADD_LINE
 
 from tilescope import TilescopeError
 from tilescope.cli import _parser, _script
-from tilescope.core.files import write_atomically
-from tilescope.core.reading import read_script
-from tilescope.core.settings import Settings
+from tilescope.model.settings import Settings
 from tilescope.runner.script import run_script
+from tilescope.runner.subject import read_script
 from tilescope.session.session import Session
+from tilescope.util.files import write_atomically
 
 KERNEL, LAUNCH = ADD[: ADD.index("x = torch")], ADD[ADD.index("x = torch") :]
 INDENTED = "".join(f"   {line}" for line in ADD.splitlines(keepends=True))

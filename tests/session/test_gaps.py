@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tilescope.core.findings import KINDS
-from tilescope.core.settings import Settings
+from tilescope.model.findings import KINDS
+from tilescope.model.settings import Settings
 from tilescope.runner.jobs import run_job
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session

@@ -11,9 +11,9 @@ import triton
 import triton.language as tl
 
 import tilescope
-from tilescope.core.facts import Fact
-from tilescope.core.findings import KINDS
 from tilescope.machine.tiles.plan import plan
+from tilescope.model.diagnostics import Fact
+from tilescope.model.findings import KINDS
 from tilescope.session.verdict import Verdict
 
 # Each fault is one line, which a bit of `on` turns on. Several share the tensor `shared`.

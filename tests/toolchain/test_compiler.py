@@ -17,11 +17,11 @@ import triton.language as tl
 
 import tilescope
 from cases.rank4_broadcast import kernels as rank4
-from tilescope.core import files
-from tilescope.core.process import child
 from tilescope.toolchain import compiler, environment, releases, targets, workers
 from tilescope.toolchain.clock import WorkClock
 from tilescope.toolchain.description import describe
+from tilescope.util import files
+from tilescope.util.process import child
 
 SCALE = tl.constexpr(3)
 Pair = collections.namedtuple("Pair", "low high")

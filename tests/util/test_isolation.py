@@ -15,8 +15,8 @@ import pytest
 from support import ADD_FIXED
 
 import tilescope
-from tilescope.core import isolation
-from tilescope.core.files import temporary_folder
+from tilescope.util import isolation
+from tilescope.util.files import temporary_folder
 
 VARIANCE = (Path(__file__).parents[2] / "docs" / "examples" / "variance.py").read_text()
 NOBODY = 65534

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tilescope.core.progress import Progress
+from tilescope.util.progress import Progress
 
 
 def test_a_silenced_standard_error_gets_no_progress(monkeypatch, capsys):

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.effects import Effects, Written
-from ..core.facts import Fact
-from ..core.launch import Launch
+from ..differential.effects import Effects, Written
 from ..machine import dtypes
 from ..machine.dtypes import Array
+from ..model.diagnostics import Fact
+from ..model.launch import Launch
 
 KIND = "autotune"
 _ULPS = 4

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..analysis.context import Context
 from ..machine.events import Listener
+from .context import Context
 
 
 class Check(Listener):

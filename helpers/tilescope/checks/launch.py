@@ -15,15 +15,15 @@ import torch
 import triton
 import triton.language as tl
 
-from ..core.callers import caller
-from ..core.errors import mark_refusal
-from ..core.facts import Fact
-from ..core.launch import Launch, flatten, tensor_of
+from ..model.diagnostics import Fact
+from ..model.launch import Launch, flatten, tensor_of
 from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled
 from ..toolchain.description import describe
 from ..toolchain.registers import registers
 from ..toolchain.residency import resident_programs, resident_threads
+from ..util.callers import caller
+from ..util.errors import mark_refusal
 
 KIND = "launch"
 _THREADS, _TENSOR_MEMORY_COLUMNS, _GRID_X, _GRID_YZ = 1024, 512, 2**31 - 1, 65535

@@ -16,19 +16,19 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.context import Context
-from ..analysis.shadows import Suspicion
-from ..analysis.spoilage import SPOILT, Source, Use
-from ..core.facts import Fact
 from ..ir import Op, Var
-from ..ir.traits import DOTS
+from ..ir.mlir.traits import DOTS
 from ..machine import dtypes
 from ..machine.dtypes import Array
 from ..machine.programs import Programs
 from ..machine.tiles.ops.dot import spread
 from ..machine.tiles.plan import plan
 from ..machine.values import Value
+from ..model.diagnostics import Fact
+from ..sanitizer.shadow.memory import Suspicion
+from ..sanitizer.shadow.propagation import SPOILT, Source, Use
 from .base import Check
+from .context import Context
 
 KIND = "numeric"
 _DIVISION = re.compile(r"div|rsqrt|rcp")

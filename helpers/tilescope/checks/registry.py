@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from .base import Check
-from .bounds import Bounds
-from .broadcast import Broadcast
-from .gather import Gather, Histogram, SlotIndex
-from .in_flight import InFlight
+from .bounds.accesses import Bounds
+from .bounds.tile_indices import Gather, Histogram, SlotIndex
+from .broadcast.check import Broadcast
 from .miscompile.check import Miscompile
-from .missing_barrier.guess import GuessedBarrier
-from .missing_barrier.proof import MissingBarrier
+from .missing_barrier.from_ptx import MissingBarrier
+from .missing_barrier.from_tiles import GuessedBarrier
 from .numeric import Numeric
 from .overflow.large import Large
 from .overflow.wrapping import Overflow
@@ -19,6 +18,7 @@ from .promise.hints import Hints
 from .promise.residency import Residency
 from .promise.row_ends import RowEnds
 from .promise.rules import Rules
+from .race.in_flight import InFlight
 from .race.lanes import CollidingLanes
 from .race.programs import Race
 from .uninitialised.in_kernels import Uninitialised

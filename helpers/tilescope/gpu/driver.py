@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..core.errors import TilescopeError, Unsupported
-from ..core.launch import Launch
 from ..machine import dtypes
 from ..machine.memory import Memory
 from ..machine.tiles.binding import Arguments
+from ..model.launch import Launch
 from ..toolchain.compiler import compile_edited
 from ..toolchain.targets import present_arch
+from ..util.errors import TilescopeError, Unsupported
 
 
 def available() -> bool:

@@ -21,13 +21,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..core.errors import TilescopeError
-from ..core.files import digest, shown
-from ..core.launch import Launch
-from ..core.outcome import MISSING, Outcome, as_array, summarise
-from ..core.process import child
+from ..model.launch import Launch
+from ..model.outcome import MISSING, Outcome, as_array, summarise
 from ..toolchain import description, releases
 from ..toolchain.compiler import compile_edited
+from ..util.errors import TilescopeError
+from ..util.files import digest, shown
+from ..util.process import child
 from . import driver, store
 
 MODE = "TILESCOPE_GPU"  # unset: live if possible. live, replay: only that. record, compile: set by `tilescope record`.

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import TilescopeError
-from ..core.files import shown, write_atomically
+from ..util.errors import TilescopeError
+from ..util.files import shown, write_atomically
 
 FORMAT = 1
 REFRESH = "Refresh it with `tilescope record` on a machine with an NVIDIA GPU"

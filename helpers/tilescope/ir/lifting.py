@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..core.errors import Unsupported
-from .model import Module, Op, Type, Var
-from .ordering import CTA, GPU
-from .pieces import parse_piece
-from .ptx_model import Address, Group, Immediate, Instruction, Register
+from ..util.errors import Unsupported
+from .mlir.memory_order import CTA, GPU
+from .mlir.model import Module, Op, Type, Var
+from .ptx.inline_assembly import parse_piece
+from .ptx.model import Address, Group, Immediate, Instruction, Register
 
 _ORDERS = "weak|relaxed|acquire|release|acq_rel|volatile|cta|cluster|gpu|sys"
 _HINTS = rf"(?:\.(?:global|{_ORDERS}|noftz|c[agsv]|w[bt]|nc|L[12]::\w+))*"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import Unsupported
+from ..util.errors import Unsupported
 from .numba_loops import numba_loop
 
 Array = np.ndarray[Any, Any]

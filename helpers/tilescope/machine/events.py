@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..ir import Op
-from ..ir.ordering import Order
+from ..ir.mlir.memory_order import Order
 from .access import Access
 from .dtypes import Array
 from .programs import Programs

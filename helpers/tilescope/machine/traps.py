@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..core.errors import Unsupported
 from ..ir import Op
+from ..util.errors import Unsupported
 
 
 class Trap(Unsupported):

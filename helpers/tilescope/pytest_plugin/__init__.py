@@ -10,9 +10,9 @@ import dataclasses
 
 import pytest
 
-from ..core.errors import TilescopeError, needing_triton
-from ..core.limits import Limits, flag
-from ..core.settings import DEPTHS
+from ..model.limits import Limits, flag
+from ..model.settings import DEPTHS
+from ..util.errors import TilescopeError, needing_triton
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -49,8 +49,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if flags.tilescope:
         try:
             with needing_triton():
-                from ..core.options import Options
-                from ..workflows.gating import Gate
+                from ..commands.check.reporting import Gate
+                from ..model.options import Options
 
                 options = Options.of_project(early_config.rootpath).with_flags(vars(flags), "tilescope_")
                 gate = Gate(options, flags.tilescope_mode or "read")  # wrong options are refused before torch loads

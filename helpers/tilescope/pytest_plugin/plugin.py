@@ -10,15 +10,15 @@ from typing import Any
 import pytest
 from _pytest.skipping import evaluate_xfail_marks
 
-from ..core.errors import TilescopeError
-from ..core.files import ORIGINALS
-from ..core.findings import Report, Unchecked
-from ..core.options import Options
-from ..core.settings import Settings
-from ..core.waivers import Waivers
+from ..commands.check.reporting import Gate
+from ..model.findings import Report, Unchecked
+from ..model.options import Options
+from ..model.settings import Settings
+from ..model.waivers import Waivers
 from ..session.suite import SharedWork, Suite
 from ..session.verdict import Verdict
-from ..workflows.gating import Gate
+from ..util.errors import TilescopeError
+from ..util.files import ORIGINALS
 from .selection import Selection
 
 _RUNS_NO_TEST = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..core.findings import Finding, Report
-from ..core.showing import as_html, as_text
+from ..model.findings import Finding, Report
+from ..util.rich_repr import as_html, as_text
 from .text import finding_text, report_text
 
 as_text.register(Finding, finding_text)

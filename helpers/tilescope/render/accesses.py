@@ -11,10 +11,10 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import ConnectionPatch, Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from ..analysis.footprint import GUILTY
-from ..core.errors import TilescopeError
-from ..core.findings import Finding
-from ..core.outcome import ON_CPU, Array
+from ..model.findings import Finding
+from ..model.outcome import ON_CPU, Array
+from ..sanitizer.footprint import GUILTY
+from ..util.errors import TilescopeError
 from .errors import error_maps, folded_axes
 from .figure import BLUE, INK, MUTED, RED, Figure
 from .timeline import timeline

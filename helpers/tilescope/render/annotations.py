@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..core.files import unshown, within
-from ..core.findings import Report
+from ..model.findings import Report
+from ..util.files import unshown, within
 from .text import finding_text, unchecked_text
 
 _IN_TEXT = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})

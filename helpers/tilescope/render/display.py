@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.findings import Finding, Report
-from ..core.outcome import MISSING, ON_CPU
+from ..model.findings import Finding, Report
+from ..model.outcome import MISSING, ON_CPU
 from .text import facts, samples, summary, unchecked_text, whereabouts
 
 # Inline, so that JupyterLab needs no style sheet. The colours are translucent, to suit dark themes too.

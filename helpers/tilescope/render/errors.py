@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.outcome import ON_CPU, Measured
+from ..model.outcome import ON_CPU, Measured
 from .figure import Figure
 from .heatmaps import heatmaps
 

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import TilescopeError
-from ..core.files import shown
-from ..core.outcome import ON_CPU
-from ..core.pasted import Piece
-from ..core.reading import read_script
+from ..model.outcome import ON_CPU
+from ..runner.python_text import Piece
+from ..runner.subject import read_script
 from ..toolchain.compiler import Compiled
+from ..util.errors import TilescopeError
+from ..util.files import shown
 from .display import Html, source_line
 
 Lines = str | int | Collection[int]  # a regular expression, or line numbers

@@ -14,8 +14,8 @@ from typing import Any
 import matplotlib
 import matplotlib.figure
 
-from ..core.files import write_atomically
-from ..core.outcome import MISSING, ON_CPU
+from ..model.outcome import MISSING, ON_CPU
+from ..util.files import write_atomically
 
 INK, MUTED, PAPER = "#1c2430", "#5b6675", "#eef1f5"
 BLUE, ORANGE, RED, GREEN = "#7fb2dc", "#f0b35b", "#c8372d", "#bfe3c9"

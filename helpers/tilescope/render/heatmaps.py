@@ -16,7 +16,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from ..core.outcome import MISSING, ON_CPU, Measured, pooled
+from ..model.outcome import MISSING, ON_CPU, Measured, pooled
 from .figure import BLUE, CELLS, GREEN, INK, MUTED, NAN, ORANGE, PAPER, RED, WIDTH, Figure
 
 _SCALE = matplotlib.colormaps["magma"].with_extremes(bad=NAN)  # dark is small, in every figure

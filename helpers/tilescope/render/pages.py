@@ -16,10 +16,10 @@ from nbconvert import HTMLExporter
 from nbconvert.filters import markdown2html_mistune
 from pygments.formatters import HtmlFormatter
 
-from ..core.errors import TilescopeError
-from ..core.files import shown
-from ..core.notebooks import source_of, tags
-from ..core.outcome import MISSING
+from ..model.outcome import MISSING
+from ..util.errors import TilescopeError
+from ..util.files import shown
+from .notebooks import source_of, tags
 from .text import counted
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, keep_trailing_newline=True)

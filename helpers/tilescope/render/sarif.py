@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ..core.files import unshown, within
-from ..core.findings import Finding, Related, Report, Unchecked
+from ..model.findings import Finding, Related, Report, Unchecked
+from ..util.files import unshown, within
 from .text import facts, summary, unchecked_text, whereabouts
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"

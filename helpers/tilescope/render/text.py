@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
-from ..core.findings import COMPILER_KINDS, Finding, Report, Unchecked
+from ..model.findings import COMPILER_KINDS, Finding, Report, Unchecked
 
 
 def counted(number: int, noun: str) -> str:

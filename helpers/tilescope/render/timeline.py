@@ -8,8 +8,8 @@ from typing import Any
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ..core.findings import Finding
-from ..core.outcome import ON_CPU
+from ..model.findings import Finding
+from ..model.outcome import ON_CPU
 from .figure import BLUE, INK, ORANGE, PAPER, RED, Figure
 
 _TRIPS = 4

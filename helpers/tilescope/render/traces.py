@@ -13,12 +13,12 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from ..analysis.parting import Comparison, Difference
-from ..analysis.probing import Probed
-from ..analysis.variables import Moment, when
-from ..core.files import shown
-from ..core.outcome import ON_CPU, Array, pooled
-from ..core.showing import as_html, as_text
+from ..debugger.divergence import Comparison, Difference
+from ..debugger.probes import Probed
+from ..debugger.variables import Moment, when
+from ..model.outcome import ON_CPU, Array, pooled
+from ..util.files import shown
+from ..util.rich_repr import as_html, as_text
 from .display import PRE, Html, box, source_line, table
 from .figure import CELLS, NAN, Figure
 

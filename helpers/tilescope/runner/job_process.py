@@ -6,15 +6,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..capture.patching import Patches
-from ..core.callers import is_machinery
-from ..core.files import digest, unmirrored
-from ..core.reading import Script
-from ..core.settings import Settings
+from ..model.settings import Settings
 from ..session.session import Session
+from ..util.callers import is_machinery
+from ..util.files import digest, unmirrored
+from ..util.patching import Patches
 from .jobs import Job, Probe
 from .script import run_script
 from .serve import answer
+from .subject import Script
 
 
 class Checker:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.findings import Report, Unchecked
-from ..core.progress import Progress
-from ..core.reading import ScriptLike, read_script
-from ..core.settings import Settings
+from ..model.findings import Report, Unchecked
+from ..model.settings import Settings
 from ..toolchain import releases, targets
+from ..util.progress import Progress
+from .subject import ScriptLike, read_script
 from .worker import Died, OutOfTime, Worker
 
 # Called with the Session and its Patches, in the job's process. It returns a value that it goes on to fill.

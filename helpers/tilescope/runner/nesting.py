@@ -6,8 +6,8 @@ import json
 import os
 from pathlib import Path
 
-from ..core.errors import TilescopeError
-from ..core.files import shown
+from ..util.errors import TilescopeError
+from ..util.files import shown
 
 INSIDE = "TILESCOPE_INSIDE_A_RUN"  # set while a script runs, so that its children know too
 _NOTEBOOKS = "TILESCOPE_NOTEBOOKS"  # those that are being executed, by this process and its ancestors

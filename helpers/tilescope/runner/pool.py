@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..core.progress import Progress
+from ..util.progress import Progress
 from .worker import Died, Worker, cores, ready
 
 _MOST_WORKERS = 8  # each holds its own torch

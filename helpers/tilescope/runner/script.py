@@ -19,17 +19,17 @@ from typing import Any
 
 import torch
 
-from ..capture.patching import Patches
-from ..core import files, isolation
-from ..core.callers import is_machinery
-from ..core.errors import KernelFailed, TilescopeError, is_refusal
-from ..core.files import shown, temporary_folder
-from ..core.findings import COMPILER_KINDS, Unchecked
-from ..core.reading import Script, ScriptLike, read_script
-from ..session.loose_ends import cut_short, own_frames, stopped
-from ..session.remainder import may_have_launched_more
+from ..model.findings import COMPILER_KINDS, Unchecked
 from ..session.session import Session
+from ..session.unchecked_work import cut_short, own_frames, stopped
+from ..session.unreached_launches import may_have_launched_more
+from ..util import files, isolation
+from ..util.callers import is_machinery
+from ..util.errors import KernelFailed, TilescopeError, is_refusal
+from ..util.files import shown, temporary_folder
+from ..util.patching import Patches
 from .nesting import INSIDE, NestedRun, refuse_inside_a_run
+from .subject import Script, ScriptLike, read_script
 
 _REFUSED = re.compile(r"cannot be opened|unable to open|readonly database|Permission denied")  # by torch, and SQLite
 

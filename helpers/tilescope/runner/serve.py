@@ -9,11 +9,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from ..core import isolation
-from ..core.errors import TilescopeError
-from ..core.files import SCRATCH
-from ..core.process import lasting
-from ..core.progress import relay
+from ..util import isolation
+from ..util.errors import TilescopeError
+from ..util.files import SCRATCH
+from ..util.process import lasting
+from ..util.progress import relay
 
 _parent: list[Connection] = []
 

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from multiprocessing.connection import Pipe, wait
 from typing import Any
 
-from ..core import isolation
-from ..core.errors import TilescopeError
-from ..core.files import SCRATCH, cache_dir, temporary_folder
-from ..core.process import child, how_it_ended, python_running, unattended
-from ..core.progress import Progress
+from ..util import isolation
+from ..util.errors import TilescopeError
+from ..util.files import SCRATCH, cache_dir, temporary_folder
+from ..util.process import child, how_it_ended, python_running, unattended
+from ..util.progress import Progress
 from .nesting import refuse_inside_a_run
 
 _POLL_SECONDS = 0.1

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..capture.children import SETTINGS, tell
-from ..core.launch import Launch
+from ..mockgpu.subprocesses.children import SETTINGS, tell
+from ..model.launch import Launch
 from .session import Session
 
 
 def join(notes: str) -> None:
-    """Called by `capture/child_site`. The session is resident, so that a check of the child's own can take over."""
+    """Called by `mockgpu/subprocesses/child_site`. The session is resident, so that a check of the child's own can take over."""
     path, pid, launched = Path(notes), os.getpid(), False
     session = Session(pickle.loads(path.with_name(SETTINGS).read_bytes()), resident=True)
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from ..analysis.shadows import Shadows
-from ..capture.allocator import Allocations
-from ..core.tensors import storage_of, unobserved
+from ..mockgpu.cuda.allocator import Allocations
+from ..sanitizer.shadow.memory import Shadows
+from ..util.tensors import storage_of, unobserved
 
 _SEAL_BELOW = 1 << 29  # bytes; each block would wait while a larger storage is hashed
 

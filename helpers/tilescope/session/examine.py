@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..analysis.context import Context
-from ..analysis.reach import writable
-from ..analysis.shadows import Shadows
 from ..checks import launch as refusals
-from ..checks.compiling import failure_fact
+from ..checks.compilation import failure_fact
+from ..checks.context import Context
 from ..checks.promise.rules import note_trap
 from ..checks.registry import CHECKS
-from ..core.errors import KernelFailed, Unsupported
-from ..core.facts import Fact
-from ..core.findings import Unchecked
-from ..core.launch import Launch
-from ..core.settings import Settings
 from ..machine.memory import Memory
 from ..machine.traps import Trap
+from ..model.diagnostics import Fact
+from ..model.findings import Unchecked
+from ..model.launch import Launch
+from ..model.settings import Settings
+from ..sanitizer.reach import writable
+from ..sanitizer.shadow.memory import Shadows
 from ..toolchain.compiler import Compiled, assembled_if_in_doubt, compile
+from ..util.errors import KernelFailed, Unsupported
 from . import static_prints
 from .verdict import Verdict
 

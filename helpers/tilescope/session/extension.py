@@ -10,9 +10,9 @@ from typing import Any
 
 from IPython.core.magic_arguments import MagicArgumentParser
 
-from ..core.limits import Limits, flag
-from ..core.settings import Settings
-from ..core.shell import show
+from ..model.limits import Limits, flag
+from ..model.settings import Settings
+from ..util.ipython import show
 from .device import SHARED
 from .session import Session
 

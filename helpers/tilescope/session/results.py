@@ -7,19 +7,19 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..analysis import rounding
-from ..analysis.conditions import Condition, condition_at
-from ..analysis.context import Context
-from ..analysis.stores import Writes
-from ..analysis.tape import Tape, Writer, is_plain
-from ..capture.comparisons import Comparisons
-from ..capture.numpy_comparisons import pair_of
-from ..capture.pairs import Pair
-from ..core.callers import is_users, user_stack
-from ..core.comparison import Comparison
-from ..core.launch import Launch
-from ..core.source import Place
+from ..checks.context import Context
 from ..ir import Op
+from ..model.comparison import Comparison
+from ..model.launch import Launch
+from ..model.source import Place
+from ..oracle import rounding
+from ..oracle.comparisons import Comparisons
+from ..oracle.conditions import Condition, condition_at
+from ..oracle.numpy_comparisons import pair_of
+from ..oracle.pairs import Pair
+from ..oracle.stores import Writes
+from ..oracle.tape import Tape, Writer, is_plain
+from ..util.callers import is_users, user_stack
 
 
 class Results:

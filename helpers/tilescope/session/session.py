@@ -13,51 +13,51 @@ from typing import Any, NoReturn
 
 import torch
 
-from ..analysis.blame import tile_of
-from ..analysis.context import Context
-from ..capture.autocast import pretend_autocast
-from ..capture.autotuning import intercept_tuning
-from ..capture.cuda_api import pretend_gpu
-from ..capture.fakes import keep_fakes_off_the_gpu
-from ..capture.graphs import Graphs
-from ..capture.helion import intercept_helion
-from ..capture.inductor.hooks import Hooks
-from ..capture.kernels import intercept
-from ..capture.numpy_comparisons import watch_numpy
-from ..capture.pairs import Pair
-from ..capture.patching import Patches
-from ..capture.placement import Placement
-from ..capture.recomputing import allow_checkpoints
-from ..capture.streams import TIMELINE
-from ..capture.threads import Threads
-from ..capture.torch_compile import intercept_compile
-from ..capture.turns import TURN
-from ..capture.wrapping import launch_directly
-from ..checks.compiling import failure_fact
+from ..checks.bounds.freed_memory import FreedMemory
+from ..checks.compilation import failure_fact
+from ..checks.context import Context
 from ..checks.launch import of_call
+from ..checks.mismatch import mismatch_fact
+from ..checks.race.streams import StreamRaces
 from ..checks.uninitialised.in_results import note_outputs
 from ..checks.uninitialised.in_torch import TorchFlow
-from ..core.comparison import Comparison
-from ..core.errors import KernelFailed, TilescopeError, is_refusal
-from ..core.facts import Fact
-from ..core.findings import Finding, Report, Unchecked
-from ..core.launch import Launch, map_leaves
-from ..core.progress import Progress
-from ..core.settings import Settings
-from ..core.tensors import unobserved
 from ..machine.memory import Memory
+from ..mockgpu.cuda.api import pretend_gpu
+from ..mockgpu.cuda.streams import TIMELINE
+from ..mockgpu.inductor.hooks import Hooks
+from ..mockgpu.inductor.torch_compile import intercept_compile
+from ..mockgpu.torch.autocast import pretend_autocast
+from ..mockgpu.torch.checkpoint import allow_checkpoints
+from ..mockgpu.torch.fake_tensors import keep_fakes_off_the_gpu
+from ..mockgpu.torch.graphs import Graphs
+from ..mockgpu.torch.placement import Placement
+from ..mockgpu.torch.threads import Threads
+from ..mockgpu.triton.autotuning import intercept_tuning
+from ..mockgpu.triton.helion import intercept_helion
+from ..mockgpu.triton.launches import intercept
+from ..mockgpu.triton.wrap_triton import launch_directly
+from ..model.comparison import Comparison
+from ..model.diagnostics import Fact
+from ..model.findings import Finding, Report, Unchecked
+from ..model.launch import Launch, map_leaves
+from ..model.settings import Settings
+from ..oracle.blame import tile_of
+from ..oracle.numpy_comparisons import watch_numpy
+from ..oracle.pairs import Pair
 from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled, compile
+from ..util.errors import KernelFailed, TilescopeError, is_refusal
+from ..util.lock import TURN
+from ..util.patching import Patches
+from ..util.progress import Progress
+from ..util.tensors import unobserved
 from . import static_prints
+from .autotuning import Trials
 from .device import Device
 from .examine import examine
-from .freed_memory import FreedMemory
-from .loose_ends import LooseEnds, cut_short, here, stopped
-from .mismatch import mismatch_fact
-from .remainder import may_have_launched_more
 from .results import Results
-from .stream_races import StreamRaces
-from .tuning import Trials
+from .unchecked_work import LooseEnds, cut_short, here, stopped
+from .unreached_launches import may_have_launched_more
 from .verdict import Verdict
 
 # Wraps the check of each launch: called with the launch, and a function that checks it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from ..core.launch import Launch
+from ..model.launch import Launch
 from ..toolchain.compiler import Compiled
 
 _shown: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()

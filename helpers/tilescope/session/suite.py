@@ -7,11 +7,11 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ..analysis.shadows import Shadow
-from ..core.facts import Fact
-from ..core.findings import Finding, Report
-from ..core.settings import Settings
-from ..core.waivers import Waivers
+from ..model.diagnostics import Fact
+from ..model.findings import Finding, Report
+from ..model.settings import Settings
+from ..model.waivers import Waivers
+from ..sanitizer.shadow.memory import Shadow
 from .device import Device
 from .session import Session
 from .verdict import Verdict

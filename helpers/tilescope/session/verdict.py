@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from ..analysis.sampling import Followed
-from ..core.facts import Fact
-from ..core.findings import Finding, Related, Report, Unchecked
-from ..core.source import ORIGINS, Place, related, silences
-from ..core.waivers import Waivers
+from ..differential.sampling import Followed
+from ..model.diagnostics import Fact
+from ..model.findings import Finding, Related, Report, Unchecked
+from ..model.source import ORIGINS, Place, related, silences
+from ..model.waivers import Waivers
 
 _COLLISIONS = ("race", "missing-barrier")
 

@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import ir
-from ..core.errors import TilescopeError, Unsupported
-from ..core.files import cache_load, cache_store, digest
-from ..core.launch import Launch
-from ..core.limits import Limits
 from ..ir.lifting import lift_assembly
-from ..ir.ptx_model import Instruction, Kernel
-from ..ir.ptx_parser import parse_ptx
+from ..ir.ptx.model import Instruction, Kernel
+from ..ir.ptx.parser import parse_ptx
+from ..model.launch import Launch
+from ..model.limits import Limits
+from ..util.errors import TilescopeError, Unsupported
+from ..util.files import cache_load, cache_store, digest
 from . import environment, releases, targets, workers
 from .description import Description, Sources, describe, opaque_types, symbol
 from .raising import Link, as_raised, out_of_shared_memory

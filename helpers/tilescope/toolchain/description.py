@@ -22,8 +22,8 @@ from typing import Any, get_args
 import torch
 import triton.language as tl
 
-from ..core.errors import Unsupported
-from ..core.launch import Launch, flatten, tensor_of
+from ..model.launch import Launch, flatten, tensor_of
+from ..util.errors import Unsupported
 
 Json = Any
 

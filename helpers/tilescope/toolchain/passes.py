@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..core.errors import Unsupported
-from ..core.launch import Launch
-from ..core.limits import Limits
+from ..model.launch import Launch
+from ..model.limits import Limits
+from ..util.errors import Unsupported
 from .compiler import Compiled, compile
 
 SOURCE = "source"  # the stage that says what the source means

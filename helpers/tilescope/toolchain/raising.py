@@ -10,7 +10,7 @@ from typing import Any
 
 import triton
 
-from ..core.errors import KernelFailed
+from ..util.errors import KernelFailed
 
 Link = dict[str, Any]  # one exception of a chain, as `worker/serve.py` writes it down
 

@@ -13,10 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..core.errors import TilescopeError, needing_triton
-from ..core.files import cache_dir, digest, shown
-from ..core.process import child
-from ..core.progress import Progress
+from ..util.errors import TilescopeError, needing_triton
+from ..util.files import cache_dir, digest, shown
+from ..util.process import child
+from ..util.progress import Progress
 
 RELEASES = (
     "2.0.0", "2.1.0", "2.2.0", "2.3.0", "2.3.1", "3.0.0", "3.1.0", "3.2.0", "3.3.0",

@@ -6,7 +6,7 @@ import ctypes
 import functools
 from dataclasses import dataclass
 
-from ..core.errors import TilescopeError
+from ..util.errors import TilescopeError
 
 GPU_BYTES = 80 << 30  # the memory that every card is taken to have
 

@@ -19,11 +19,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from ..core.errors import TilescopeError
-from ..core.files import temporary_folder
-from ..core.limits import Limits, flag
-from ..core.process import child, how_it_ended, python_running, resident_megabytes
-from ..core.progress import Progress
+from ..model.limits import Limits, flag
+from ..util.errors import TilescopeError
+from ..util.files import temporary_folder
+from ..util.process import child, how_it_ended, python_running, resident_megabytes
+from ..util.progress import Progress
 from . import environment, releases
 from .clock import WorkClock, cpu_seconds
 

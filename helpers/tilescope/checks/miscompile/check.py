@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ...analysis.context import Context
-from ...analysis.judging import Difference, Judge
-from ...analysis.sampling import Depth, Sample
-from ...analysis.thread_runs import first_run
-from ...core.errors import Unsupported
+from ...differential.checker import Difference, Judge
+from ...differential.ptx_runs import first_run
+from ...differential.sampling import Depth, Sample
 from ...ir import Op
-from ...ir.ptx_model import Instruction
+from ...ir.ptx.model import Instruction
 from ...machine.threads.events import Fault
 from ...toolchain.passes import SOURCE, pass_by_pass
+from ...util.errors import Unsupported
 from ..base import Check
-from . import bisecting, lowering
+from ..context import Context
+from . import bisection, lowering
 
 KIND = "miscompile"
 _UNDEFINED = frozenset({"out-of-bounds", "race", "missing-barrier", "promise", "int-overflow", "uninitialised"})
@@ -105,9 +105,9 @@ class Miscompile(Check):
         except Unsupported:
             compiled, passes = context.compiled, []
         passes = [each for each in passes if stage == "ttgir" or each.stage == stage]
-        if culprit := bisecting.bisect(judge, compiled, passes):
-            ops, difference = bisecting.changed_ops(compiled, culprit), culprit.difference
-            details |= {"pass": culprit.guilty.name, "ir": bisecting.changed_lines(compiled, culprit)}
+        if culprit := bisection.bisect(judge, compiled, passes):
+            ops, difference = bisection.changed_ops(compiled, culprit), culprit.difference
+            details |= {"pass": culprit.guilty.name, "ir": bisection.changed_lines(compiled, culprit)}
             details["passes"] = [{"name": each.name, "right": culprit.verdicts.get(each.key)} for each in passes]
             details["unexecuted"] = culprit.skipped
         self._found.append((ops, difference, details))

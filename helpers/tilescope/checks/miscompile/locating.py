@@ -15,23 +15,23 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.context import Context
-from ...analysis.sampling import Sample
-from ...analysis.thread_runs import run_threads
-from ...core.errors import Unsupported
-from ...core.outcome import distance
+from ...differential.ptx_runs import run_threads
+from ...differential.sampling import Sample
 from ...ir import Op, Var
-from ...ir.flow import flow
-from ...ir.printing import with_prints
-from ...ir.ptx_model import Instruction
-from ...ir.traits import PROBE
+from ...ir.mlir.flow import flow
+from ...ir.mlir.printing import with_prints
+from ...ir.mlir.traits import PROBE
+from ...ir.ptx.model import Instruction
 from ...machine import dtypes
 from ...machine.dtypes import Array
 from ...machine.events import Listener
 from ...machine.threads.events import Geometry, ThreadListener
 from ...machine.tiles.frame import Frame
 from ...machine.values import Value
+from ...model.outcome import distance
 from ...toolchain.compiler import Compiled, compile
+from ...util.errors import Unsupported
+from ..context import Context
 
 _MOST_PRINTS = 1500  # by each thread; the compile takes a few milliseconds for each
 _ROUNDINGS = 8  # by which an op may be off, at the size of its largest value

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...analysis.context import Context
-from ...analysis.judging import Difference
-from ...analysis.sampling import Sample
+from ...differential.checker import Difference
+from ...differential.sampling import Sample
 from ...ir import Op
-from ...ir.ptx_model import Instruction
+from ...ir.ptx.model import Instruction
 from ...machine.threads.events import Fault
+from ..context import Context
 from .locating import instructions, locate
 
 

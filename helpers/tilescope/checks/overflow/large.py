@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...analysis.addresses import Addresses, Term
-from ...analysis.context import Context
 from ...ir import Op, Var
 from ...machine.access import Access
 from ...machine.memory import View
 from ...toolchain.targets import GPU_BYTES, target
 from ..base import Check
+from ..context import Context
+from .addresses import Addresses, Term
 from .wrapping import KIND
 
 _WRAP = 2**31

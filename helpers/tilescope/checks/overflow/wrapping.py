@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.taint import Origin, taint_in
 from ...ir import Op
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value
+from ...sanitizer.shadow.taint import Origin, taint_in
 from ..base import Check
 
 KIND = "int-overflow"

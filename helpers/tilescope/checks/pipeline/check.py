@@ -9,25 +9,25 @@ import functools
 import math
 from collections import Counter
 
-from ...analysis.behaviours import Program
-from ...analysis.context import Context
-from ...analysis.fact_log import FactLog
-from ...analysis.judging import Judge
-from ...analysis.sampling import as_ranges, representatives
-from ...analysis.stored import LastStores
-from ...core.errors import Unsupported
-from ...core.facts import Fact
-from ...core.launch import Launch
+from ...differential.behaviours import Program
+from ...differential.checker import Judge
+from ...differential.last_stores import LastStores
+from ...differential.sampling import as_ranges, representatives
 from ...ir import Location, Module
-from ...ir.flow import flow
-from ...ir.traits import COPIES_IN, LOADS
+from ...ir.mlir.flow import flow
+from ...ir.mlir.traits import COPIES_IN, LOADS
 from ...machine.access import Access
 from ...machine.memory import Snapshot
 from ...machine.tiles.barriers import Deadlock
 from ...machine.tiles.plan import plan
+from ...model.diagnostics import Fact
+from ...model.launch import Launch
+from ...sanitizer.diagnostic_log import FactLog
 from ...toolchain.compiler import compile, naming_passes
 from ...toolchain.passes import pass_by_pass
+from ...util.errors import Unsupported
 from ..base import Check
+from ..context import Context
 from . import hoisting
 from .hoisting import History
 from .slot_hazards import SlotHazards

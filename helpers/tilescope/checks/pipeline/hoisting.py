@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.context import Context
-from ...analysis.usage import Usage
 from ...ir import Location, Op
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.events import Listener, SlotEvent
 from ...machine.memory import Allocation, View
 from ...machine.programs import Programs
+from ...sanitizer.usage import Usage
+from ..context import Context
 from .slot_hazards import SlotHazards
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...analysis.context import Context
-from ...core.source import related
 from ...ir import Op
-from ...ir.traits import DOTS
+from ...ir.mlir.traits import DOTS
 from ...machine.events import Listener, SlotEvent
 from ...machine.programs import Programs
+from ...model.source import related
 from ...toolchain.compiler import compile
+from ..context import Context
 
 _TIMELINE_EVENTS = 400
 

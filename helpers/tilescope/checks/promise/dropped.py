@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.context import Context
 from ...ir import Op
 from ...machine.programs import Programs
 from ...machine.values import Value
 from ..base import Check
+from ..context import Context
 from .rules import KIND
 
 

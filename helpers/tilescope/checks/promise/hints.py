@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.taint import Origin, taint_in
-from ...core.source import Place, statement_at
 from ...ir import Op
-from ...ir.hints import hints
+from ...ir.mlir.hints import hints
 from ...ir.vectors import vector_bytes
 from ...machine import dtypes
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value, widened
+from ...model.source import Place, statement_at
+from ...sanitizer.shadow.taint import Origin, taint_in
 from ..base import Check
 from . import meaning
 from .rules import KIND

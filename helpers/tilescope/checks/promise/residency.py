@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ...analysis.context import Context
 from ...ir import Op
 from ...toolchain.targets import target
 from ..base import Check
+from ..context import Context
 from .rules import KIND
 
 

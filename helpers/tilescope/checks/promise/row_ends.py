@@ -5,11 +5,11 @@ The elements that it changes there are followed like any garbage. Padding that n
 
 from __future__ import annotations
 
-from ...analysis.shadows import UNWRITTEN, Suspicion
-from ...core.facts import Fact
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.tiles.ops.descriptors import BULK_BYTES
+from ...model.diagnostics import Fact
+from ...sanitizer.shadow.memory import UNWRITTEN, Suspicion
 from ..base import Check
 from .rules import KIND
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...analysis.context import Context
 from ...ir import Op
 from ...machine import dtypes
 from ...machine.dtypes import Array
@@ -15,6 +14,7 @@ from ...machine.tiles.ops.descriptors import BULK_BYTES
 from ...machine.traps import Trap
 from ...machine.values import Value
 from ..base import Check
+from ..context import Context
 
 KIND = "promise"
 

@@ -7,17 +7,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...analysis.context import Context
-from ...analysis.shadows import Suspicion
-from ...core.facts import Fact
 from ...ir import Op
-from ...ir.traits import ORDERED
+from ...ir.mlir.traits import ORDERED
 from ...machine import dtypes
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.memory import View
 from ...machine.numba_loops import numba_loop
+from ...model.diagnostics import Fact
+from ...sanitizer.shadow.memory import Suspicion
 from ..base import Check
+from ..context import Context
 from .programs import KIND
 
 

@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.conflicts import Conflict
-from ...analysis.context import Context
-from ...analysis.ordering import Ordering
-from ...analysis.shadows import Suspicion
-from ...core.facts import Fact
 from ...ir import Op
-from ...ir.traits import READS, WRITES
+from ...ir.mlir.traits import READS, WRITES
 from ...machine.access import Access
 from ...machine.dtypes import WORDS, Array
 from ...machine.memory import Allocation, View
 from ...machine.paging import zeros
+from ...model.diagnostics import Fact
+from ...sanitizer.races.conflicts import Conflict
+from ...sanitizer.races.happens_before import Ordering
+from ...sanitizer.shadow.memory import Suspicion
 from ..base import Check
+from ..context import Context
 
 KIND = "race"
 

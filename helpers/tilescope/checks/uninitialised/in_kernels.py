@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.context import Context
-from ...analysis.shadows import Shadow, Suspicion
-from ...analysis.spoilage import Source, Use
-from ...analysis.taint import Origin, steering_taint, taint_in
-from ...core.facts import Fact
-from ...core.source import Place
 from ...ir import Op
-from ...ir.traits import READS, is_elementwise
+from ...ir.mlir.traits import READS, is_elementwise
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value, all_of
+from ...model.diagnostics import Fact
+from ...model.source import Place
+from ...sanitizer.shadow.memory import Shadow, Suspicion
+from ...sanitizer.shadow.propagation import Source, Use
+from ...sanitizer.shadow.taint import Origin, steering_taint, taint_in
 from ..base import Check
+from ..context import Context
 
 KIND = "uninitialised"
 _PARTLY_WRITTEN = (

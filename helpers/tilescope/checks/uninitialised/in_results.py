@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 
-from ...analysis.context import Context
-from ...analysis.shadows import Output
-from ...core.callers import is_machinery
-from ...core.source import Place
+from ...model.source import Place
+from ...sanitizer.shadow.memory import Output
+from ...util.callers import is_machinery
+from ..context import Context
 
 _DEPTH = 6  # of containers within containers
 

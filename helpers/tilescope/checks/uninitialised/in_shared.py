@@ -6,13 +6,13 @@ import functools
 
 import numpy as np
 
-from ...analysis.shadows import Suspicion
-from ...analysis.spoilage import Source, Use
-from ...core.facts import Fact
 from ...ir import Op
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value
+from ...model.diagnostics import Fact
+from ...sanitizer.shadow.memory import Suspicion
+from ...sanitizer.shadow.propagation import Source, Use
 from ..base import Check
 from .in_kernels import KIND
 

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...analysis.footprint import holes
-from ...analysis.shadows import UNKNOWN, UNWRITTEN, WRITTEN, Shadow, Shadows, Suspicion, contents_of
-from ...core.callers import caller
-from ...core.facts import Fact
-from ...core.source import Place
-from ...core.tensors import by_name, bytes_of, mapped, storage_of, tensors_in, unobserved
 from ...machine.paging import expect_to_fill
+from ...model.diagnostics import Fact
+from ...model.source import Place
+from ...sanitizer.footprint import holes
+from ...sanitizer.shadow.memory import UNKNOWN, UNWRITTEN, WRITTEN, Shadow, Shadows, Suspicion, contents_of
+from ...util.callers import caller
+from ...util.tensors import by_name, bytes_of, mapped, storage_of, tensors_in, unobserved
 from . import loss_scaling
 from .in_kernels import KIND, advice
 from .in_results import kept_tensors

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ...analysis.shadows import WRITTEN, Shadows, Suspicion
-from ...core.callers import caller
-from ...core.tensors import storage_of
+from ...sanitizer.shadow.memory import WRITTEN, Shadows, Suspicion
+from ...util.callers import caller
+from ...util.tensors import storage_of
 
 OPS = ("_amp_foreach_non_finite_check_and_unscale_", "_amp_update_scale_")
 

@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ...ir.ptx_model import Address, Group, Instruction, Kernel, Label, Register
+from ...ir.ptx.model import Address, Group, Instruction, Kernel, Label, Register
 from .operands import size_of
 
 _PRODUCT = re.compile(r"mul(\.ftz|)\.(f32|f64|b?f16(?:x2)?)")

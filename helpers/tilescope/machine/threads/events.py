@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...core.errors import Unsupported
-from ...ir.ptx_model import Instruction
+from ...ir.ptx.model import Instruction
+from ...util.errors import Unsupported
 from ..dtypes import Array
 from ..memory import Allocation
 

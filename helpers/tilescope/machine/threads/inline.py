@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.errors import Unsupported
-from ...ir.pieces import parse_piece
+from ...ir.ptx.inline_assembly import parse_piece
+from ...util.errors import Unsupported
 from ..dtypes import Array
 from ..memory import Memory
 from .contraction import contracted

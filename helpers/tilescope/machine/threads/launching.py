@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...core.errors import Unsupported
-from ...core.limits import Limits, flag
 from ...ir import Type
+from ...model.limits import Limits, flag
 from ...toolchain.compiler import Compiled
 from ...toolchain.targets import target
+from ...util.errors import Unsupported
 from .. import dtypes
 from ..memory import Memory
 from ..values import Value

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.ptx_model import Instruction
+from ...ir.ptx.model import Instruction
 from ..arithmetic import fused
 from ..dtypes import Array, epsilon
 from .operands import lanewise

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.ptx_model import Address, Group, Immediate, Instruction, Register, Variable
+from ...ir.ptx.model import Address, Group, Immediate, Instruction, Register, Variable
 from .. import dtypes
 from ..dtypes import WORDS, Array
 from .state import MODULE_ADDRESS, Threads

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import Unsupported
-from ...core.limits import flag
-from ...ir.ptx_model import Instruction, Kernel
+from ...ir.ptx.model import Instruction, Kernel
+from ...model.limits import flag
+from ...util.errors import Unsupported
 from ..dtypes import Array
 from . import meetings
 from .events import Fault

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import Unsupported
-from ...ir.ptx_model import Address, Instruction, Variable
+from ...ir.ptx.model import Address, Instruction, Variable
+from ...util.errors import Unsupported
 from ..dtypes import Array
 from ..memory import Allocation
 from .events import Touch

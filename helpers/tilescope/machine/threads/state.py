@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import Unsupported
-from ...ir.ptx_model import Instruction, Kernel
+from ...ir.ptx.model import Instruction, Kernel
+from ...util.errors import Unsupported
 from ..dtypes import WORDS, Array
 from ..memory import Allocation, Memory
 from .events import Fault, Geometry, ThreadListener

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...core.errors import Unsupported
-from ...ir.ptx_model import Instruction
+from ...ir.ptx.model import Instruction
+from ...util.errors import Unsupported
 from .state import Threads
 
 Action = Callable[[Threads], Any]  # it returns None, or what the scheduler must do with the active threads

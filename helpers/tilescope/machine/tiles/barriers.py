@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...core.errors import Unsupported
 from ...ir import Op
+from ...util.errors import Unsupported
 from ..dtypes import Array
 from ..traps import Trap
 from ..values import Value

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import Unsupported
-from ...core.launch import RawPointer, tensor_of
 from ...ir import Module, Type
+from ...model.launch import RawPointer, tensor_of
 from ...toolchain.compiler import Compiled
+from ...util.errors import Unsupported
 from .. import dtypes
 from ..memory import Memory
 from ..values import Value

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...ir import Module, Op, Var
-from ...ir.flow import flow
-from ...ir.traits import ACCESSES, ATOMICS, WRITES
+from ...ir.mlir.flow import flow
+from ...ir.mlir.traits import ACCESSES, ATOMICS, WRITES
 
 
 @dataclass(frozen=True)

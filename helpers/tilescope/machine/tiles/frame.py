@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ...core.limits import Limits
 from ...ir import Op, Var
+from ...model.limits import Limits
 from ..dtypes import Array
 from ..events import Listener
 from ..memory import Memory

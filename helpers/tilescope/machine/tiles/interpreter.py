@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...core.errors import Unsupported
-from ...core.limits import flag
 from ...ir import Block, Op
+from ...model.limits import flag
+from ...util.errors import Unsupported
 from ..paging import keep_freed_memory
 from ..programs import Programs
 from ..traps import Trap

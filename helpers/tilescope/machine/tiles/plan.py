@@ -7,11 +7,11 @@ import functools
 import inspect
 from typing import Any, NamedTuple
 
-from ...core.errors import Unsupported
 from ...ir import Block, Module, Op, Var
-from ...ir.flow import flow, made_by
-from ...ir.hints import hints
-from ...ir.traits import ACCESSES, ATOMICS, REARRANGING, SPREADING, is_elementwise
+from ...ir.mlir.flow import flow, made_by
+from ...ir.mlir.hints import hints
+from ...ir.mlir.traits import ACCESSES, ATOMICS, REARRANGING, SPREADING, is_elementwise
+from ...util.errors import Unsupported
 from ..values import Value
 from .deciders import deciders
 from .table import HANDLERS, Handler

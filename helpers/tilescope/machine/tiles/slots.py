@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.errors import Unsupported
 from ...ir import Op, Type
-from ...ir.traits import DOTS
+from ...ir.mlir.traits import DOTS
+from ...util.errors import Unsupported
 from .. import dtypes
 from ..dtypes import Array
 from ..events import SlotEvent

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ...core.errors import Unsupported
 from ...ir import Op
+from ...util.errors import Unsupported
 
 Handler = Callable[..., Any]
 HANDLERS: dict[str, Handler] = {}

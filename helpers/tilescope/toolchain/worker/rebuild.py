@@ -21,8 +21,8 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from ...core import isolation
-from ...core.errors import TilescopeError
+from ...util import isolation
+from ...util.errors import TilescopeError
 from . import probes
 
 # Where a name that moved between releases may be found.

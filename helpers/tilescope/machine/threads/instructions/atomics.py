@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ....ir.ptx_model import Instruction
+from ....ir.ptx.model import Instruction
 from ...arithmetic import maximum_number, minimum_number, turns
 from ...dtypes import Array
 from .. import leeway, spaces

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ....core.errors import Unsupported
-from ....ir.ptx_model import Address, Instruction
+from ....ir.ptx.model import Address, Instruction
+from ....util.errors import Unsupported
 from ...dtypes import Array
 from .. import flights, meetings, spaces
 from ..operands import Reader, address, reader, writer

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....core.errors import Unsupported
-from ....ir.ptx_model import Instruction, Register
+from ....ir.ptx.model import Instruction, Register
+from ....util.errors import Unsupported
 from ...dtypes import Array
 from .. import spaces
 from ..operands import address, reader

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ....ir.ptx_model import Instruction
+from ....ir.ptx.model import Instruction
 from ... import dtypes
 from ...arithmetic import cut_to_tf32, nearest_tf32, rounding, saturated
 from ...dtypes import Array

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....ir.ptx_model import Instruction, Register
+from ....ir.ptx.model import Instruction, Register
 from .. import flights, spaces
 from ..events import Touch
 from ..operands import address, reader

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....ir.ptx_model import Instruction
+from ....ir.ptx.model import Instruction
 from ...arithmetic import fused, maximum_number, minimum_number, rounding
 from ...dtypes import Array
 from .. import leeway

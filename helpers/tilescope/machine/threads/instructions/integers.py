@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ....ir.ptx_model import Instruction
+from ....ir.ptx.model import Instruction
 from ...arithmetic import bits_of, high_product, leading_zeros, quotient_of, remainder_of, reversed_bits
 from ...dtypes import Array, unsigned
 from ..operands import NATIVE, items, lanewise, reader, size_of, writer

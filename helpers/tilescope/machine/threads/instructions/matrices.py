@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....ir.ptx_model import Instruction
+from ....ir.ptx.model import Instruction
 from ... import dtypes
 from ...arithmetic import cut_to_tf32
 from ...dtypes import WORDS, Array

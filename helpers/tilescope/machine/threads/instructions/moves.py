@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ....ir.ordering import Order
-from ....ir.ptx_model import Group, Instruction, Variable
+from ....ir.mlir.memory_order import Order
+from ....ir.ptx.model import Group, Instruction, Variable
 from ...dtypes import WORDS
 from .. import spaces
 from ..operands import NATIVE, address, items, lanewise, matrix_reader, matrix_writer, reader, size_of, writer

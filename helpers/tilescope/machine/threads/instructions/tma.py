@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ....core.errors import Unsupported
-from ....ir.ptx_model import Instruction
+from ....ir.ptx.model import Instruction
+from ....util.errors import Unsupported
 from ...dtypes import WORDS, Array
 from .. import flights, spaces, tensor_maps
 from ..events import Touch

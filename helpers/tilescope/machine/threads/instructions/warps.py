@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ....core.errors import Unsupported
-from ....ir.ptx_model import Instruction
+from ....ir.ptx.model import Instruction
+from ....util.errors import Unsupported
 from ...dtypes import Array
 from ..operands import Reader, items, reader, writer
 from ..state import WARP, Threads

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....core.errors import Unsupported
-from ....ir.ptx_model import Group, Instruction
+from ....ir.ptx.model import Group, Instruction
+from ....util.errors import Unsupported
 from ...dtypes import WORDS, Array
 from .. import flights, spaces
 from ..events import Touch

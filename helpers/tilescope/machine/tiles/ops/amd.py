@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....core.errors import Unsupported
 from ....ir import Op, Type
-from ....ir.traits import is_elementwise
+from ....ir.mlir.traits import is_elementwise
+from ....util.errors import Unsupported
 from ... import dtypes
 from ...values import Value, widened
 from ..frame import Frame

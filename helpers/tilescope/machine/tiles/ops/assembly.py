@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....core.errors import Unsupported
 from ....ir import Op
-from ....ir.ordering import order_of_fences
+from ....ir.mlir.memory_order import order_of_fences
+from ....util.errors import Unsupported
 from ... import dtypes
 from ...dtypes import WORDS, Array
 from ...threads.inline import evaluate

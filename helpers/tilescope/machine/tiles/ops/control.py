@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ....ir import Op
-from ....ir.traits import PROBE
+from ....ir.mlir.traits import PROBE
 from ... import dtypes
 from ...programs import Programs, program_id
 from ...traps import Trap

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ....core.errors import Unsupported
 from ....ir import Op, Type
+from ....util.errors import Unsupported
 from ... import dtypes
 from ...dtypes import Array
 from ...values import Value, either

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....core.errors import Unsupported
 from ....ir import Op
+from ....util.errors import Unsupported
 from ... import dtypes
 from ...arithmetic import cut_to_tf32
 from ...dtypes import Array

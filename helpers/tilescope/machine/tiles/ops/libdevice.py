@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ....core.errors import Unsupported
 from ....ir import Op
+from ....util.errors import Unsupported
 from ... import dtypes
 from ...arithmetic import (
     bits_of,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ....core.errors import Unsupported
 from ....ir import Op, Type
+from ....util.errors import Unsupported
 from ... import dtypes
 from ...access import Access
 from ...dtypes import Array

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....ir import Op, Var
-from ....ir.traits import SPREADING
+from ....ir.mlir.traits import SPREADING
 from ...dtypes import Array, held_as, itemsize
 from ...values import Value, combined
 from ..frame import Frame

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ....core.errors import Unsupported
 from ....ir import Op
+from ....util.errors import Unsupported
 from ...arithmetic import quieted
 from ...dtypes import Array
 from ...values import Value, combined, either, widened

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ....core.errors import Unsupported
 from ....ir import Op, Type
+from ....util.errors import Unsupported
 from ... import dtypes
 from ...dtypes import Array
 from ...values import Value, bounds, combined, either, tidy, widened

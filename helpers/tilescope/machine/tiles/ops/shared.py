@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....core.errors import Unsupported
 from ....ir import Op
+from ....util.errors import Unsupported
 from ...values import Value
 from ..frame import Frame
 from ..slots import Shared

@@ -6,8 +6,8 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
-from ....core.errors import Unsupported
 from ....ir import Op, Type, Var
+from ....util.errors import Unsupported
 from ... import dtypes
 from ...dtypes import Array
 from ...values import Value, widened

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ....core.errors import Unsupported
 from ....ir import Op
+from ....util.errors import Unsupported
 from ...values import Value
 from ..barriers import stuck
 from ..frame import Frame

@@ -1,0 +1,55 @@
+"""Reports a replay of a CUDA graph that uses memory which was freed after the capture."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...mockgpu.cuda.allocator import Allocations
+from ...mockgpu.torch.graph_memory import Address
+from ...model.diagnostics import Fact
+from ...sanitizer.shadow.memory import Shadows
+from ...util.callers import caller
+from ...util.tensors import unobserved
+from ..context import Context
+
+_ADVICE = "keep the tensor alive for as long as the graph, and give it new contents with `copy_`, not by assignment"
+
+
+class FreedMemory:
+    def __init__(self, shadows: Shadows, on_gpu: Allocations, tell: Callable[[list[Fact]], Any]) -> None:
+        self._shadows, self._on_gpu, self._tell = shadows, on_gpu, tell
+        self._substitutes: weakref.WeakKeyDictionary[Any, Address] = weakref.WeakKeyDictionary()
+
+    @unobserved()
+    def substitute(self, address: Address, op: str | None) -> Any:
+        """Gives memory with unknown contents in place of what is gone. `op` is None for a launch's argument."""
+        storage = torch.zeros(address.size, dtype=torch.uint8).untyped_storage()
+        self._on_gpu.add(storage)
+        self._shadows.disown(storage)
+        if op is None:
+            self._substitutes[storage] = address
+        else:
+            self._report(address, "", f"a tensor to torch's {op}")
+        return storage
+
+    def executed(self, context: Context) -> None:
+        """A launch is at fault only if its kernel accesses the argument."""
+        for view in context.memory.views if self._substitutes else ():
+            storage = view.allocation.storage
+            if storage is not None and storage in self._substitutes and context.usage.ops(view.allocation):
+                self._report(
+                    self._substitutes.pop(storage), context.launch.name, f"{view.name} to {context.launch.name}"
+                )
+
+    def _report(self, address: Address, kernel: str, what: str) -> None:
+        places = [(caller(), ""), (address.captured, "the graph took its address here")]
+        message = f"this replay passes {what}, and its memory was freed after the capture"
+        fact = Fact("out-of-bounds", "error", kernel, [(place, note) for place, note in places if place], message)
+        fact.example = f"a {str(address.dtype).removeprefix('torch.')} tensor of shape {list(address.shape)}"
+        fact.advice, fact.details, fact.count = _ADVICE, {"in_torch": True}, address.shape.numel()
+        fact.places = fact.places or [(("", 0), "")]
+        self._tell([fact])

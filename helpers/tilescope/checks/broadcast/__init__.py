@@ -1,0 +1,1 @@
+"""broadcast: a reduction's result is lined up with the wrong axis."""

@@ -1,0 +1,27 @@
+"""race, within a program: shared memory is used while an async op on it is in flight.
+
+Only a Gluon kernel places its own waits, and only there does the run that the checks hear have shared memory.
+"""
+
+from __future__ import annotations
+
+from ...machine.events import SlotEvent
+from ...machine.programs import Programs
+from ..base import Check
+
+KIND = "race"
+
+
+class InFlight(Check):
+    def slot(self, frame: Programs, event: SlotEvent) -> None:
+        other = event.in_flight
+        if other is None:
+            return
+        verb = "written" if event.action in ("fill", "store") else "read"
+        fields = {
+            "message": f"this shared memory is {verb} while an async op on it is still in flight",
+            "example": f"program {self.context.program(frame.first + event.rows[0])}, slot {event.slot}",
+            "advice": "wait for that op first, or give each op in flight a slot of its own",
+        }
+        ops = [(event.op, f"it is {verb} too soon here too"), (other, "the op that has not been waited for")]
+        self.facts.note(KIND, "error", [other], ops, len(event.rows), fields.copy)

@@ -1,0 +1,1 @@
+"""`check`: runs a subject once, and checks every launch."""

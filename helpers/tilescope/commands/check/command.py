@@ -1,0 +1,88 @@
+"""`check` and `checking`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from ...machine.memory import Memory
+from ...model.findings import Report
+from ...model.launch import Launch
+from ...model.limits import Limits
+from ...model.settings import Settings
+from ...runner.jobs import run_job
+from ...runner.subject import ScriptLike
+from ...sanitizer.shadow.memory import Shadows
+from ...session.device import SHARED
+from ...session.examine import examine
+from ...session.session import Session
+from ...session.verdict import Verdict
+from ...toolchain import releases, targets
+from ...util.errors import KernelFailed, is_refusal
+from ...util.ipython import show
+from ...util.tensors import unobserved
+from ..trace import keep_traces
+
+
+def check(
+    subject: Launch | ScriptLike,
+    arguments: Sequence[str] = (),
+    *,
+    triton: str | None = None,
+    arch: str | None = None,
+    all_configs: bool = False,
+    large: bool = False,
+    compiler: str = "sample",
+    limits: Limits | None = None,
+) -> Report:
+    """Checks a Launch, on copies of its tensors; or a script with its `arguments`, in a process of its own."""
+    triton, arch = releases.resolve(triton), targets.target(arch).name
+    settings = Settings(triton, arch, all_configs, limits or Limits(), large=large, compiler=compiler)
+    if not isinstance(subject, Launch):
+        job = run_job(subject, arguments, settings, isolated=False)
+        print(job.output, end="")
+        return job.report
+    launch = subject.copy()
+    verdict = Verdict(Report(triton, arch))
+    shadows = Shadows(verdict.admit)
+    for name in launch.unwritten:
+        tensor = launch.tensors()[name]
+        shadows.allocate(tensor.untyped_storage(), tensor.element_size(), None)
+    try:
+        with unobserved():
+            examine(launch, verdict, shadows, settings, Memory())
+    except Exception as error:
+        if not isinstance(error, KernelFailed) and not is_refusal(error):  # the report has those
+            raise
+    shadows.settle(copies_count=True)
+    return verdict.report
+
+
+@contextlib.contextmanager
+def checking(
+    *,
+    triton: str | None = None,
+    arch: str | None = None,
+    all_configs: bool = False,
+    large: bool = False,
+    compiler: str = "sample",
+    limits: Limits | None = None,
+    trace: bool = False,
+) -> Iterator[Report]:
+    """Inside, `device="cuda"` works with no GPU and every launch is checked. Shows the report on leaving.
+
+    A later block finds this one's tensors on the GPU, and knows which of their elements are unwritten.
+    With `trace`, `report.traces` has a trace of each launch.
+    """
+    session = Session(Settings(triton, arch, all_configs, limits or Limits(), large=large, compiler=compiler), SHARED)
+    if trace:
+        keep_traces(session)
+    try:
+        with SHARED.watched(), session, session.count_launches():
+            yield session.report
+    except BaseException as error:
+        session.ended_by("the block", error)
+        raise
+    finally:
+        session.require_a_launch("the block")
+        show(session.report)

@@ -1,0 +1,158 @@
+"""`explain`: checks the script, experiments on it, and names the suspects."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+
+from ...model.comparison import Comparison
+from ...model.findings import Report, Unchecked
+from ...model.limits import Limits
+from ...model.settings import Settings
+from ...render.text import counted
+from ...runner.pool import Pool
+from ...runner.subject import ScriptLike, read_script
+from ...runner.worker import OutOfTime
+from ...toolchain import releases, targets
+from ...util.errors import TilescopeError
+from ...util.files import shown
+from ...util.progress import Progress
+from .budget import Budget
+from .fitness import Effect
+from .mutants import Edit, Family, Source, texts
+from .observations import Observations
+from .ranking import Lead, Ranking
+from .results import Explanation, Question, Try, amount, largest_error
+from .runs import Control, Trial, run_trials
+from .search import Experiment, Search
+
+_SECONDS = 36.0  # of CPU time for each core
+_SECONDS_WITH_PROOF = 10.0  # where `check` has the cause already, and only a patch is wanted
+_LAST_ROUND = 48.0  # seconds from the start; with the confirmation of a patch, that stays under a minute
+
+
+def explain(
+    script: ScriptLike,
+    arguments: Sequence[str] = (),
+    *,
+    triton: str | None = None,
+    arch: str | None = None,
+    timeout: float | None = None,
+    limits: Limits | None = None,
+) -> Explanation:
+    """Runs the script some hundreds of times. With a `timeout` it searches for that long, and gives the best so far."""
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise TilescopeError(f"the timeout must be a positive number of seconds, not {timeout}")
+    started = time.monotonic()
+    deadline = None if timeout is None else started + timeout
+    script, triton, arch = read_script(script), releases.resolve(triton), targets.target(arch).name
+    settings = Settings(triton, arch, limits=limits or Limits())
+    releases.location(triton)
+    with (
+        Progress(f"Explaining {script.name}") as progress,
+        Pool(f"{__package__}.worker:Lab", script, list(arguments), settings, progress=progress) as pool,
+    ):
+        pool.deadline, reason = deadline, "the script's process died"
+        try:
+            answers = dict(pool.map([("check",), ("control",)]))
+            checked, control = answers[0], answers[1]
+        except OutOfTime:
+            checked, reason = None, "the time ran out before the script had run once"
+        if checked is None or checked.report is None:
+            blank = Report(triton, arch, unchecked=[Unchecked("", reason)])
+            return Explanation(blank, "No experiment could be run.", finished=False)
+        control = control or Control(Observations(), None, fails=False)
+        result = Explanation(checked.report, "", comparison=control.comparison, output=checked.output)
+        result.fails = control.fails
+        sources = {file: Source(file, text) for file, text in control.observations.texts.items()}
+        ranking, experiments = Ranking(sources, control, checked.report), list[Experiment]()
+        proved = any(f.severity == "error" and f.kind != "mismatch" for f in checked.report.findings)
+        leads = ranking.leads([]) if control.fails or (proved and control.comparison is None) else []
+        if control.fails and control.repeatable:
+            budget = Budget(pool.size * (_SECONDS_WITH_PROOF if proved else _SECONDS), started + _LAST_ROUND)
+            if timeout is not None:  # the last tenth is for confirming a patch
+                budget = Budget(pool.size * timeout, started + 0.9 * timeout)
+            search = Search(pool, sources, control, budget)
+            experiments = search.done
+            try:
+                search.run()
+                leads = _confirmed(pool, ranking, search, result)
+            except (OutOfTime, KeyboardInterrupt):
+                leads, result.finished = ranking.leads(experiments), False
+    result.suspects, result.questions = ranking.suspects(leads), _questions(experiments)
+    result.summary = _summary(result, control, len(experiments))
+    return result
+
+
+def _confirmed(pool: Pool, ranking: Ranking, search: Search, result: Explanation) -> list[Lead]:
+    """A patch is shown only if it passes under every check too, and brings no new kind of error."""
+    tolerated, confirmed = result.report.kinds - {"mismatch"}, dict[Edit, Comparison | None]()
+    while True:
+        leads = ranking.leads(search.done)
+        fixes = list(dict.fromkeys(lead.fix for lead in leads[:3] if lead.fix))
+        if not (fresh := [fix for fix in fixes if fix not in confirmed]):
+            result.mended = confirmed[fixes[0]] if fixes else None
+            return leads
+        for i, run in run_trials(pool, [Trial(texts(search.sources, fix), checked=True) for fix in fresh]):
+            errors = {f.kind for f in run.report.findings if f.severity == "error"} if run.report else set()
+            if run.effect and run.effect.passes and errors <= tolerated:
+                confirmed[fresh[i]] = run.comparison
+            else:
+                search.done[:] = [each for each in search.done if each.edit != fresh[i]]
+
+
+def _questions(experiments: Sequence[Experiment]) -> list[Question]:
+    questions = []
+    for family in (family for family in Family if family != Family.REACH):
+        ran = [
+            (each.effect, each.edit)
+            for each in experiments
+            if each.edit.family == family and each.effect and not each.rounding
+        ]
+        ran.sort(key=lambda pair: (pair[0].passes, round(pair[0].progress, 2), pair[1].prior), reverse=True)
+        tries = [
+            Try(
+                edit.words + (f", at {shown(edit.place[0])}:{edit.place[1]}" if edit.changes else ""),
+                effect.error,
+                effect.passes,
+            )
+            for effect, edit in ran
+        ]
+        if ran:
+            questions.append(Question(family.value, _answer(ran[0][0]), tries))
+    return questions
+
+
+def _answer(best: Effect) -> str:
+    if best.passes:
+        return "Yes: the comparison passes."
+    return "In part: the error falls." if best.progress > 0.12 else "No try helps."
+
+
+def _summary(result: Explanation, control: Control, experiments: int) -> str:
+    comparison = control.comparison
+    if comparison is None:
+        stopped = (
+            "The script does not get as far as comparing"
+            if result.report.exit_status()
+            else "The script does not compare"
+        )
+        remedy = "`torch.testing.assert_close(result, reference)` will do"
+        return f"{stopped} a kernel's result with a reference, so no experiment could be run. {remedy}."
+    at = f"The comparison at {shown(comparison.place[0])}:{comparison.place[1]}"
+    if not control.fails:
+        return (
+            f"{at} passes, with a largest error of {amount(largest_error(comparison))}, so there is nothing to explain."
+        )
+    wrong = f"{at} is off by up to {amount(largest_error(comparison))}"
+    if not control.repeatable:
+        return f"{wrong}, but its values change from run to run, so experiments cannot be judged. Seed its inputs."
+    ran = counted(experiments, "experiment") + (" (cut short)" if not result.finished else "")
+    if any(suspect.patch for suspect in result.suspects):
+        return (
+            f"{wrong}. Among {ran}, an edit makes it pass. That holds for these inputs, so read it before you take it."
+        )
+    if result.suspects:
+        return f"{wrong}. None of {ran} makes it pass. These lines have the most evidence against them."
+    return f"{wrong}. Nothing stands out in {ran}."

@@ -1,0 +1,125 @@
+"""Slips that look the same in a kernel and on the host: a wrong operator, a spare term, a number that is one off."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from .mutants import Edit, Family, Source
+from .roles import called
+
+_OPERATORS: dict[type, dict[str, float]] = {
+    ast.Add: {"-": 0.35}, ast.Sub: {"+": 0.35}, ast.Mult: {"/": 0.2, "+": 0.1}, ast.Div: {"*": 0.3},
+    ast.FloorDiv: {"%": 0.35}, ast.Mod: {"//": 0.35}, ast.BitAnd: {"|": 0.15}, ast.BitOr: {"&": 0.4},
+    ast.LShift: {">>": 0.2}, ast.RShift: {"<<": 0.2},
+    ast.Lt: {"<=": 0.5, ">": 0.15}, ast.LtE: {"<": 0.55, ">=": 0.25}, ast.Gt: {">=": 0.55, "<": 0.25},
+    ast.GtE: {">": 0.55, "<=": 0.25}, ast.Eq: {"!=": 0.2, ">=": 0.25, "<=": 0.25}, ast.NotEq: {"==": 0.2},
+}  # fmt: skip
+_SIGNS = {ast.Sub: "-", ast.Div: "/", ast.Add: "+", ast.Mult: "*"}
+_TWINS = [
+    ("exp", "exp2"), ("log", "log2"), ("sqrt", "rsqrt"), ("floor", "ceil"), ("maximum", "minimum"), ("max", "min"),
+    ("sin", "cos"), ("argmax", "argmin"), ("empty", "zeros"), ("empty_like", "zeros_like"),
+    ("new_empty", "new_zeros"),
+]  # fmt: skip
+_CHOICES = frozenset({"maximum", "minimum", "max", "min"})
+_WRAPPERS = frozenset({"abs", "trans", "sqrt", "exp", "log", "floor", "ceil", "clamp", "sigmoid", "flip"})
+
+
+def expressions(statement: ast.stmt) -> Iterator[ast.expr]:
+    """Those that the statement itself evaluates: not its body's, its targets, or the names of what it calls."""
+    pending = [node for node in ast.iter_child_nodes(statement) if isinstance(node, ast.expr)]
+    while pending and not isinstance(statement, ast.Assert | ast.Raise | ast.FunctionDef):
+        node = pending.pop(0)
+        if not isinstance(getattr(node, "ctx", None), ast.Store) and not isinstance(node, ast.JoinedStr):
+            yield node
+            inner = list(ast.iter_child_nodes(node))
+            if isinstance(node, ast.Call):
+                inner = [*ast.iter_child_nodes(node.func), *node.args, *(keyword.value for keyword in node.keywords)]
+            pending += [child for child in inner if isinstance(child, ast.expr)]
+
+
+def rewrites(source: Source, node: ast.expr) -> Iterator[tuple[str, float]]:
+    """Other texts for an expression, each with its prior."""
+    code, operand = source.code, source.operand
+    match node:
+        case ast.BinOp(left, op, right):
+            yield from (
+                (f"{operand(left)} {sign} {operand(right)}", p) for sign, p in _OPERATORS.get(type(op), {}).items()
+            )
+            yield code(left), 0.4
+            commutes = isinstance(op, ast.Add | ast.Mult | ast.BitAnd | ast.BitOr)
+            yield code(right), 0.35 if commutes and not isinstance(right, ast.Constant) else 0.05
+            if isinstance(op, ast.Sub | ast.Div):
+                yield f"{operand(right)} {_SIGNS[type(op)]} {operand(left)}", 0.2
+            if isinstance(op, ast.FloorDiv):
+                yield f"({code(left)} + {operand(right)} - 1) // {operand(right)}", 0.45
+        case ast.Compare(left, [op], [right]):
+            yield from ((f"{code(left)} {sign} {code(right)}", p) for sign, p in _OPERATORS.get(type(op), {}).items())
+        case ast.BoolOp():
+            yield from ((code(value), 0.4) for value in node.values)
+        case ast.UnaryOp(operand=inner) if not isinstance(inner, ast.Constant):
+            yield code(inner), 0.4
+        case ast.IfExp():
+            yield from ((code(side), 0.45) for side in (node.body, node.orelse))
+        case ast.Constant(bool() as truth):
+            yield str(not truth), 0.45
+        case ast.Constant(int() as number):
+            yield from ((str(number + step), 0.25) for step in (1, -1))
+        case ast.Constant(float() as number):
+            yield from ((repr(other), 0.2) for other in {0.0, 1.0, -number, number / 2, number * 2} - {number})
+        case ast.Call(func, given):
+            name = called(node)
+            for pair in (pair for pair in _TWINS if name in pair):
+                yield code(func).removesuffix(name) + pair[pair[0] == name] + code(node)[len(code(func)) :], 0.35
+            if name in _CHOICES and len(given) == 2:
+                yield from ((code(side), 0.45) for side in given)
+            if name in _WRAPPERS and given:
+                yield code(given[0]), 0.3
+            if name == "cdiv" and len(given) == 2:
+                yield f"{operand(given[0])} // {operand(given[1])}", 0.2
+
+
+def statement_edits(source: Source, node: ast.stmt, family: Family) -> Iterator[Edit]:
+    if isinstance(node, ast.AugAssign):
+        target, value = source.code(node.target), source.code(node.value)
+        yield source.swap(node, f"{target} = {value}", family, 0.3)
+        yield from (
+            source.swap(node, f"{target} {sign}= {value}", family, p)
+            for sign, p in _OPERATORS.get(type(node.op), {}).items()
+        )
+    if isinstance(node, ast.If):
+        yield from (source.swap(node.test, truth, Family.LOGIC, 0.5) for truth in ("True", "False"))
+
+
+def those_possible(edits: Iterator[Edit]) -> Iterator[Edit]:
+    """Code in a form that a rule did not foresee costs that statement's remaining edits, and not the search."""
+    with contextlib.suppress(Exception):
+        yield from edits
+
+
+def without(source: Source, node: ast.stmt, family: Family, prior: float) -> Edit:
+    return Edit((source.deleting(node),), source.place(node), family, prior, "this statement left out")
+
+
+def exchanged(source: Source, a: ast.expr, b: ast.expr, family: Family, prior: float) -> Edit:
+    changes = source.replacing(a, source.code(b)), source.replacing(b, source.code(a))
+    return Edit(changes, source.place(a), family, prior, f"`{source.code(a)}` and `{source.code(b)}` exchanged")
+
+
+def repeated(edits: Iterable[Edit]) -> Iterator[Edit]:
+    """A slip is often made more than once, so the same edit is also tried in all its places at once."""
+    alike = defaultdict(list)
+    for edit in edits:
+        if len(edit.changes) == 1 and "in place of" in edit.words and edit.prior >= 0.3:
+            alike[edit.words].append(edit)
+    for first, *others in alike.values():
+        changes = sorted({change for edit in (first, *others) for change in edit.changes})
+        if len(changes) > 1 and all(a.stop <= b.start for a, b in itertools.pairwise(changes)):
+            words = f"{first.words}, in all {len(changes)} places"
+            yield replace(
+                first, changes=tuple(changes), words=words, prior=first.prior * (0.9 if len(changes) < 5 else 0.5)
+            )

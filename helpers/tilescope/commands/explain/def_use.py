@@ -1,0 +1,91 @@
+"""A slip has two ends, such as an argument and its use, and a fix can often be made at either."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from ...model.source import Place
+from . import roles
+from .mutants import Edit, Family, Source
+from .observations import Call
+
+
+def names_changed(sources: Mapping[str, Source], edit: Edit) -> tuple[set[str], set[str]]:
+    """The names that an edit takes out, and those that it brings in."""
+    gone, new = set[str](), set[str]()
+    for change in edit.changes:
+        texts = sources[change.file].replaced_by(change), change.text
+        before, after = (Counter(re.findall(r"(?<![\w.])[A-Za-z_]\w*\b(?![.(=])", text)) for text in texts)
+        gone, new = gone | set(before - after), new | set(after - before)
+    return gone, new
+
+
+def other_ends(sources: Mapping[str, Source], calls: Sequence[Call], edit: Edit) -> Iterator[tuple[Place, str]]:
+    """Each with a remark that says how it is related to the edit's line."""
+    (file, line), (gone, new) = edit.place, names_changed(sources, edit)
+    source = sources[file]
+    function = source.function_at(line)
+    statements = _simple(function or source.tree)
+    for call in (call for call in calls if call.callers[0].place[0] == file and call.functions[0][0] in sources):
+        launch = next((s for s in statements if s.lineno <= call.callers[0].place[1] <= (s.end_lineno or 0)), None)
+        if launch is not None:
+            yield from _in_the_kernel(sources, call, launch, edit, statements)
+    for node in (node for node in ast.walk(function or source.tree) if isinstance(node, ast.If)):
+        skipped = {"False": node.body, "True": node.orelse}.get(edit.changes[0].text, [])
+        if node.lineno == line and skipped:
+            yield (file, skipped[0].lineno), "with that edit this line no longer runs"
+    for name in sorted(gone):
+        setters = [s for s in statements if s.lineno < line and name in roles.assigned(s)]
+        yield from (((file, s.lineno), f"this line computes `{name}`, which that edit takes out") for s in setters[-1:])
+        for call in calls:
+            if not setters and function and call.kernel == function.name and name in call.arguments:
+                yield call.callers[0].place, f"this launch passes `{name}`, which that edit takes out"
+    for name in sorted(new) if edit.family == Family.FORMULA else ():
+        users = (s for s in statements if _reads(s, name) and not s.lineno <= line <= (s.end_lineno or 0))
+        yield from (((file, s.lineno), f"`{name}`, which that edit brings in, is applied here too") for s in users)
+
+
+def _in_the_kernel(
+    sources: Mapping[str, Source], call: Call, launch: ast.stmt, edit: Edit, host: list[ast.stmt]
+) -> Iterator[tuple[Place, str]]:
+    """The lines that use the arguments which an edit on the host changes."""
+    file, line = call.functions[0]
+    kernel, source = sources[file].function_at(line), sources[edit.place[0]]
+    node = next((n for n in ast.walk(launch) if isinstance(n, ast.Call) and isinstance(n.func, ast.Subscript)), None)
+    if kernel is None or node is None or any(isinstance(value, ast.Starred) for value in node.args):
+        return
+    computed = {name for s in host if s.lineno <= edit.place[1] <= (s.end_lineno or 0) for name in roles.assigned(s)}
+    given = [*zip((each.arg for each in kernel.args.args), node.args), *((k.arg, k.value) for k in node.keywords)]
+    for parameter, value in given:
+        if source.is_touched(value, edit) or any(_reads(value, name) for name in computed):
+            users = [s for s in _simple(kernel) if parameter and _reads(s, parameter)]
+            yield from (((file, s.lineno), f"this line uses `{parameter}`, which that edit changes") for s in users[:1])
+
+
+def address_line(source: Source, line: int) -> int:
+    """Where the address of the access at `line` is scaled by strides. An offset that others share is not followed."""
+    statements = _simple(source.function_at(line) or source.tree)
+    calls = [n for s in statements for n in ast.walk(s) if isinstance(n, ast.Call) and n.args]
+    addresses = [(n.args[0], n.lineno) for n in calls if roles.called(n) in ("load", "store")]
+    pending = [(node, at) for node, at in addresses if at == line]
+    for node, at in pending:
+        if any(isinstance(n, ast.Mult) or roles.called(n) == "make_block_ptr" for n in ast.walk(node)):
+            return at
+        for setter in (s for s in reversed(statements) if s.lineno < at and isinstance(s, ast.Assign | ast.AugAssign)):
+            names = [name for name in roles.assigned(setter) if _reads(node, name)]
+            shared = any(_reads(other, name) for other, where in addresses if where != line for name in names)
+            if names and not shared and (setter.value, setter.lineno) not in pending:
+                pending.append((setter.value, setter.lineno))
+    return line
+
+
+def _simple(scope: ast.AST) -> list[ast.stmt]:
+    found = (node for node in ast.walk(scope) if isinstance(node, ast.Assign | ast.AugAssign | ast.Expr | ast.Return))
+    return sorted(found, key=lambda node: node.lineno)
+
+
+def _reads(node: ast.AST, name: str) -> bool:
+    return any(isinstance(n, ast.Name) and n.id == name and isinstance(n.ctx, ast.Load) for n in ast.walk(node))

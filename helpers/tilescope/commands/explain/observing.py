@@ -1,0 +1,118 @@
+"""Watches the unedited script: its launches, who made them, and what they read and wrote."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...machine.access import Access
+from ...machine.events import Listener
+from ...model.launch import Launch, tensor_of
+from ...model.outcome import Array
+from ...model.source import ORIGINS, Place
+from ...toolchain.compiler import Compiled
+from ...util.callers import is_machinery
+from .observations import Call, Caller, Observations, Tensor, Traffic, Unread
+from .widening import rounding_lines
+
+_LARGEST = 1 << 24  # elements whose reading is followed
+
+
+@dataclass
+class _Reads:
+    name: str
+    own: Array  # by element of the storage: whether it was passed
+    read: Array
+    loads: dict[Place, None] = field(default_factory=dict)
+    written: bool = False
+
+
+class Observer(Listener):
+    def __init__(self) -> None:
+        self._calls: dict[Any, Call] = {}
+        self._float_lines: dict[Place, None] = {}
+        self._by_storage: weakref.WeakKeyDictionary[Any, _Reads] = weakref.WeakKeyDictionary()
+        self._reads: list[_Reads] = []
+
+    def launching(self, launch: Launch, compiled: Compiled) -> None:
+        # Inductor copies a user's kernel, and only an edit of the original lasts.
+        functions = [(ORIGINS.get(place) or [place])[0] for place in compiled.description.sources.files.values()]
+        callers = [Caller((f.f_code.co_filename, f.f_lineno), _variables(f.f_locals)) for f in _frames(functions[0][0])]
+        constants = frozenset(param.name for param in launch.kernel.params if param.is_constexpr)
+        call = Call(launch.name, functions, {name: _plain(v) for name, v in launch.args.items()}, constants, callers)
+        key = (
+            functions[0],
+            tuple(caller.place for caller in callers),
+            str([call.arguments[c] for c in sorted(constants)]),
+        )
+        self._call, self._compiled = self._calls.setdefault(key, call), compiled
+        self._float_lines.update(dict.fromkeys(rounding_lines(compiled)))
+
+    def accessing(self, access: Access) -> None:
+        view, place = access.view, self._compiled.place(access.op)
+        traffic = self._call.traffic.setdefault(view.name, Traffic())
+        lines = traffic.loads if access.kind == "load" else traffic.stores
+        lines += [place] * (place not in lines)
+        storage, count = view.allocation.storage, view.allocation.size // view.itemsize
+        if storage is None or count > _LARGEST or access.itemsize != view.itemsize:
+            return
+        if storage not in self._by_storage:
+            self._by_storage[storage] = _Reads(view.name, view.holds(np.arange(count)), np.zeros(count, np.bool_))
+            self._reads.append(self._by_storage[storage])
+        reads = self._by_storage[storage]
+        if access.kind != "load":
+            reads.written = True
+        elif len(reads.read) == count:
+            reads.loads[place] = None
+            access.scatter(reads.read, np.ones((1, 1, 1), np.bool_))
+
+    def observations(self) -> Observations:
+        calls = [call for call in self._calls.values() if call.callers]
+        inputs = [reads for reads in self._reads if reads.loads and not reads.written and reads.own.any()]
+        unread = [
+            Unread(r.name, float(r.read[r.own].mean()), tuple(r.loads)) for r in inputs if not r.read[r.own].all()
+        ]
+        files = {file for call in calls for file, _ in (*call.functions, *(caller.place for caller in call.callers))}
+        texts = {file: text for file in sorted(files) if (text := "".join(linecache.getlines(file)))}
+        return Observations(calls, unread, list(self._float_lines), texts)
+
+
+def _frames(kernel_file: str) -> Iterator[FrameType]:
+    """The user's own, and those of the library that the kernel belongs to."""
+    library = kernel_file.partition("-packages/")[2].partition("/")[0]
+    frame, generated = inspect.currentframe(), {"<string>", *(file for file, _ in ORIGINS)}
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if (
+            not is_machinery(file)
+            and file not in generated
+            and file.partition("-packages/")[2].partition("/")[0] in ("", library)
+        ):
+            yield frame
+        frame = frame.f_back
+
+
+def _variables(found: dict[str, Any]) -> dict[str, Any]:
+    """With what an autograd function keeps on its context."""
+    kept = {f"ctx.{name}": value for name, value in getattr(found.get("ctx"), "__dict__", {}).items()}
+    plain = {name: _plain(value) for name, value in {**found, **kept}.items() if not name.startswith("_")}
+    return {name: value for name, value in plain.items() if value is not None and not isinstance(value, str)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, torch.Tensor | tuple) or hasattr(value, "block_shape"):
+        if (tensor := tensor_of(value)) is None:
+            return tuple(map(_plain, value))
+        if tensor.layout != torch.strided:
+            return None
+        dtype, address = str(tensor.dtype).removeprefix("torch."), tensor.data_ptr()
+        return Tensor(tuple(tensor.shape), tuple(tensor.stride()), dtype, tensor.is_contiguous(), address)
+    return value if value is None or type(value) in (bool, int, float, str) else type(value).__name__

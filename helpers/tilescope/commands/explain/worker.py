@@ -1,0 +1,187 @@
+"""Lab: a process that runs the script again and again. Experiments execute the kernels' IR with no checks."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import random
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+import triton.testing
+
+from ...ir.mlir.flow import flow
+from ...machine.events import Listener
+from ...machine.tiles.binding import Arguments
+from ...machine.tiles.frame import Run
+from ...machine.tiles.interpreter import execute
+from ...machine.tiles.lowering import Lowering
+from ...machine.tiles.plan import plan
+from ...model.comparison import Comparison
+from ...model.findings import Report
+from ...model.launch import Launch
+from ...model.settings import Settings
+from ...runner.edited import swapped
+from ...runner.script import rerun_script
+from ...runner.subject import Script
+from ...sanitizer.usage import Usage
+from ...session.session import Session
+from ...toolchain import workers
+from ...toolchain.compiler import Compiled, compile, drafting, naming_passes
+from ...util.errors import KernelFailed
+from ...util.files import digest
+from ...util.patching import Patches
+from .assertions import are_asserted, fail
+from .fitness import Yardstick
+from .observing import Observer
+from .results import largest_error
+from .runs import Control, Result, Trial
+from .widening import Unrounded, widened
+
+_ASSERTIONS = (
+    (torch.testing, "assert_close"), (triton.testing, "assert_close"),
+    (np.testing, "assert_allclose"), (np.testing, "assert_array_equal"),
+)  # fmt: skip
+
+
+class _TookTooLong(BaseException):
+    """An edit made a loop endless."""
+
+
+@dataclass
+class _Run:
+    comparisons: list[Comparison] = field(default_factory=list)
+    launches: list[Any] = field(default_factory=list)
+    report: Report = field(default_factory=lambda: Report("", ""))
+    output: str = ""
+    unrounded: Unrounded = field(default_factory=Unrounded)
+
+
+class Lab:
+    def __init__(self, script: Script, arguments: list[str], settings: Settings) -> None:
+        self.script, self.arguments, self.settings = script, arguments, settings
+        torch.set_num_threads(1)
+        naming_passes.set(False)
+        self._asserts, self._stops = False, set[str]()
+        self._patience = 0.0  # none for the script as it is
+        self._yardstick: Yardstick | None = None
+
+    def check(self) -> Result:
+        """The script as `tilescope check` runs it."""
+        run = self._run(Trial(checked=True), as_it_is=True)
+        return Result(report=run.report, output=run.output)
+
+    def control(self) -> Control:
+        observer = Observer()
+        first = self._run(Trial(), observer)
+        self._asserts = are_asserted(first.comparisons)
+        self._stops = {entry.reason for entry in first.report.unchecked}
+        if not fail(first.comparisons, self._asserts):
+            return Control(
+                observer.observations(), max(first.comparisons, key=largest_error, default=None), fails=False
+            )
+        self._yardstick = Yardstick(first.comparisons)
+        again = self.trial(Trial())
+        self._patience = 2 + 10 * again.seconds
+        repeatable = again.effect is not None and again.effect.reach == again.effect.spill == 0
+        worst = first.comparisons[self._yardstick.worst]
+        return Control(observer.observations(), worst, True, self._yardstick.contrast, repeatable, again.seconds)
+
+    def trial(self, trial: Trial) -> Result:
+        assert self._yardstick is not None
+        started = _cpu_seconds()
+        try:
+            with self._time_limit(self._patience * (10 if trial.checked else 1)):
+                run = self._run(trial)
+        except _TookTooLong:
+            return Result(seconds=_cpu_seconds() - started)
+        whole = all(entry.reason in self._stops for entry in run.report.unchecked)
+        passes = whole and not fail(run.comparisons, self._asserts)
+        result = Result(self._yardstick.measure(run.comparisons, passes), launches=digest(str(run.launches).encode()))
+        if trial.checked and result.effect is not None:
+            result.report, result.comparison = run.report, run.comparisons[self._yardstick.worst]
+        result.seconds = _cpu_seconds() - started
+        return result
+
+    @contextlib.contextmanager
+    def _time_limit(self, seconds: float) -> Iterator[None]:
+        def stop(*_: object) -> None:
+            raise _TookTooLong
+
+        signal.signal(signal.SIGPROF, stop)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+
+    def _run(self, trial: Trial, observer: Observer | None = None, as_it_is: bool = False) -> _Run:
+        one_config = replace(self.settings, limits=replace(self.settings.limits, max_configs=1))
+        run, session, output = _Run(), Session(self.settings if as_it_is else one_config), io.StringIO()
+        session.on_comparison = run.comparisons.append
+        if not trial.checked:
+            session.observer = lambda launch, check: self._execute(session, launch, trial, run, observer)
+        for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            seed(0)
+        with Patches() as patches, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+            if not as_it_is:
+                if hasattr(wording := sys.modules.get("torch.testing._comparison"), "make_tensor_mismatch_msg"):  # slow
+                    patches.set(wording, "make_tensor_mismatch_msg", lambda *args, **kwargs: "")
+                for owner, name in _ASSERTIONS:
+                    patches.set(owner, name, _carrying_on(getattr(owner, name), run))
+            rerun_script(session, swapped(patches, self.script, trial.texts), self.arguments)
+        run.report, run.output = session.report, output.getvalue()
+        return run
+
+    def _execute(
+        self, session: Session, launch: Launch, trial: Trial, run: _Run, observer: Observer | None
+    ) -> Compiled:
+        report, limits, memory = session.report, self.settings.limits, session.memory()
+        with Patches() as patches:
+            patches.callback(drafting.reset, drafting.set(True))
+            compiled = compile(launch, report.triton, report.arch, until="ttir", limits=limits)
+        if compiled.failure is not None:
+            raise KernelFailed(str(compiled.failure))
+        report.launches.append({"kernel": launch.name, "kinds": []})
+        described = compiled.description
+        run.launches.append(
+            [described.functions, [getattr(value, "shape", value) for _, value in described.runtime_args]]
+        )
+        module = compiled.module("ttir") if trial.rounding is None else widened(compiled, trial.rounding)
+        listeners: list[Listener] = [] if trial.rounding is None else [run.unrounded]
+        if observer is not None:
+            listeners.append(observer)
+            observer.launching(launch, compiled)
+        arguments = Arguments(described.runtime_args, memory).values(module)
+        execute(Run(plan(module), Lowering.of(compiled), launch.grid, memory, listeners, limits), arguments)
+        usage = Usage(module, arguments, memory)
+        written = (allocation.storage for allocation in memory.allocations.values() if usage.is_written(allocation))
+        session.executed_unchecked(flow(compiled.module("ttir")).ops, written)
+        for allocation in memory.allocations.values():
+            session.shadows.forget(allocation.storage)
+        return compiled
+
+
+def _carrying_on(assertion: Callable[..., None], run: _Run) -> Callable[..., None]:
+    """A later comparison that passes says as much about the fault as the one that fails."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> None:
+        before = len(run.comparisons)
+        try:
+            assertion(*args, **kwargs)
+        except AssertionError:
+            if len(run.comparisons) == before:
+                raise
+            run.comparisons[-1].raised = True
+
+    return wrapper
+
+
+def _cpu_seconds() -> float:
+    return time.process_time() + workers.work_done()

@@ -1,0 +1,184 @@
+"""`reduce`: shrinks a kernel's source, and its inputs, while the same finding persists."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...model.findings import KINDS, Finding, Report
+from ...model.limits import Limits
+from ...model.settings import Settings
+from ...render.text import unchecked_text
+from ...runner.jobs import Job, run_job
+from ...runner.pool import Pool
+from ...runner.subject import ScriptLike, read_script
+from ...util.errors import TilescopeError
+from ...util.files import is_stream, shown, write_atomically
+from ...util.progress import Progress
+from . import extract, symptoms
+from .blueprint import Blueprint
+from .interestingness import Judge
+from .passes import POLISHING, SHRINKING, Candidate, Pass, drop_unused, is_plausible
+from .results import Reduction
+from .shapes import shrink_shapes
+
+_HANG_SECONDS = 10
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def reduce(
+    script: ScriptLike,
+    arguments: Sequence[str] = (),
+    *,
+    output: str | os.PathLike[str] | None = None,
+    triton: str | None = None,
+    arch: str | None = None,
+    kind: str | None = None,
+    timeout: float | None = None,
+    force: bool = False,
+    limits: Limits | None = None,
+) -> Reduction:
+    """`output` always holds the best script so far, so an interrupt or the `timeout` loses nothing."""
+    script, path = read_script(script), None if output is None else Path(output).absolute()
+    stream = path if path is not None and is_stream(path) else None  # it cannot take back a draft
+    if path is not None and path.exists() and stream is None:
+        if script.is_at(path):
+            raise TilescopeError("the output is the script itself, which is never overwritten")
+        if path.is_dir() or not force:
+            raise TilescopeError(f"{shown(path)} exists; choose another name" + ", or pass --force" * path.is_file())
+    if kind not in (None, *KINDS):
+        raise TilescopeError(f"unknown kind {kind!r}; choose from {', '.join(KINDS)}")
+    deadline = float("inf") if timeout is None else time.monotonic() + timeout
+    settings = Settings(triton, arch, limits=limits or Limits())
+    job = run_job(script, arguments, settings, [extract.attach, symptoms.attach])
+    if _keeps_a_comparison(job, kind):
+        return shrink_shapes(script, arguments, settings, job, path, deadline)
+    target = _target(job.report, kind)
+    with (
+        Progress("Reducing", None, "candidates") as progress,
+        Pool(f"{__package__}.interestingness:CandidateChecker", progress=progress, size=1) as pool,
+    ):
+        judge = Judge(target, settings, pool)
+        first = _first(judge, job.extras[extract.attach])
+        search = _Search(judge, first, job.report, None if stream else path, deadline, progress)
+        finished = search.run()
+    if stream is not None:
+        write_atomically(stream, search.text)
+    best = search.best
+    sizes = (first.statements, best.statements), (len(first.source), len(best.source))
+    return Reduction(judge.finding, search.text, *sizes, judge.tried, finished, path)
+
+
+def _keeps_a_comparison(job: Job, kind: str | None) -> bool:
+    """By default an error in a kernel comes first: it may be the cause, and its kernel can be cut down."""
+    found = job.extras.get(symptoms.attach)
+    if found is None or not found.failing:
+        return False
+    if kind is not None:
+        return kind == "mismatch"
+    others = [f for f in job.report.findings if f.kind != "mismatch" and not f.details.get("in_torch")]
+    return not any(finding.severity == "error" for finding in others) if found.raised else not others
+
+
+def _target(report: Report, kind: str | None) -> Finding:
+    findings = sorted(
+        (finding for finding in report.findings if kind in (None, finding.kind)), key=lambda f: f.severity
+    )
+    if not findings:
+        unchecked = "".join(f"; but {unchecked_text(entry)}" for entry in report.unchecked[:1])
+        lacking = " ".join(filter(None, ["no", kind, "finding"]))
+        raise TilescopeError(f"nothing to reduce: Triton {report.triton} for {report.arch} gives {lacking}{unchecked}")
+    in_kernels = [finding for finding in findings if not finding.details.get("in_torch") and finding.kind != "mismatch"]
+    if not in_kernels:
+        at = findings[0]
+        raise TilescopeError(f"nothing to reduce: the finding is in torch code at {at.file}:{at.line}, not in a kernel")
+    return in_kernels[0]
+
+
+def _first(judge: Judge, launches: list[extract.Extract]) -> Blueprint:
+    """A launch that has the finding on its own: with simple inputs if it can, under the tightest limits it allows."""
+    target, given = judge.target, judge.settings.limits
+    entries = sorted(
+        (entry for entry in launches if entry.kernel == target.kernel), key=lambda e: target.kind not in e.kinds
+    )
+    # Wrong candidates can loop or hang, and each would cost a whole limit.
+    seconds = [_HANG_SECONDS] if target.kind == "compiler-hang" else [3, 15, given.compile_seconds]
+    for plan in (entry.blueprint for entry in entries if entry.blueprint):
+        exact = {name: dataclasses.replace(buffer, fills=buffer.fills[::-1]) for name, buffer in plan.buffers.items()}
+        for patience, trips in zip(seconds, (1 << 10, 1 << 14, given.max_trips)):
+            limits = dataclasses.replace(
+                given, compile_seconds=min(patience, given.compile_seconds), max_trips=min(trips, given.max_trips)
+            )
+            judge.settings = dataclasses.replace(judge.settings, limits=limits)
+            for candidate in (plan, dataclasses.replace(plan, buffers=exact)):
+                if judge.accepts(candidate):
+                    return candidate
+    reason = next((entry.reason for entry in entries if entry.reason), "no launch has the finding when it runs alone")
+    raise TilescopeError(f"cannot reduce the {target.kind} in {target.kernel}: {reason}")
+
+
+class _Search:
+    def __init__(
+        self, judge: Judge, first: Blueprint, report: Report, path: Path | None, deadline: float, progress: Progress
+    ) -> None:
+        self.judge, self.report, self.path, self.deadline, self.progress = judge, report, path, deadline, progress
+        self._keep(first)
+
+    def run(self) -> bool:
+        """Until no pass finds anything smaller. Says whether it got there in time."""
+        try:
+            self._clean()
+            while self._any(SHRINKING) or self._any(POLISHING):
+                continue
+        except _OutOfTime:
+            return False
+        return True
+
+    def _any(self, passes: Sequence[Pass]) -> bool:
+        before = self.best
+        for step in passes:
+            self._apply(step)
+        return self.best is not before
+
+    def _clean(self) -> None:
+        while any(self._attempt(candidate) for candidate in drop_unused(self.best)):
+            continue
+
+    def _apply(self, step: Pass) -> None:
+        """After a success the list is made anew, and the pass goes on from the same position in it."""
+        position, candidates = 0, list(step(self.best))
+        while position < len(candidates):
+            if self._attempt(candidates[position]):
+                self._clean()
+                candidates = list(step(self.best))
+            else:
+                position += 1
+
+    def _attempt(self, build: Candidate) -> bool:
+        if time.monotonic() > self.deadline:
+            raise _OutOfTime
+        try:
+            plan = build()
+        except SyntaxError:
+            return False
+        if plan.size() >= self.best.size() or not is_plausible(plan):
+            return False
+        self.progress.advance()
+        if not self.judge.accepts(plan):
+            return False
+        self._keep(plan)
+        return True
+
+    def _keep(self, plan: Blueprint) -> None:
+        finding, report = self.judge.finding, self.report
+        message = finding.details.get("diagnostic", finding.message)
+        about = f"{finding.kind}, with Triton {report.triton} for {report.arch}:\n{message}"
+        self.best, self.text = plan, self.judge.script(plan, about)
+        if self.path is not None:
+            write_atomically(self.path, self.text)

@@ -1,0 +1,120 @@
+"""Decides whether a blueprint still has the finding, by checking the very script that would be handed out."""
+
+from __future__ import annotations
+
+import linecache
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...machine.access import Access
+from ...machine.events import Listener
+from ...model.findings import COMPILER_KINDS, Finding, Report
+from ...model.launch import Launch
+from ...model.outcome import as_array
+from ...model.settings import Settings
+from ...runner.pool import Pool
+from ...runner.python_text import Piece
+from ...runner.script import rerun_script
+from ...runner.subject import Script
+from ...session.session import Session
+from ...toolchain.compiler import Compiled, naming_passes
+from ..run import stored
+from .blueprint import Blueprint
+
+
+def signature(finding: Finding) -> tuple[str, ...]:
+    """What must stay the same: the kind, the severity, and the message without its names and numbers."""
+    if finding.kind == "compiler-hang":
+        return finding.kind, finding.details["stage"]
+    if finding.kind in COMPILER_KINDS:
+        text = finding.details["diagnostic"]
+        return finding.kind, finding.details["stage"], text if "Assertion" in text else re.sub(r"\d+", "", text)
+    if finding.kind == "miscompile":
+        return finding.kind, str(finding.details["pass"])
+    tensor = finding.details.get("tensor")
+    message = finding.message.replace(tensor, "") if tensor and len(tensor) > 3 else finding.message
+    return finding.kind, finding.severity, *re.sub(r"\d+", "", message).split()[:3]
+
+
+class Judge:
+    def __init__(self, target: Finding, settings: Settings, pool: Pool) -> None:
+        """`pool` holds a CandidateChecker."""
+        self.target, self.settings, self._pool = target, settings, pool
+        self.tolerated: set[str] | None = None  # the kinds that the first script had; no others may appear
+        self.visible: bool | None = None  # whether a pipelining fault changed the first results; it must go on to
+        self.finding = target  # as last seen
+        self.tried = 0
+        self._rejected: set[str] = set()
+
+    def script(self, plan: Blueprint, about: str = "") -> str:
+        return plan.script(about, self.target.kind == "pipeline", printing=self.target.kind == "miscompile")
+
+    def accepts(self, plan: Blueprint) -> bool:
+        text = self.script(plan)
+        key = f"{self.settings.limits}{text}"
+        if key in self._rejected:
+            return False
+        self.tried += 1
+        report = self._pool.call("check", text, self.settings, self.target.kind == "pipeline") or Report("", "")
+        same = [finding for finding in report.findings if signature(finding) == signature(self.target)]
+        # A finding that ends the launch, as a failed assert does, is also the reason why the script stopped.
+        gaps = [entry for entry in report.unchecked if not any(entry.reason.endswith(f.message) for f in same)]
+        if not same or gaps or (self.tolerated is not None and not report.kinds <= self.tolerated):
+            self._rejected.add(key)
+            return False
+        if self.target.kind == "pipeline" and self.visible is not False:
+            visible = bool(self._pool.call("shows_in_results"))
+            if self.visible and not visible:
+                self._rejected.add(key)
+                return False
+            self.visible = visible
+        self.finding, self.tolerated = same[0], report.kinds
+        return True
+
+
+class CandidateChecker:
+    """Checks candidates in a worker, since they may import the user's modules."""
+
+    def __init__(self) -> None:
+        naming_passes.set(False)
+        self._checked = 0
+
+    def check(self, text: str, settings: Settings, keep_the_launch: bool) -> Report:
+        self._checked += 1
+        name, session = f"candidate{self._checked}.py", Session(settings)
+
+        def observe(launch: Launch, check: Callable[[], Any]) -> Any:
+            self._last = launch.copy(), check()
+            return self._last[1]
+
+        if keep_the_launch:
+            session.observer = observe
+        rerun_script(session, Script(name, None, (Piece(name, text),), text), ())
+        linecache.cache.pop(name, None)
+        return session.report
+
+    def shows_in_results(self) -> bool:
+        return _shows_in_results(*self._last)
+
+
+class _Collisions(Listener):
+    found = False
+
+    def accessing(self, access: Access) -> None:
+        if access.kind == "store":
+            addresses = access.full(access.index)[access.full(access.mask)]
+            self.found |= len(np.unique(addresses)) < len(addresses)
+
+
+def _shows_in_results(launch: Launch, compiled: Compiled) -> bool:
+    """Whether some legal schedule changes the output. Lanes that store to one address would change it anyway."""
+    collisions = _Collisions()
+    right = stored(launch, compiled, "ttir", "earliest", None, collisions)
+    return not collisions.found and any(
+        not np.allclose(as_array(right[name]), as_array(tensor), 0.02, 0.02, equal_nan=True)
+        for schedule in ("mixed", "latest")
+        for name, tensor in stored(launch, compiled, "ttgir", schedule, None).items()
+    )

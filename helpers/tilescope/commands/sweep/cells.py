@@ -1,0 +1,97 @@
+"""Cell: one run of a sweep, and the words for how it came out."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...model.findings import Finding, Report
+
+AXES = ("variant", "triton", "arch", "num_stages", "num_warps")
+
+
+class Words(NamedTuple):
+    verdict: str  # for a cell of a table
+    statement: str  # begins a sentence
+
+
+PLAIN = {
+    "out-of-bounds": Words("out of bounds", "The kernel goes out of bounds"),
+    "uninitialised": Words("undefined values", "The kernel uses or leaves undefined values"),
+    "race": Words("programs race", "The kernel's programs race"),
+    "missing-barrier": Words("barrier missing", "The kernel lacks a barrier"),
+    "int-overflow": Words("integer overflow", "An integer overflows"),
+    "broadcast": Words("suspect broadcast", "The kernel has a suspect broadcast"),
+    "numeric": Words("numerical trouble", "The kernel runs into numerical trouble"),
+    "pipeline": Words("pipelined wrongly", "The kernel is pipelined wrongly"),
+    "pipeline (latent)": Words("hazard, hidden by the assembler", "The assembler hides a pipelining hazard"),
+    "launch": Words("launch refused", "A GPU refuses the launch"),
+    "promise": Words("broken promise", "The kernel breaks a promise"),
+    "autotune": Words("unsafe to autotune", "Autotuning changes the result"),
+    "mismatch": Words("wrong answer", "The script's comparison fails"),
+    "miscompile": Words("compiled wrongly", "The compiler changes the result"),
+    "compile-error": Words("refused by the compiler", "The compiler refuses the kernel"),
+    "compiler-crash": Words("compiler crashes", "The compiler crashes"),
+    "compiler-hang": Words("compiler hangs", "The compiler hangs"),
+}
+
+
+def fault(finding: Finding) -> str:
+    """The finding's key in `PLAIN`."""
+    return f"{finding.kind} (latent)" if finding.details.get("latent") else finding.kind
+
+
+@dataclass
+class Cell:
+    variant: str | None
+    triton: str
+    arch: str
+    num_stages: int | None
+    num_warps: int | None
+    report: Report | None = None  # None where the CPU was skipped
+    compiled_only: bool = False
+    gpu_errors: list[float] | None = None  # the largest error of each run
+    gpu_source: str | None = None
+    gpu_skipped: str | None = None  # why the GPU that is present did not run it
+
+    @property
+    def options(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in ("num_stages", "num_warps") if getattr(self, name) is not None}
+
+    @property
+    def outcome(self) -> str | None:
+        if self.report is None:
+            return None
+        words = self._faults + ["unchecked"] * bool(self.report.unchecked)
+        return ", ".join(words) or ("compiles" if self.compiled_only else "clean")
+
+    @property
+    def verdict(self) -> str | None:
+        """The outcome in plain words."""
+        if self.report is None:
+            return None
+        words = [PLAIN[name].verdict for name in self._faults] + ["not fully checked"] * bool(self.report.unchecked)
+        return "; ".join(words) or ("compiles" if self.compiled_only else "no fault found")
+
+    @property
+    def _faults(self) -> list[str]:
+        """Errors come first."""
+        findings = self.report.findings if self.report else []
+        return list(dict.fromkeys(map(fault, sorted(findings, key=lambda finding: finding.severity))))
+
+    @property
+    def detail(self) -> str:
+        findings, unchecked = (self.report.findings, self.report.unchecked) if self.report else ([], [])
+        skipped = [f"not run on the GPU: {self.gpu_skipped}"] if self.gpu_skipped else []
+        return "; ".join([*dict.fromkeys(map(_note, findings)), *(entry.reason for entry in unchecked[:1]), *skipped])
+
+
+def _note(finding: Finding) -> str:
+    details = finding.details
+    if "step" not in details:
+        return f"line {finding.line}" + (
+            f", in {details['pass']}" if finding.kind == "miscompile" and details["pass"] else ""
+        )
+    why = f": {textwrap.shorten(details['diagnostic'], 70)}" if details["stage"] == "source" else ""
+    return f"line {finding.line}, in {details['pass'] or details['step']}{why}"

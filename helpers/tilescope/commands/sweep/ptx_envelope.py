@@ -1,0 +1,105 @@
+"""Executes a whole launch's PTX on the CPU, to say which of a GPU's values that PTX cannot have meant."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...machine.memory import Memory
+from ...machine.threads import launching
+from ...machine.threads.scheduler import OverBudget
+from ...machine.tiles.binding import Arguments
+from ...machine.tiles.frame import SCHEDULES
+from ...model.launch import Launch
+from ...model.limits import Limits
+from ...model.outcome import Array, as_array, distance
+from ...toolchain.compiler import Compiled
+from ...toolchain.description import describe
+from ...util.errors import Unsupported
+
+Tensors = Mapping[str, Array]
+_TRIALS = ((1, "earliest"), (-1, "latest"), (-1, "mixed"), (1, "earliest"))  # to which side results stray, and when
+_EXAGGERATION = 8  # so that a comparison or a rounding that a GPU tips is all but sure to tip here too
+_MARGIN = 2
+_JUMP = 0.05  # of a float's own size
+
+
+def gap(a: Array, b: Array) -> Array:
+    """A NaN is infinitely far from a number. Integers that differ are at least 1 apart, however long they are."""
+    found = np.nan_to_num(distance(a, b), nan=np.inf, posinf=np.inf)
+    return found if a.dtype.kind == "f" else np.maximum(found, a != b)
+
+
+def last_place(tensor: torch.Tensor) -> Array:
+    """The step from each element to the next of its type; 0 for integers."""
+    if not tensor.is_floating_point():
+        return np.zeros(tensor.shape)
+    kind = torch.finfo(tensor.dtype)
+    sizes = np.nan_to_num(np.abs(as_array(tensor).astype(np.float64)), posinf=0)
+    return np.asarray(kind.eps * np.maximum(sizes, kind.tiny))
+
+
+class Witness:
+    """The PTX fixes the order of every sum. What it leaves open is tried out, in further runs and only on demand.
+
+    Those push every inexact instruction to one side, shuffle the programs, and delay what is asynchronous.
+    """
+
+    def __init__(self, launch: Launch, compiled: Compiled, limits: Limits, charge: Callable[[float], float]) -> None:
+        """`charge` is told what each run spends, in the machine's units, and answers with what is left."""
+        self._launch, self._compiled, self._limits, self._charge = launch, compiled, limits, charge
+        tensors = self._run(None)
+        self.values = {name: as_array(tensor) for name, tensor in tensors.items()}
+        self._steps = {name: last_place(tensor) for name, tensor in tensors.items()}
+        self._spreads = {name: np.zeros(values.shape) for name, values in self.values.items()}
+        self._trials = 0
+
+    def rejects(self, found: Tensors) -> dict[str, Array]:
+        """A mask for each tensor in which `found` has values that the PTX cannot give."""
+        while True:
+            wrong = {name: mask for name in self.values if (mask := self._outside(name, found[name])).any()}
+            if not wrong or self._trials == len(_TRIALS):
+                return wrong
+            for name, tensor in self._run(self._trials).items():
+                self._spreads[name] = np.maximum(self._spreads[name], gap(as_array(tensor), self.values[name]))
+            self._trials += 1
+
+    def _outside(self, name: str, found: Array) -> Array:
+        """One element's spread may be small by chance, so each is also allowed what is usual in its tensor."""
+        spread, step = self._spreads[name], self._steps[name]
+        finite = spread[np.isfinite(spread)]
+        usual = np.quantile(finite, 0.9) if finite.size else 0
+        outside = gap(found, self.values[name]) > _MARGIN * np.maximum(spread, usual) + step
+        # Where a few elements jump, as an argmax does at a near tie, a GPU may make as many others jump.
+        smooth = _JUMP * np.abs(self.values[name]) if found.dtype.kind == "f" else 0
+        jumps = np.count_nonzero(spread > _MARGIN * usual + step + smooth)
+        return np.asarray(outside & (np.count_nonzero(outside) > jumps))
+
+    def _run(self, trial: int | None) -> dict[str, Any]:
+        launch, memory = self._launch.copy(), Memory()
+        arguments = Arguments(describe(launch).runtime_args, memory).parameters(self._compiled)
+        run = launching.prepare(self._compiled, launch.grid, memory, arguments, self._limits)
+        programs, random = np.arange(math.prod(launch.grid)), np.random.default_rng(trial)
+        if trial is not None:
+            side, schedule = _TRIALS[trial]
+            run.stray = lambda bound: side * _EXAGGERATION * bound * random.random(bound.shape)
+            run.late_fills, run.late_reads = SCHEDULES[schedule]
+            random.shuffle(programs)
+
+        def tick(_: int) -> None:
+            if run.spent > run.budget:
+                raise OverBudget
+
+        run.budget, run.tick = self._charge(0), tick
+        try:
+            tick(0)
+            launching.launch(run, programs.tolist())
+        except OverBudget:
+            raise Unsupported("it runs too long") from None
+        finally:
+            self._charge(run.spent)
+        return launch.tensors()

@@ -1,0 +1,124 @@
+"""Judge: whether some form of a kernel stores what its source does, in a sample of its programs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..checks.context import Context
+from ..ir import Module, Op
+from ..machine import dtypes
+from ..machine.dtypes import Array
+from ..machine.events import Listener
+from ..machine.memory import Key, Snapshot
+from ..model.outcome import distance
+from ..toolchain.passes import SOURCE
+from .last_stores import LastStores, values_of
+from .perturbation import Jitter, jittered
+
+_MARGIN = 4  # times the furthest that jitter moves an element
+_PAIRS = 6  # of jittered runs, at most; a value beside a threshold flips in only some of them
+
+
+@dataclass(frozen=True)
+class Difference:
+    tensor: str
+    index: list[int]
+    right: float
+    found: float
+    count: int
+    store: Op  # the last one into that tensor
+
+
+class Judge:
+    """Memory must be as it was before the launch, and remember its stores. It is left so."""
+
+    def __init__(
+        self,
+        context: Context,
+        programs: Sequence[range],
+        stage: str = SOURCE,
+        known: tuple[LastStores, Snapshot] | None = None,
+    ) -> None:
+        """The reference is `stage`. `known` is what it stores, if it has been executed already."""
+        self._context, self._programs, self._stage = context, programs, stage
+        self._written = known[0] if known else LastStores()
+        self._right = known[1] if known else self._stored(context.compiled.module(stage), self._written)
+        self._noise: dict[Key, Array] = {}
+        self._pairs, self._jitter = 0, Jitter(0, 1)
+
+    def difference(self, module: Module) -> Difference | None:
+        return self.difference_in(self._stored(module, self._written))
+
+    def difference_in(self, stored: Snapshot, any_order: bool = False) -> Difference | None:
+        """With `any_order`, lanes and programs may have taken their turns otherwise than in the tile machine."""
+        while (found := self._beyond_noise(stored, any_order)) and self._pairs < _PAIRS:
+            self._add_noise()
+        return found
+
+    def is_matched_by(self, stored: Snapshot) -> bool:
+        """To the last rounding, which takes no further run."""
+        return self._beyond_noise(stored, any_order=False) is None
+
+    @property
+    def turns_matter(self) -> bool:
+        """Whether a difference that was just found may come from who reached an atomic first."""
+        return self._jitter.turns_matter
+
+    @property
+    def divided_by_zero(self) -> Op | None:
+        """An integer division at which the reference did. It is known once there has been a difference."""
+        return self._jitter.divided_by_zero
+
+    def _stored(self, module: Module, listener: Listener) -> Snapshot:
+        try:
+            self._context.execute(module, [listener], only=self._programs)
+        finally:
+            stored = self._context.memory.rewind()
+        return stored
+
+    def _add_noise(self) -> None:
+        module = jittered(self._context.compiled.module(self._stage, own=True))
+        for sign in (1, -1):
+            self._jitter = Jitter(self._pairs, sign)
+            for key, content in self._stored(module, self._jitter).items():
+                if key[0] in self._written.last:
+                    gap = self._gap(key, content)
+                    if self._jitter.shuffled:  # what befell one element could have befallen any
+                        gap = np.full_like(gap, gap.max())
+                    self._noise[key] = np.maximum(self._noise.get(key, 0.0), gap)
+        self._pairs += 1
+
+    def _beyond_noise(self, stored: Snapshot, any_order: bool) -> Difference | None:
+        for key in {**self._right, **stored}:
+            content = stored.get(key, self._context.memory.before(key))
+            if key[0] not in self._written.last or np.array_equal(self._wanted(key), content):
+                continue
+            (op, view, element), gap = self._written.last[key[0]], self._gap(key, content)
+            right, found = (values_of(each, element) for each in (self._wanted(key), content))
+            own = 2 * dtypes.epsilon(element) if dtypes.held_as(element).kind == "f" else 0.0
+            size = np.abs(np.where(np.isfinite(right), right, 0).astype(np.float64))
+            leeway = self._leeway(key, len(gap), dtypes.itemsize(element)) if any_order else 0.0
+            wrong = gap > _MARGIN * self._noise.get(key, 0.0) + own * size + leeway
+            if wrong.any():
+                worst = int(np.argmax(np.where(wrong, gap, 0)))
+                index = view.coordinates((key[1] + worst * dtypes.itemsize(element)) // view.itemsize)
+                return Difference(view.name, index, right[worst].item(), found[worst].item(), int(wrong.sum()), op)
+        return None
+
+    def _leeway(self, key: Key, count: int, size: int) -> Array:
+        total = np.zeros(count)
+        for offsets, amounts in self._jitter.leeway[key[0]]:
+            inside = (offsets >= key[1]) & (offsets < key[1] + count * size)
+            np.add.at(total, (offsets[inside] - key[1]) // size, np.broadcast_to(amounts, offsets.shape)[inside])
+        return total
+
+    def _wanted(self, key: Key) -> Array:
+        return self._right.get(key, self._context.memory.before(key))
+
+    def _gap(self, key: Key, content: Array) -> Array:
+        right, found = (values_of(each, self._written.last[key[0]][2]) for each in (self._wanted(key), content))
+        gap = np.nan_to_num(distance(right, found), nan=np.inf, posinf=np.inf)
+        return gap if right.dtype.kind == "f" else np.maximum(gap, right != found)

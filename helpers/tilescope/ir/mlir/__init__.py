@@ -1,0 +1,1 @@
+"""Parses Triton's MLIR dialects, and answers questions about their ops."""

@@ -1,0 +1,1 @@
+"""Parses PTX, whole kernels and inline assembly alike."""

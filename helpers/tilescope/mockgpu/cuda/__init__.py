@@ -1,0 +1,1 @@
+"""Answers `torch.cuda` as one GPU would: its properties, allocator, streams and random generators."""

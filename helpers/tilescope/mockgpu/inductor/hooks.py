@@ -1,0 +1,26 @@
+"""What Inductor's stand-ins need from the check that is running."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..torch.placement import Placement
+from ..triton.autotuning import Trials
+from ..triton.launches import Launcher
+
+
+@dataclass(frozen=True)
+class Hooks:
+    placement: Placement
+    launcher: Launcher
+    trials: Trials
+    release: tuple[int, ...]  # of the Triton that compiles the kernels
+    not_generated: Callable[[str], None]  # hears why some GPU work ran as torch's own ops
+
+
+def in_brief(error: BaseException) -> str:
+    while inner := getattr(error, "inner_exception", None):
+        error = inner
+    first = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first[:200]}"

@@ -1,0 +1,1 @@
+"""Extends the mock GPU to the processes that a script starts."""

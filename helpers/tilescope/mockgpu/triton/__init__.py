@@ -1,0 +1,1 @@
+"""Intercepts launches, compiles and autotuning on their way into Triton's runtime."""

@@ -1,0 +1,71 @@
+"""Stores: where a launch wrote, kept as the machine's compact address terms in case a result turns out wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..ir import Op
+from ..machine.access import Access
+from ..machine.dtypes import Array
+from ..machine.events import Listener
+from ..model.source import Place
+
+_BUDGET = 1 << 24  # bytes, for one launch
+_OVERHEAD = 1024  # of one record
+
+
+@dataclass(eq=False, slots=True)
+class Store:
+    """One store or atomic by a batch of programs. The terms are those of an Access."""
+
+    place: Place
+    itemsize: int
+    programs: Array
+    rows: Array
+    cols: Array
+    mask: Array
+
+    def lanes(self) -> tuple[Array, Array]:
+        """The element and the program of each active lane."""
+        terms = self.rows[:, :, None] + self.cols, self.programs[:, None, None], self.mask
+        index, programs, mask = np.broadcast_arrays(*terms)
+        return index[mask], programs[mask]
+
+
+@dataclass(eq=False)
+class Writes:
+    """What one launch did to one allocation."""
+
+    tensor: str
+    stores: list[Store] = field(default_factory=list)
+    places: dict[Place, None] = field(default_factory=dict)
+    whole: bool = True  # false if some stores were not kept
+    size: int = 0
+
+
+class Stores(Listener):
+    def __init__(self, place: Callable[[Op], Place]) -> None:
+        self.by_storage: dict[Any, Writes] = {}
+        self._place, self._left = place, _BUDGET
+        self._places: dict[Op, Place] = {}
+
+    def accessing(self, access: Access) -> None:
+        storage = access.view.allocation.storage
+        if access.kind == "load" or storage is None:
+            return
+        place = self._places.get(access.op) or self._places.setdefault(access.op, self._place(access.op))
+        writes = self.by_storage.get(storage) or self.by_storage.setdefault(storage, Writes(access.view.name))
+        writes.places[place] = None
+        size = _OVERHEAD + access.rows.nbytes + access.cols.nbytes + access.mask.nbytes
+        if size > self._left:
+            writes.whole = False
+            return
+        self._left -= size
+        writes.size += size
+        writes.stores.append(
+            Store(place, access.itemsize, access.frame.programs, access.rows, access.cols, access.mask)
+        )

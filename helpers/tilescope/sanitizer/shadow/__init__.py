@@ -1,0 +1,1 @@
+"""Tracks unwritten and poisoned values through memory and through a kernel."""

@@ -1,0 +1,1 @@
+"""Files, processes, progress, errors and numerics: what every other layer stands on."""
