@@ -9,7 +9,7 @@ import triton.language as tl
 from support import assert_clean, assert_finds, expect, gpu, zeros
 
 import tilescope
-from tilescope.differential import ptx_runs
+from tilescope.checks import ptx_runs
 from tilescope.ir.ptx.parser import parse_ptx
 from tilescope.toolchain.compiler import Compiled
 

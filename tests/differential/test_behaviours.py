@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from support import assert_clean, assert_finds, empty, gpu, zeros
 
-from tilescope.differential import ptx_runs
+from tilescope.checks import ptx_runs
 from tilescope.differential.behaviours import MOST_PATHS
 
 UNORDERED = "missing-barrier", "warning", "255 - i"

@@ -7,21 +7,14 @@ import math
 from typing import Any
 
 from ..machine.events import Listener
-from ..machine.memory import Memory
-from ..machine.threads import launching
-from ..machine.tiles.binding import Arguments
-from ..machine.tiles.frame import SCHEDULES, Run
-from ..machine.tiles.interpreter import execute
-from ..machine.tiles.lowering import Lowering
-from ..machine.tiles.plan import plan
+from ..machine.execution import Execution
+from ..machine.tiles.frame import SCHEDULES
 from ..model.launch import Launch
 from ..model.limits import Limits
 from ..model.outcome import ON_CPU, Outcome, summarise
 from ..toolchain.compiler import Compiled, compile_edited
-from ..toolchain.description import describe
 from ..toolchain.passes import SOURCE, pass_by_pass
 from ..util.errors import TilescopeError
-from ..util.progress import Progress
 from ..util.tensors import unobserved
 
 
@@ -69,16 +62,9 @@ def stored(
     launch: Launch, compiled: Compiled, stage: str, schedule: str, limits: Limits | None, *listeners: Listener
 ) -> dict[str, Any]:
     """Copies of the launch's tensors, after it has run on them."""
-    launch, memory, limits = launch.copy(), Memory(), limits or Limits()
-    arguments = Arguments(describe(launch).runtime_args, memory)
-    with Progress(f"Running {launch.name}", math.prod(launch.grid), "programs") as progress:
-        if stage == "ptx":
-            threads = launching.prepare(compiled, launch.grid, memory, arguments.parameters(compiled), limits)
-            threads.tick, (threads.late_fills, threads.late_reads) = progress.advance, SCHEDULES[schedule]
-            launching.launch(threads, range(math.prod(launch.grid)))
-        else:
-            module = compiled.module(stage)
-            tiles = Run(plan(module), Lowering.of(compiled), launch.grid, memory, listeners, limits)
-            tiles.tick, tiles.schedule = progress.advance, SCHEDULES[schedule]
-            execute(tiles, arguments.values(module))
-    return launch.tensors()
+    execution = Execution(launch, compiled, limits or Limits())
+    if stage == "ptx":
+        execution.execute_ptx(range(math.prod(launch.grid)), schedule=schedule)
+    else:
+        execution.execute(compiled.module(stage), listeners, print, schedule=schedule)
+    return execution.launch.tensors()

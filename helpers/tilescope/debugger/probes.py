@@ -18,19 +18,15 @@ from ..machine import dtypes
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.events import Listener
+from ..machine.execution import Execution
 from ..machine.memory import Memory
 from ..machine.programs import Programs
-from ..machine.tiles.binding import Arguments
-from ..machine.tiles.frame import Run
-from ..machine.tiles.interpreter import execute
-from ..machine.tiles.lowering import Lowering
 from ..machine.tiles.plan import plan
 from ..machine.values import Value
 from ..model.launch import Launch
 from ..model.limits import Limits
 from ..model.outcome import ON_CPU
 from ..toolchain.compiler import compile
-from ..toolchain.description import describe
 from ..util.errors import TilescopeError, Unsupported
 from ..util.tensors import unobserved
 
@@ -171,15 +167,11 @@ class Probed:
         tick: Callable[[int], None] = lambda done: None,
     ) -> Launch:
         """Tells of the visits of `programs`, and returns the launch with what has been stored."""
-        launch, memory = self.launch.copy(), Memory()
-        arguments = Arguments(describe(launch).runtime_args, memory).values(self.plan.module)
-        follower = _Follower(self, memory, programs, hear, writing)
-        run = Run(self.plan, Lowering.of(self.compiled), launch.grid, memory, [follower], self.limits)
-        run.output, run.tick = lambda text: None, tick
-        run.only = [programs] if self.independent else None
+        execution = Execution(self.launch, self.compiled, self.limits)
+        follower = _Follower(self, execution.memory, programs, hear, writing)
         with contextlib.suppress(Enough):
-            execute(run, arguments)
-        return launch
+            execution.execute(execution.module, [follower], only=[programs] if self.independent else None, tick=tick)
+        return execution.launch
 
     def number(self, program: int | Sequence[int]) -> int:
         """Of a program given by its ids. Those left out are 0."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..checks.context import Context
 from ..ir import Module, Op
 from ..machine import dtypes
 from ..machine.dtypes import Array
 from ..machine.events import Listener
+from ..machine.execution import Execution
 from ..machine.memory import Key, Snapshot
 from ..model.outcome import distance
 from ..toolchain.passes import SOURCE
@@ -37,15 +37,15 @@ class Judge:
 
     def __init__(
         self,
-        context: Context,
+        execution: Execution,
         programs: Sequence[range],
         stage: str = SOURCE,
         known: tuple[LastStores, Snapshot] | None = None,
     ) -> None:
         """The reference is `stage`. `known` is what it stores, if it has been executed already."""
-        self._context, self._programs, self._stage = context, programs, stage
+        self._execution, self._programs, self._stage = execution, programs, stage
         self._written = known[0] if known else LastStores()
-        self._right = known[1] if known else self._stored(context.compiled.module(stage), self._written)
+        self._right = known[1] if known else self._stored(execution.compiled.module(stage), self._written)
         self._noise: dict[Key, Array] = {}
         self._pairs, self._jitter = 0, Jitter(0, 1)
 
@@ -74,13 +74,13 @@ class Judge:
 
     def _stored(self, module: Module, listener: Listener) -> Snapshot:
         try:
-            self._context.execute(module, [listener], only=self._programs)
+            self._execution.execute(module, [listener], only=self._programs)
         finally:
-            stored = self._context.memory.rewind()
+            stored = self._execution.memory.rewind()
         return stored
 
     def _add_noise(self) -> None:
-        module = jittered(self._context.compiled.module(self._stage, own=True))
+        module = jittered(self._execution.compiled.module(self._stage, own=True))
         for sign in (1, -1):
             self._jitter = Jitter(self._pairs, sign)
             for key, content in self._stored(module, self._jitter).items():
@@ -93,7 +93,7 @@ class Judge:
 
     def _beyond_noise(self, stored: Snapshot, any_order: bool) -> Difference | None:
         for key in {**self._right, **stored}:
-            content = stored.get(key, self._context.memory.before(key))
+            content = stored.get(key, self._execution.memory.before(key))
             if key[0] not in self._written.last or np.array_equal(self._wanted(key), content):
                 continue
             (op, view, element), gap = self._written.last[key[0]], self._gap(key, content)
@@ -116,7 +116,7 @@ class Judge:
         return total
 
     def _wanted(self, key: Key) -> Array:
-        return self._right.get(key, self._context.memory.before(key))
+        return self._right.get(key, self._execution.memory.before(key))
 
     def _gap(self, key: Key, content: Array) -> Array:
         right, found = (values_of(each, self._written.last[key[0]][2]) for each in (self._wanted(key), content))

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..checks.context import Context
 from ..machine import dtypes
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.events import Listener
+from ..machine.execution import Execution
 from ..machine.memory import View
 from ..machine.paging import zeros
 from ..machine.values import Value
@@ -50,12 +50,12 @@ class Effects(Listener):
         self.loads = 0
         self.largest_load = 0.0
 
-    def run(self, context: Context) -> None:
+    def run(self, execution: Execution) -> None:
         """Executes a launch, with no checks."""
-        self._place = context.place
-        self.ops |= {op.name for op in context.graph.ops}
-        self.elements |= {var.type.element for op in context.graph.ops for var in op.results}
-        context.execute(context.module, [self])
+        self._place = execution.place
+        self.ops |= {op.name for op in execution.graph.ops}
+        self.elements |= {var.type.element for op in execution.graph.ops for var in op.results}
+        execution.execute(execution.module, [self])
 
     def accessing(self, access: Access) -> None:
         key = access.view.name, access.view.allocation.address, access.element

@@ -87,3 +87,8 @@ def _statements(text: str) -> dict[int, ast.stmt]:
     except (SyntaxError, ValueError):
         return {}
     return {line: node for node in nodes for line in range(node.lineno, (node.end_lineno or 0) + 1)}
+
+
+def first_line(function: ast.FunctionDef) -> int:
+    """Gives the line on which a function starts, which is that of its first decorator if it has one."""
+    return min([function.lineno, *(decorator.lineno for decorator in function.decorator_list)])

@@ -17,9 +17,9 @@ from typing import Any
 import torch
 
 from ..model.source import Place
+from ..sanitizer.stores import Writes
 from ..util.tensors import bytes_of, mapped, storage_of, tensors_in
 from .rounding import epsilon
-from .stores import Writes
 
 _BUDGET = 1 << 26  # bytes
 _LEAF = 1 << 22  # the largest storage that is copied

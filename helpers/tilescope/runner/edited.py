@@ -16,7 +16,7 @@ from typing import Any
 
 from triton.runtime.jit import JITFunction
 
-from ..commands.explain.mutants import first_line
+from ..model.source import first_line
 from ..util.patching import Patches
 from .subject import Script
 

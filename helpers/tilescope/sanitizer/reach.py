@@ -11,8 +11,8 @@ import numpy as np
 from ..ir.mlir.flow import Flow
 from ..machine.dtypes import Array
 from ..machine.memory import Allocation, Memory, View
+from ..machine.usage import Usage
 from ..model.launch import Launch, flatten, tensor_of
-from .usage import Usage
 
 _LOWEST_ADDRESS = 1 << 22
 _FOREIGN = ("tt.elementwise_inline_asm", "tt.extern_elementwise")

@@ -17,8 +17,8 @@ from ..oracle.comparisons import Comparisons
 from ..oracle.conditions import Condition, condition_at
 from ..oracle.numpy_comparisons import pair_of
 from ..oracle.pairs import Pair
-from ..oracle.stores import Writes
 from ..oracle.tape import Tape, Writer, is_plain
+from ..sanitizer.stores import Writes
 from ..util.callers import is_users, user_stack
 
 

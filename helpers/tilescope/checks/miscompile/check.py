@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...differential.checker import Difference, Judge
-from ...differential.ptx_runs import first_run
 from ...differential.sampling import Depth, Sample
 from ...ir import Op
 from ...ir.ptx.model import Instruction
@@ -15,6 +14,7 @@ from ...toolchain.passes import SOURCE, pass_by_pass
 from ...util.errors import Unsupported
 from ..base import Check
 from ..context import Context
+from ..ptx_runs import first_run
 from . import bisection, lowering
 
 KIND = "miscompile"

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from ...differential.ptx_runs import run_threads
 from ...differential.sampling import Sample
 from ...ir import Op, Var
 from ...ir.mlir.flow import flow
@@ -32,6 +31,7 @@ from ...model.outcome import distance
 from ...toolchain.compiler import Compiled, compile
 from ...util.errors import Unsupported
 from ..context import Context
+from ..ptx_runs import run_threads
 
 _MOST_PRINTS = 1500  # by each thread; the compile takes a few milliseconds for each
 _ROUNDINGS = 8  # by which an op may be off, at the size of its largest value

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from ...differential.ptx_runs import ThreadResult, first_run, run_threads
 from ...differential.sampling import Sample
 from ...ir.mlir.traits import ACCESSES
 from ...machine.access import Access
@@ -26,6 +25,7 @@ from ...model.source import Place
 from ...sanitizer.examples import VERBS
 from ...sanitizer.races.threads import OtherOrder, Race, Side
 from ..base import Check
+from ..ptx_runs import ThreadResult, first_run, run_threads
 
 KIND = "missing-barrier"
 _MOST_TRIALS = 12

@@ -17,7 +17,7 @@ from ...machine.dtypes import Array
 from ...machine.events import Listener, SlotEvent
 from ...machine.memory import Allocation, View
 from ...machine.programs import Programs
-from ...sanitizer.usage import Usage
+from ...machine.usage import Usage
 from ..context import Context
 from .slot_hazards import SlotHazards
 

@@ -25,9 +25,9 @@ from ...mockgpu.torch.operations import Operation
 from ...model.diagnostics import Fact
 from ...model.launch import Launch
 from ...model.source import Place
-from ...oracle.stores import Store
 from ...oracle.tape import traits, written_by
 from ...sanitizer.races.byte_ranges import INDEXED, Indexing, Ranges, layout_of, of_accesses, of_view
+from ...sanitizer.stores import Store
 from ...util.callers import caller
 from ...util.errors import Unsupported
 from ...util.lock import TURN

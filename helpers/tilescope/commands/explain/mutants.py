@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 
-from ...model.source import Place
+from ...model.source import Place, first_line
 from ...util.files import shown
 
 
@@ -158,10 +158,6 @@ _BINDINGS = {
     ast.LShift: 7, ast.RShift: 7, ast.Add: 8, ast.Sub: 8, ast.Mult: 9, ast.Div: 9, ast.FloorDiv: 9, ast.Mod: 9,
     ast.MatMult: 9, ast.USub: 10, ast.UAdd: 10, ast.Invert: 10, ast.Pow: 11, ast.Lambda: 0,
 }  # fmt: skip
-
-
-def first_line(function: ast.FunctionDef) -> int:
-    return min([function.lineno, *(decorator.lineno for decorator in function.decorator_list)])
 
 
 def _binding(node: ast.expr) -> int:

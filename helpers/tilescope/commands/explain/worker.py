@@ -16,13 +16,8 @@ import numpy as np
 import torch
 import triton.testing
 
-from ...ir.mlir.flow import flow
 from ...machine.events import Listener
-from ...machine.tiles.binding import Arguments
-from ...machine.tiles.frame import Run
-from ...machine.tiles.interpreter import execute
-from ...machine.tiles.lowering import Lowering
-from ...machine.tiles.plan import plan
+from ...machine.execution import Execution
 from ...model.comparison import Comparison
 from ...model.findings import Report
 from ...model.launch import Launch
@@ -30,7 +25,6 @@ from ...model.settings import Settings
 from ...runner.edited import swapped
 from ...runner.script import rerun_script
 from ...runner.subject import Script
-from ...sanitizer.usage import Usage
 from ...session.session import Session
 from ...toolchain import workers
 from ...toolchain.compiler import Compiled, compile, drafting, naming_passes
@@ -158,11 +152,10 @@ class Lab:
         if observer is not None:
             listeners.append(observer)
             observer.launching(launch, compiled)
-        arguments = Arguments(described.runtime_args, memory).values(module)
-        execute(Run(plan(module), Lowering.of(compiled), launch.grid, memory, listeners, limits), arguments)
-        usage = Usage(module, arguments, memory)
-        written = (allocation.storage for allocation in memory.allocations.values() if usage.is_written(allocation))
-        session.executed_unchecked(flow(compiled.module("ttir")).ops, written)
+        execution = Execution(launch, compiled, limits, memory)
+        execution.execute(module, listeners, print)
+        written = (each.storage for each in memory.allocations.values() if execution.usage.is_written(each))
+        session.executed_unchecked(execution.graph.ops, written)
         for allocation in memory.allocations.values():
             session.shadows.forget(allocation.storage)
         return compiled

@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...machine.memory import Memory
-from ...machine.threads import launching
+from ...machine.execution import Execution
 from ...machine.threads.scheduler import OverBudget
-from ...machine.tiles.binding import Arguments
-from ...machine.tiles.frame import SCHEDULES
+from ...machine.threads.state import Run
 from ...model.launch import Launch
 from ...model.limits import Limits
 from ...model.outcome import Array, as_array, distance
 from ...toolchain.compiler import Compiled
-from ...toolchain.description import describe
 from ...util.errors import Unsupported
 
 Tensors = Mapping[str, Array]
@@ -80,26 +77,27 @@ class Witness:
         return np.asarray(outside & (np.count_nonzero(outside) > jumps))
 
     def _run(self, trial: int | None) -> dict[str, Any]:
-        launch, memory = self._launch.copy(), Memory()
-        arguments = Arguments(describe(launch).runtime_args, memory).parameters(self._compiled)
-        run = launching.prepare(self._compiled, launch.grid, memory, arguments, self._limits)
-        programs, random = np.arange(math.prod(launch.grid)), np.random.default_rng(trial)
-        if trial is not None:
-            side, schedule = _TRIALS[trial]
-            run.stray = lambda bound: side * _EXAGGERATION * bound * random.random(bound.shape)
-            run.late_fills, run.late_reads = SCHEDULES[schedule]
+        execution, runs = Execution(self._launch, self._compiled, self._limits), list[Run]()
+        programs, random = np.arange(math.prod(self._launch.grid)), np.random.default_rng(trial)
+        side, schedule = (0, "earliest") if trial is None else _TRIALS[trial]
+        if side:
             random.shuffle(programs)
 
-        def tick(_: int) -> None:
-            if run.spent > run.budget:
-                raise OverBudget
+        def configure(run: Run) -> None:
+            def tick(_: int) -> None:
+                if run.spent > run.budget:
+                    raise OverBudget
 
-        run.budget, run.tick = self._charge(0), tick
-        try:
+            runs.append(run)
+            if side:
+                run.stray = lambda bound: side * _EXAGGERATION * bound * random.random(bound.shape)
+            run.budget, run.tick = self._charge(0), tick
             tick(0)
-            launching.launch(run, programs.tolist())
+
+        try:
+            execution.execute_ptx(programs.tolist(), configure, schedule=schedule)
         except OverBudget:
             raise Unsupported("it runs too long") from None
         finally:
-            self._charge(run.spent)
-        return launch.tensors()
+            self._charge(sum(run.spent for run in runs))
+        return execution.launch.tensors()

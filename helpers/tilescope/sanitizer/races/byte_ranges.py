@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from ...machine.dtypes import Array
-from ...oracle.stores import Store
 from ...util.tensors import by_name, mapped
+from ..stores import Store
 
 _GATHERS = frozenset({"index", "index_select", "gather", "embedding", "take", "masked_select"})
 _SCATTERS = frozenset({

@@ -25,8 +25,8 @@ from ...machine.memory import Allocation
 from ...machine.numba_loops import numba_loop
 from ...machine.paging import zeros
 from ...machine.programs import Programs
+from ...machine.usage import Usage
 from ...machine.values import Value
-from ..usage import Usage
 from .happens_before import Ordering
 
 LOAD, STORE, ATOMIC, VOLATILE = range(4)

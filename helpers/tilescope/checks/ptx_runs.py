@@ -7,21 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..checks.context import Context
+from ..differential.sampling import Sample
 from ..ir import Op
 from ..machine.memory import Snapshot
-from ..machine.threads import launching
 from ..machine.threads.events import Fault, ThreadListener
 from ..machine.threads.scheduler import OverBudget
-from ..machine.threads.state import WARP
+from ..machine.threads.state import WARP, Run
 from ..machine.tiles.plan import plan
 from ..sanitizer.races.conflicts import Conflict, Conflicts
 from ..sanitizer.races.lane_hazards import may_overtake
 from ..sanitizer.races.threads import Race, Races
 from ..toolchain.compiler import Compiled
 from ..util.errors import Unsupported
-from ..util.progress import Progress
-from .sampling import Sample
+from .context import Context
 
 _SAMPLE_BUDGET = 200_000  # in the units of the machine's table: just under a second
 _PATIENCE = 10  # times as much, for a sample in which lanes hand values to each other with no barrier
@@ -42,17 +40,16 @@ def run_threads(
     forgiving: bool = False,
 ) -> ThreadResult:
     """Memory must be as it was before the launch, and is left so."""
-    launch, compiled, memory, stopped = context.launch, compiled or context.compiled, context.memory, None
+    memory, stopped = context.memory, None
     programs = sample.programs[0] if len(sample.programs) == 1 else [n for part in sample.programs for n in part]
-    try:
-        parameters = context.arguments.parameters(compiled)
-        run = launching.prepare(compiled, launch.grid, memory, parameters, context.settings.limits)
+
+    def configure(run: Run) -> None:
         if bounded and context.settings.compiler == "sample":
             run.budget = _SAMPLE_BUDGET * sample.patience
-        with Progress(f"Running the threads of {launch.name}", len(programs), "programs") as progress:
-            run.listeners, run.tick = listeners, progress.advance
-            run.forgiving = forgiving or bool(memory.overrun)
-            launching.launch(run, programs, together=bool(plan(context.module).polling))
+        run.listeners, run.forgiving = listeners, forgiving or bool(memory.overrun)
+
+    try:
+        context.execute_ptx(programs, configure, compiled=compiled, together=bool(plan(context.module).polling))
     except Unsupported as error:
         stopped = error
     finally:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from ..ir import Module, Op
 from ..ir.mlir.flow import flow
 from ..ir.mlir.traits import ATOMICS, READS, WRITES
-from ..machine import dtypes
-from ..machine.memory import Allocation, Memory
-from ..machine.values import Value
+from . import dtypes
+from .memory import Allocation, Memory
+from .values import Value
 
 
 class Usage:
