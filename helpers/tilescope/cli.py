@@ -186,7 +186,7 @@ def _destination(path: Path | None, script: Script) -> Path | None:
 
 
 def _check(args: Any) -> int:
-    from .commands.check.reporting import Gate
+    from .commands.check.reporting import Reporter
     from .model.options import Options
     from .toolchain import releases, targets
 
@@ -195,7 +195,7 @@ def _check(args: Any) -> int:
     release, arch = releases.resolve(options.settings.triton), targets.target(options.settings.arch).name
     settings = dataclasses.replace(options.settings, triton=release, arch=arch)
     json, sarif = _destination(options.json, script), _destination(options.sarif, script)
-    gate = Gate(dataclasses.replace(options, json=json, sarif=sarif), args.mode or "read")
+    gate = Reporter(dataclasses.replace(options, json=json, sarif=sarif), args.mode or "read")
     releases.location(release)
 
     from .model.findings import Unchecked

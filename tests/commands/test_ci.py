@@ -14,7 +14,7 @@ from support import ADD, ADD_FIXED, ADD_LINE
 
 from tilescope import TilescopeError, cli
 from tilescope.model.baseline import Baseline
-from tilescope.model.diagnostics import Fact
+from tilescope.model.diagnostics import Diagnostic
 from tilescope.model.findings import Finding, Related, Report, Unchecked
 from tilescope.model.options import Options
 from tilescope.model.waivers import Waivers
@@ -34,7 +34,7 @@ def write(path, text):
 
 
 def fact(file, line=ADD_LINE, severity="error", kind="race", also=()):
-    return Fact(kind, severity, "double", [((str(file), at), "") for at in (line, *also)], "")
+    return Diagnostic(kind, severity, "double", [((str(file), at), "") for at in (line, *also)], "")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 import tilescope
-from tilescope.commands.explain.fitness import Yardstick
+from tilescope.commands.explain.fitness import Fitness
 from tilescope.commands.explain.mutants import Family, Source
 from tilescope.model.comparison import Comparison
 
@@ -148,7 +148,7 @@ def compared(actual, expected):
 
 
 def test_an_experiment_cannot_win_by_cheating():
-    yardstick = Yardstick(compared([1, 2, 9], [1, 2, 3]))
+    yardstick = Fitness(compared([1, 2, 9], [1, 2, 3]))
     assert yardstick.measure(compared([1, 2, 3], [1, 2, 3]), passes=True).passes
     assert yardstick.measure(compared([1, 2, 9], [1, 2, 9]), passes=True) is None  # it changed the reference
     assert not yardstick.measure(compared([1, 2, 9], [1, 2, 3]), passes=True).passes  # or the tolerance

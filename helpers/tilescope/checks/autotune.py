@@ -14,7 +14,7 @@ import numpy as np
 from ..differential.effects import Effects, Written
 from ..machine import dtypes
 from ..machine.dtypes import Array
-from ..model.diagnostics import Fact
+from ..model.diagnostics import Diagnostic
 from ..model.launch import Launch
 
 KIND = "autotune"
@@ -22,7 +22,7 @@ _ULPS = 4
 _FOLD = 8  # inputs for each output, from which the outputs may be the partial results of a reduction
 
 
-def repeating(launch: Launch, config: str, once: Effects, after_timing: Effects) -> Iterator[Fact]:
+def repeating(launch: Launch, config: str, once: Effects, after_timing: Effects) -> Iterator[Diagnostic]:
     """Facts on tensors that end up otherwise if a timed run, with all its hooks, has gone before."""
     for clean, repeated in _pairs(once, after_timing):
         indices = np.union1d(clean.indices, repeated.indices)
@@ -32,15 +32,17 @@ def repeating(launch: Launch, config: str, once: Effects, after_timing: Effects)
         if differing.any():
             name, first = clean.view.name, int(differing.argmax())
             message = f"the autotuner times this kernel on {name} itself, and every run changes it further"
-            fact = _fact(launch, repeated, "error", message, indices[first], differing, config=config)
-            fact.example += f" is {right[first]:.6g} after one run, and {wrong[first]:.6g} after two, with {config}"
-            fact.advice = f'add restore_value=["{name}"] to @triton.autotune'
+            diagnostic = _fact(launch, repeated, "error", message, indices[first], differing, config=config)
+            diagnostic.example += (
+                f" is {right[first]:.6g} after one run, and {wrong[first]:.6g} after two, with {config}"
+            )
+            diagnostic.advice = f'add restore_value=["{name}"] to @triton.autotune'
             if not clean.in_memory(clean.indices).any():
-                fact.advice += f', or reset_to_zero=["{name}"] if it always starts as zeros'
-            yield fact
+                diagnostic.advice += f', or reset_to_zero=["{name}"] if it always starts as zeros'
+            yield diagnostic
 
 
-def disagreeing(launch: Launch, configs: tuple[str, str], winner: Effects, rival: Effects) -> Iterator[Fact]:
+def disagreeing(launch: Launch, configs: tuple[str, str], winner: Effects, rival: Effects) -> Iterator[Diagnostic]:
     """Facts on tensors in which two configs leave different answers."""
     if "tt.mulhiui" in winner.ops:  # Philox: which random number an element gets may well depend on the block
         return
@@ -66,10 +68,10 @@ def disagreeing(launch: Launch, configs: tuple[str, str], winner: Effects, rival
             advice = "this is harmless if their order is free"
         elif shared.all() and first.size > 1 and _are_partial_extremes(first, second, winner):
             continue
-        fact = _fact(launch, theirs, severity, message, indices[at], differing, configs=list(configs))
-        fact.example += f" is {first[at]:.6g} with {configs[0]}, and {second[at]:.6g} with {configs[1]}"
-        fact.advice = advice
-        yield fact
+        diagnostic = _fact(launch, theirs, severity, message, indices[at], differing, configs=list(configs))
+        diagnostic.example += f" is {first[at]:.6g} with {configs[0]}, and {second[at]:.6g} with {configs[1]}"
+        diagnostic.advice = advice
+        yield diagnostic
 
 
 def _pairs(one: Effects, other: Effects) -> list[tuple[Written, Written]]:
@@ -117,10 +119,12 @@ def _are_partial_extremes(one: Array, other: Array, run: Effects) -> bool:
 
 def _fact(
     launch: Launch, written: Written, severity: str, message: str, index: int, differing: Array, **details: Any
-) -> Fact:
+) -> Diagnostic:
     view, code = written.view, launch.kernel.fn.__code__
     position = [int(i) for i in view.coordinates(int(index) * dtypes.itemsize(written.element) // view.itemsize)]
     places = [(written.place, ""), ((code.co_filename, code.co_firstlineno), "tuned here")]
-    fact = Fact(KIND, severity, launch.name, places, message, f"{view.name}{position}", count=int(differing.sum()))
-    fact.details = {"tensor": view.name, "index": position, **details}
-    return fact
+    diagnostic = Diagnostic(
+        KIND, severity, launch.name, places, message, f"{view.name}{position}", count=int(differing.sum())
+    )
+    diagnostic.details = {"tensor": view.name, "index": position, **details}
+    return diagnostic

@@ -7,11 +7,11 @@ from .context import Context
 
 
 class Check(Listener):
-    """Made anew for each launch, before it runs. It listens to the run, and notes facts in its context."""
+    """Made anew for each launch, before it runs. It listens to the run, and notes diagnostics in its context."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.facts, self.taints, self.examples = context.facts, context.taints, context.examples
+        self.diagnostics, self.taints, self.examples = context.diagnostics, context.taints, context.examples
 
     def follow_up(self) -> None:
         """After a whole run. After `context.rewind()` it may execute the launch again, and must undo its stores."""

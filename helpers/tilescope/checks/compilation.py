@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..model.diagnostics import Fact
+from ..model.diagnostics import Diagnostic
 from ..toolchain.compiler import Failure
 
 _ADVICE = {
@@ -11,7 +11,7 @@ _ADVICE = {
 }
 
 
-def failure_fact(kernel: str, failure: Failure) -> Fact:
+def failure_diagnostic(kernel: str, failure: Failure) -> Diagnostic:
     details = {
         "stage": failure.stage,
         "pass": failure.compiler_pass,
@@ -19,4 +19,4 @@ def failure_fact(kernel: str, failure: Failure) -> Fact:
         "diagnostic": failure.message,
     }
     advice = _ADVICE["source" if failure.stage == "source" else "passes"]
-    return Fact(failure.kind, "error", kernel, [(failure.place, "")], str(failure), "", advice, details, count=1)
+    return Diagnostic(failure.kind, "error", kernel, [(failure.place, "")], str(failure), "", advice, details, count=1)

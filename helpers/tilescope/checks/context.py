@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from ..differential.behaviours import Behaviours
-from ..differential.sampling import Followed, Sample, Sampler
+from ..differential.sampling import CoverageCache, Sample, Sampler
 from ..machine.execution import Execution
 from ..machine.memory import Memory, Snapshot
 from ..machine.threads.scheduler import Refused
@@ -16,12 +16,12 @@ from ..machine.tiles.table import CannotExecute
 from ..model.findings import Unchecked
 from ..model.launch import Launch
 from ..model.settings import Settings
-from ..sanitizer.diagnostic_log import FactLog
+from ..sanitizer.diagnostic_log import DiagnosticLog
 from ..sanitizer.examples import Examples
 from ..sanitizer.races.conflicts import Conflicts
 from ..sanitizer.reach import Offsets
 from ..sanitizer.shadow.memory import Shadows
-from ..sanitizer.shadow.propagation import Spoilage
+from ..sanitizer.shadow.propagation import ShadowPropagation
 from ..sanitizer.shadow.taint import Taints
 from ..sanitizer.stores import Stores
 from ..toolchain.compiler import Compiled
@@ -38,12 +38,12 @@ class Context(Execution):
         memory: Memory,
         shadows: Shadows,
         settings: Settings,
-        followed: Followed,
+        followed: CoverageCache,
     ) -> None:
         super().__init__(launch, compiled, settings.limits, memory)
         self.settings, self.shadows = settings, shadows
         self.taints, self.examples = Taints(), Examples(launch.grid)
-        self.spoilage = Spoilage(launch.name, compiled.place, shadows, self.taints)
+        self.propagation = ShadowPropagation(launch.name, compiled.place, shadows, self.taints)
         taken = shadows.addresses
         memory.meant = Offsets(launch, self.graph, memory, lambda: itertools.chain(*taken.values())).meant
         programs = min(math.prod(launch.grid), settings.limits.max_programs)  # a larger grid is refused anyway
@@ -52,7 +52,7 @@ class Context(Execution):
         self.stores = Stores(compiled.place)
         self.has_ptx = card.backend == "cuda"
         # What the checks have to say:
-        self.facts = FactLog(compiled)
+        self.diagnostics = DiagnosticLog(compiled)
         self.unchecked: list[Unchecked] = []
         self.undefined = False  # it used a value that the other stages need not share, which may be no fault
         self.kinds: list[str] = []  # of its findings, some of which come only once its outputs are used
@@ -101,7 +101,7 @@ class Context(Execution):
         """Breaks the cycles through the checks, so that tensors and shadows are freed now and not by the collector."""
         self.conflicts.between_programs.clear()
         self.conflicts.within_program.clear()
-        self.spoilage.unwritten = lambda *_: 0
+        self.propagation.unwritten = lambda *_: 0
         self.memory.meant = lambda view, pointer: []
 
     def skip(self, error: Unsupported, prefix: str = "") -> None:

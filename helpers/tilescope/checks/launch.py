@@ -15,7 +15,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ..model.diagnostics import Fact
+from ..model.diagnostics import Diagnostic
 from ..model.launch import Launch, flatten, tensor_of
 from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled
@@ -36,10 +36,12 @@ class Refusal:
     message: str
     advice: str
 
-    def told(self, kernel: str, facts: list[Fact]) -> Exception:
-        """Notes the fact, and gives the exception to raise."""
+    def told(self, kernel: str, diagnostics: list[Diagnostic]) -> Exception:
+        """Notes the diagnostic, and gives the exception to raise."""
         raised = f"{type(self.error).__name__}: {self.error}"
-        facts.append(_fact(kernel, "error", self.message, self.advice, f"a GPU run raises {raised}", raises=raised))
+        diagnostics.append(
+            _fact(kernel, "error", self.message, self.advice, f"a GPU run raises {raised}", raises=raised)
+        )
         return mark_refusal(self.error)
 
 
@@ -168,7 +170,7 @@ def _allocation_error() -> Exception | None:
     return None
 
 
-def stale_handle(launch: Launch, compiled: Compiled, recompile: Callable[[Launch], Compiled]) -> Iterator[Fact]:
+def stale_handle(launch: Launch, compiled: Compiled, recompile: Callable[[Launch], Compiled]) -> Iterator[Diagnostic]:
     """A handle runs the code that it has. Nothing raises, so say where that is not the code for these arguments."""
     if launch.compiled_for is None:
         return
@@ -207,5 +209,5 @@ def _leaves(params: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield name, param
 
 
-def _fact(kernel: str, severity: str, message: str, advice: str, example: str, **details: str) -> Fact:
-    return Fact(KIND, severity, kernel, [(caller() or ("", 0), "")], message, example, advice, details, count=1)
+def _fact(kernel: str, severity: str, message: str, advice: str, example: str, **details: str) -> Diagnostic:
+    return Diagnostic(KIND, severity, kernel, [(caller() or ("", 0), "")], message, example, advice, details, count=1)

@@ -1,4 +1,4 @@
-"""Words a failed comparison as a fact."""
+"""Words a failed comparison as a diagnostic."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from ..machine.dtypes import Array
 from ..machine.programs import program_id
 from ..model.comparison import Comparison
-from ..model.diagnostics import Fact
+from ..model.diagnostics import Diagnostic
 from ..oracle.blame import Blame, blame
 from ..oracle.error_picture import error_picture
 from ..oracle.pairs import Pair
@@ -22,7 +22,7 @@ _ADVICE = "`tilescope explain` runs experiments on the script, to find the line 
 _REFERENCE = "compute the reference in a wider type, or allow for its rounding"
 
 
-def mismatch_fact(pair: Pair) -> Fact:
+def mismatch_diagnostic(pair: Pair) -> Diagnostic:
     comparison = pair.comparison()
     wrong, error = comparison.wrong, comparison.error
     blames = blame(pair.actual, _unbroadcast(wrong, pair.actual.layout[0]))
@@ -33,28 +33,31 @@ def mismatch_fact(pair: Pair) -> Fact:
         remark = "this store misses them" if entry.programs == [] else f"this store {verb}"
         places += [(place, remark) for place, _ in entry.stores.most_common(2)]
         places += [(place, f"{entry.writer.kernel} is launched here") for place in entry.writer.stack[:1]]
-    fact = Fact("mismatch", "error", first.writer.kernel, places, _message(comparison, count, error[wrong]))
-    fact.example, fact.advice, fact.count, fact.symptom = _authors(first), _ADVICE, count, True
-    fact.details = {"in_torch": True, "wrong": count, "shape": list(wrong.shape), "dtype": comparison.dtype}
-    fact.details |= {"tolerance": comparison.tolerance and list(comparison.tolerance), "launch": first.writer.number}
-    fact.details["samples"] = _samples(comparison, wrong, error)
+    diagnostic = Diagnostic("mismatch", "error", first.writer.kernel, places, _message(comparison, count, error[wrong]))
+    diagnostic.example, diagnostic.advice, diagnostic.count, diagnostic.symptom = _authors(first), _ADVICE, count, True
+    diagnostic.details = {"in_torch": True, "wrong": count, "shape": list(wrong.shape), "dtype": comparison.dtype}
+    diagnostic.details |= {
+        "tolerance": comparison.tolerance and list(comparison.tolerance),
+        "launch": first.writer.number,
+    }
+    diagnostic.details["samples"] = _samples(comparison, wrong, error)
     if first.programs is not None:
-        fact.details["programs"] = [list(program_id(first.writer.grid, n)) for n in first.programs[:_LISTED]]
+        diagnostic.details["programs"] = [list(program_id(first.writer.grid, n)) for n in first.programs[:_LISTED]]
     for (file, line), _ in first.stores.most_common(1):
-        fact.details["store"] = {"file": shown(file), "line": line}
+        diagnostic.details["store"] = {"file": shown(file), "line": line}
     if first.tile:
-        fact.details["tile"] = first.tile
+        diagnostic.details["tile"] = first.tile
     if errors := _against_float64(pair, wrong):
-        fact.details["float64"] = errors
+        diagnostic.details["float64"] = errors
         if errors["actual"] < errors["expected"] / 2:
-            fact.message += ", but the kernel is nearer to a float64 result than the reference is"
-            fact.advice = (
+            diagnostic.message += ", but the kernel is nearer to a float64 result than the reference is"
+            diagnostic.advice = (
                 f"{_REFERENCE}: at these elements the reference is up to {errors['expected']:.3g} from its own "
                 f"float64 result, and the kernel up to {errors['actual']:.3g}"
             )
     if wrong.size > 1:
-        fact.picture = error_picture(comparison, first.tile)
-    return fact
+        diagnostic.picture = error_picture(comparison, first.tile)
+    return diagnostic
 
 
 def _unbroadcast(mask: Array, shape: tuple[int, ...]) -> Array:

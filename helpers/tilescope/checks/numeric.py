@@ -1,7 +1,7 @@
 """numeric: the op where a NaN or an infinity was born, or an integer was divided by zero, if that reaches a result.
 
 A lane is tainted `born` for as long as it stays NaN or infinite. Most ways back to a finite value are meant: `where`, a
-clamp, exp(-inf), the 1 / (1 + inf) of a sigmoid. Two are not, and turn the taint into `spoilt`, which stays: dividing
+clamp, exp(-inf), the 1 / (1 + inf) of a sigmoid. Two are not, and turn the taint into `poisoned`, which stays: dividing
 by a sum or product that overflowed, and converting to an integer.
 """
 
@@ -24,9 +24,9 @@ from ..machine.programs import Programs
 from ..machine.tiles.ops.dot import spread
 from ..machine.tiles.plan import plan
 from ..machine.values import Value
-from ..model.diagnostics import Fact
+from ..model.diagnostics import Diagnostic
 from ..sanitizer.shadow.memory import Suspicion
-from ..sanitizer.shadow.propagation import SPOILT, Source, Use
+from ..sanitizer.shadow.propagation import POISONED, PoisonSource, PoisonUse
 from .base import Check
 from .context import Context
 
@@ -89,7 +89,7 @@ class Numeric(Check):
         self._codes: dict[Hashable, int] = {}
         self._chosen: dict[Op, list[float]] = {}
 
-    def computed(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
+    def on_arithmetic(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
         if result.taint is not None and self.taints.bits("born"):
             self._fade(op, operands, result)
         if raised:
@@ -102,9 +102,9 @@ class Numeric(Check):
         hiding = op.name in ("arith.fptosi", "arith.fptoui")
         if hiding or _DIVISION.search(_function(op)):
             for origin, lanes in self.taints.origins(operands[-1].taint, "born"):
-                if (hiding or origin.facts.overflowed) and (lanes & finite).any():
-                    source = functools.partial(dataclasses.replace, origin.facts)
-                    result.add_taint(lanes & finite, self.taints.bit("spoilt", origin.op, source, origin.facts))
+                if (hiding or origin.data.overflowed) and (lanes & finite).any():
+                    source = functools.partial(dataclasses.replace, origin.data)
+                    result.add_taint(lanes & finite, self.taints.bit("poisoned", origin.op, source, origin.data))
         result.clear_taint(self.taints.bits("born"), finite)
 
     def _births(self, op: Op, operands: Sequence[Value], result: Value) -> None:
@@ -114,11 +114,11 @@ class Numeric(Check):
         def reached(flags: list[Array]) -> Any:
             return spread(flags) if op.name in DOTS else functools.reduce(np.logical_or, flags)
 
-        fresh: Any = True if result.taint is None else self.taints.free_of(result.taint, *SPOILT, "masked")
+        fresh: Any = True if result.taint is None else self.taints.free_of(result.taint, *POISONED, "masked")
         if not op.type.is_float:
             if len(operands) == 2:
                 self._taint(
-                    "spoilt", op, "zero", inputs, result, (inputs[1] == 0) & np.ones(data.shape, np.bool_) & fresh
+                    "poisoned", op, "zero", inputs, result, (inputs[1] == 0) & np.ones(data.shape, np.bool_) & fresh
                 )
             return
         nan = np.isnan(data) & ~reached([np.isnan(array) for array in inputs])
@@ -156,10 +156,10 @@ class Numeric(Check):
         def first(array: Array) -> str:
             return f"{np.broadcast_to(array, lanes.shape).flat[np.argmax(lanes)]:g}"
 
-        def source() -> Source:
+        def source() -> PoisonSource:
             given = "finite operands" if op.name in DOTS else " and ".join(map(first, inputs))
             birth = _Birth(op, how, f"from {given} comes {first(result.data)}", self._excess(op, how, inputs, lanes))
-            return Source(functools.partial(self._accuse, birth), birth.overflowed)
+            return PoisonSource(functools.partial(self._accuse, birth), birth.overflowed)
 
         if lanes.any():
             result.add_taint(lanes, self.taints.bit(kind, op, source, how))
@@ -188,18 +188,18 @@ class Numeric(Check):
         tensors = [each for each in context.memory.allocations.values() if each.storage in context.shadows.gradients]
         return any(not behind.isdisjoint(context.usage.ops(tensor)) for tensor in tensors)
 
-    def _accuse(self, birth: _Birth, use: Use) -> int:
+    def _accuse(self, birth: _Birth, use: PoisonUse) -> int:
         if use.access is not None:
             self.examples.tally(KIND, use.access, use.lanes)
         key = birth, use.op, use.steers
         if key not in self._codes:
-            fact, kinds = self._fact(birth, use), self.context.kinds
-            suspicion = Suspicion(fact, fades=birth.how != "zero", overflowed=birth.overflowed, kinds=kinds)
+            diagnostic, kinds = self._fact(birth, use), self.context.kinds
+            suspicion = Suspicion(diagnostic, fades=birth.how != "zero", overflowed=birth.overflowed, kinds=kinds)
             suspicion.excess = birth.excess
             self._codes[key] = self.context.shadows.add(suspicion)
         return self._codes[key]
 
-    def _fact(self, birth: _Birth, use: Use) -> Fact:
+    def _fact(self, birth: _Birth, use: PoisonUse) -> Diagnostic:
         context, op, access = self.context, birth.op, use.access
         event = {"NaN": "makes a NaN", "overflow": f"overflows {op.type.element}"}.get(birth.how, "divides by zero")
         fields = self.examples.first(KIND, access, use.lanes) if access else {}
@@ -210,9 +210,11 @@ class Numeric(Check):
             example += f" = {access.full(access.flat(access.value.data))[access.full(use.lanes)][0]:g}"
         message = f"this {_NAMES.get(_function(op), _function(op))} {event}, and that {harm}"
         places = [(context.place(op), "the same happens here"), (context.place(use.op), remark)]
-        fact = Fact(KIND, "error", context.launch.name, places, message, example, _advice(op, birth.how), **fields)
-        # Births that spoil the same store in the same way, like the two halves of a merge, have one cause.
-        fact.origin = context.launch.name, context.place(op)
-        fact.causes = [fact.origin, (use.op, birth.how, _function(op))]
-        fact.rank = op.number, use.op.number
-        return fact
+        diagnostic = Diagnostic(
+            KIND, "error", context.launch.name, places, message, example, _advice(op, birth.how), **fields
+        )
+        # Births that mark_poisoned the same store in the same way, like the two halves of a merge, have one cause.
+        diagnostic.origin = context.launch.name, context.place(op)
+        diagnostic.causes = [diagnostic.origin, (use.op, birth.how, _function(op))]
+        diagnostic.rank = op.number, use.op.number
+        return diagnostic

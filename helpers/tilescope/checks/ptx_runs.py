@@ -12,11 +12,11 @@ from ..ir import Op
 from ..machine.memory import Snapshot
 from ..machine.threads.events import Fault, ThreadListener
 from ..machine.threads.scheduler import OverBudget
-from ..machine.threads.state import WARP, Run
+from ..machine.threads.state import WARP, ThreadRun
 from ..machine.tiles.plan import plan
 from ..sanitizer.races.conflicts import Conflict, Conflicts
 from ..sanitizer.races.lane_hazards import may_overtake
-from ..sanitizer.races.threads import Race, Races
+from ..sanitizer.races.threads import ThreadRace, ThreadRaces
 from ..toolchain.compiler import Compiled
 from ..util.errors import Unsupported
 from .context import Context
@@ -43,7 +43,7 @@ def run_threads(
     memory, stopped = context.memory, None
     programs = sample.programs[0] if len(sample.programs) == 1 else [n for part in sample.programs for n in part]
 
-    def configure(run: Run) -> None:
+    def configure(run: ThreadRun) -> None:
         if bounded and context.settings.compiler == "sample":
             run.budget = _SAMPLE_BUDGET * sample.patience
         run.listeners, run.forgiving = listeners, forgiving or bool(memory.overrun)
@@ -59,13 +59,13 @@ def run_threads(
 
 class FirstRun(NamedTuple):
     result: ThreadResult
-    races: list[Race]
+    races: list[ThreadRace]
     suspect: Op | None  # an access that may lack a barrier, which the run stopped too soon to tell
 
 
 def first_run(context: Context, sample: Sample) -> FirstRun:
     """Runs a sample's PTX and looks for races, for longer if a barrier is in doubt. Ask through `context.once`."""
-    races = Races(context.usage.is_written, context.conflicts.ordering.possible, sample.leaders)
+    races = ThreadRaces(context.usage.is_written, context.conflicts.ordering.possible, sample.leaders)
     result = run_threads(context, sample, [races])
     if result.stopped is None or isinstance(result.stopped, Fault):
         return FirstRun(result, races.found, None)

@@ -8,7 +8,7 @@ from .bounds.tile_indices import Gather, Histogram, SlotIndex
 from .broadcast.check import Broadcast
 from .miscompile.check import Miscompile
 from .missing_barrier.from_ptx import MissingBarrier
-from .missing_barrier.from_tiles import GuessedBarrier
+from .missing_barrier.from_tiles import MissingBarrierInTiles
 from .numeric import Numeric
 from .overflow.large import Large
 from .overflow.wrapping import Overflow
@@ -20,7 +20,7 @@ from .promise.row_ends import RowEnds
 from .promise.rules import Rules
 from .race.in_flight import InFlight
 from .race.lanes import CollidingLanes
-from .race.programs import Race
+from .race.programs import ProgramRace
 from .uninitialised.in_kernels import Uninitialised
 from .uninitialised.in_shared import UnwrittenShared
 
@@ -40,10 +40,10 @@ CHECKS: tuple[type[Check], ...] = (
     Uninitialised,
     UnwrittenShared,
     Numeric,
-    Race,
+    ProgramRace,
     CollidingLanes,
     MissingBarrier,
-    GuessedBarrier,
+    MissingBarrierInTiles,
     InFlight,
     Pipeline,
     Miscompile,

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..debugger.divergence import Comparison, compare
-from ..debugger.probes import Probed
+from ..debugger.divergence import TraceComparison, compare
+from ..debugger.probes import ProbedLaunch
 from ..debugger.variables import Moment, Variables
 from ..model.launch import Launch
 from ..model.limits import Limits
@@ -31,7 +31,7 @@ def _render() -> ModuleType:
     return traces
 
 
-class Variable(np.ndarray[Any, Any]):
+class TracedArray(np.ndarray[Any, Any]):
     """An array that knows where it comes from, and draws itself. What is computed from it is a plain array."""
 
     moment: Moment | None = None
@@ -59,14 +59,14 @@ class Trace:
         self._launch, self._settings = launch, (triton, arch, limits)
 
     @functools.cached_property
-    def probed(self) -> Probed:
+    def probed(self) -> ProbedLaunch:
         if self._launch is None:
             raise TilescopeError(
                 f"this launch of {self.kernel} was not kept: the block's inputs passed {_COPIES >> 30} GiB before it. "
                 "Trace a smaller block"
             )
         with unobserved():
-            return Probed(self._launch, *self._settings)
+            return ProbedLaunch(self._launch, *self._settings)
 
     @functools.cached_property
     def _variables(self) -> Variables:
@@ -85,25 +85,25 @@ class Trace:
         *,
         line: int | None = None,
         call: int | None = None,
-    ) -> Variable:
+    ) -> TracedArray:
         """The last value of `name` that fits; by default, in the first program that assigns it.
 
         `iteration` counts from 0, with one number for each loop around the assignment. `call` counts the calls of a
         helper within one iteration.
         """
         moment, array = self._variables.find(name, program, iteration, line, call)
-        variable = array.view(Variable)
+        variable = array.view(TracedArray)
         variable.moment = moment
         variable.source = self.probed.source
         return variable
 
-    def __getitem__(self, name: str) -> Variable:
+    def __getitem__(self, name: str) -> TracedArray:
         return self.value(name)
 
     def __contains__(self, name: str) -> bool:
         return name in self.names
 
-    def compare(self, other: Trace, *, rtol: float | None = None) -> Comparison:
+    def compare(self, other: Trace, *, rtol: float | None = None) -> TraceComparison:
         """The first value at which the two part. `rtol` replaces what each float type is allowed for rounding."""
         if not isinstance(other, Trace):
             raise TilescopeError(f"a trace is compared with another trace, not with a {type(other).__name__}")

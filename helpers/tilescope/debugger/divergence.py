@@ -20,13 +20,13 @@ from ..machine.programs import program_id
 from ..model.launch import Launch
 from ..util.progress import Progress
 from ..util.rich_repr import Shown
-from .probes import BUDGET, Enough, Iteration, Probe, Probed, Site, Visit
+from .probes import BUDGET, Iteration, Probe, ProbedLaunch, Site, StopExecution, Visit
 
 _ELEMENTS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 
 
 @dataclass(frozen=True)
-class Difference:
+class Divergence:
     name: str  # of a variable; or, if `stored`, of a tensor
     file: str
     line: int
@@ -43,11 +43,11 @@ class Difference:
 
 
 @dataclass(repr=False)
-class Comparison(Shown):
+class TraceComparison(Shown):
     """`first` is None if all that was compared agrees."""
 
     sides: tuple[str, str]
-    first: Difference | None = None
+    first: Divergence | None = None
     variables: list[str] = field(default_factory=list)  # that were compared
     tensors: dict[str, int] = field(default_factory=dict)  # that were compared at the end: how many elements differ
     not_compared: list[str] = field(default_factory=list)
@@ -56,8 +56,8 @@ class Comparison(Shown):
         return str(self)
 
 
-def compare(a: Probed, b: Probed, rtol: float | None) -> Comparison:
-    result = Comparison((_side(a, b), _side(b, a)))
+def compare(a: ProbedLaunch, b: ProbedLaunch, rtol: float | None) -> TraceComparison:
+    result = TraceComparison((_side(a, b), _side(b, a)))
     pairs = _pairs(a, b, result.not_compared)
     wrong, stored = _compare_tensors(a, b, rtol, result)
     if a.launch.grid != b.launch.grid:
@@ -84,11 +84,11 @@ def _is_float(probe: Probe) -> bool:
     return probe.element.startswith(("f", "bf"))
 
 
-def _names(probed: Probed, sites: list[Site]) -> str:
+def _names(probed: ProbedLaunch, sites: list[Site]) -> str:
     return ", ".join(dict.fromkeys(map(probed.label, sites)))
 
 
-def _settings(own: Probed, other: Probed) -> list[str]:
+def _settings(own: ProbedLaunch, other: ProbedLaunch) -> list[str]:
     """The compile-time arguments and options in which it differs from the other."""
 
     def of(launch: Launch) -> dict[str, str]:
@@ -98,13 +98,13 @@ def _settings(own: Probed, other: Probed) -> list[str]:
     return [f"{name}={value}" for name, value in of(own.launch).items() if of(other.launch).get(name) != value]
 
 
-def _side(own: Probed, other: Probed) -> str:
+def _side(own: ProbedLaunch, other: ProbedLaunch) -> str:
     release = [f"Triton {own.compiled.triton}"] * (own.compiled.triton != other.compiled.triton)
     arch = [own.compiled.arch] * (own.compiled.arch != other.compiled.arch)
     return ", ".join([own.launch.name, *_settings(own, other), *release, *arch])
 
 
-def _pairs(a: Probed, b: Probed, remarks: list[str]) -> dict[Probe, Probe]:
+def _pairs(a: ProbedLaunch, b: ProbedLaunch, remarks: list[str]) -> dict[Probe, Probe]:
     """A name's assignments pair up in order; where one version has more of them, only those with the same text."""
     groups: dict[str, tuple[list[Probe], list[Probe]]] = collections.defaultdict(lambda: ([], []))
     for side, probed in enumerate((a, b)):
@@ -154,13 +154,13 @@ def _apart(a: Array, b: Array, elements: tuple[str, str], rtol: float | None) ->
 class _Search:
     """Keeps a page of a's values, and executes b against it; page after page, and batch after batch."""
 
-    def __init__(self, a: Probed, b: Probed, twins: dict[Site, Site], rtol: float | None) -> None:
+    def __init__(self, a: ProbedLaunch, b: ProbedLaunch, twins: dict[Site, Site], rtol: float | None) -> None:
         self._a, self._b, self._twins, self._rtol = a, b, twins, rtol
-        self._best: tuple[tuple[int, int], Difference] | None = None
+        self._best: tuple[tuple[int, int], Divergence] | None = None
         self.met: set[Site] = set()
         self.unmatched: dict[Site, None] = {}
 
-    def first(self) -> Difference | None:
+    def first(self) -> Divergence | None:
         a, b = self._a, self._b
         step = min(a.plan.batch_size, b.plan.batch_size) if a.independent and b.independent else a.programs
         with Progress("Comparing", a.programs, "programs") as progress:
@@ -187,7 +187,7 @@ class _Search:
                 page[visit.probe.site, visit.iteration, visit.call].append((seen, visit))
                 balance[visit.probe.site] -= len(visit.programs)
                 if (room := room - visit.nbytes) <= 0:
-                    raise Enough
+                    raise StopExecution
 
         def match(visit: Visit) -> None:
             if (site := self._twins.get(visit.probe.site)) is not None:
@@ -214,7 +214,7 @@ class _Search:
                 ids, tiles = program_id(self._a.launch.grid, programs[row]), (np.array(x[row]), np.array(y[row]))
                 values = (tile[tuple(lane)].item() for tile in tiles)
                 where = (self._a.label(site), site.file, site.line, ids, left.iteration, tuple(lane))
-                found = Difference(
+                found = Divergence(
                     *where,
                     next(values),
                     next(values),
@@ -227,7 +227,9 @@ class _Search:
         return len(programs)
 
 
-def _compare_tensors(a: Probed, b: Probed, rtol: float | None, result: Comparison) -> tuple[bool, Difference | None]:
+def _compare_tensors(
+    a: ProbedLaunch, b: ProbedLaunch, rtol: float | None, result: TraceComparison
+) -> tuple[bool, Divergence | None]:
     """Memory means the same under any tiling. Gives whether it ends up different, and the first store to blame."""
     written: set[str] = set()
     ends = [_whole(probed, lambda access, _: written.add(access.view.name)).tensors() for probed in (a, b)]
@@ -249,13 +251,13 @@ def _element(tensor: torch.Tensor) -> str:
     return _ELEMENTS.get(str(tensor.dtype).removeprefix("torch."), "f8E4M3FN" if tensor.is_floating_point() else "")
 
 
-def _whole(probed: Probed, writing: Callable[[Access, Iteration], None]) -> Launch:
+def _whole(probed: ProbedLaunch, writing: Callable[[Access, Iteration], None]) -> Launch:
     with Progress(f"Running {probed.launch.name}", probed.programs, "programs") as progress:
         return probed.execute(range(probed.programs), None, writing, progress.advance)
 
 
-def _first_store(probed: Probed, wrong: dict[str, tuple[Array, Array, Array]], is_a: bool) -> Difference | None:
-    found: list[tuple[int, Difference]] = []
+def _first_store(probed: ProbedLaunch, wrong: dict[str, tuple[Array, Array, Array]], is_a: bool) -> Divergence | None:
+    found: list[tuple[int, Divergence]] = []
 
     def writing(access: Access, iteration: Iteration) -> None:
         view = access.view
@@ -271,7 +273,7 @@ def _first_store(probed: Probed, wrong: dict[str, tuple[Array, Array, Array]], i
             if not found or program < found[0][0]:
                 at, (file, line) = tuple(int(axis[hits[0]]) for axis in index), probed.compiled.place(access.op)
                 where = (view.name, file, line, program_id(probed.launch.grid, program), iteration, at)
-                difference = Difference(
+                difference = Divergence(
                     *where,
                     x[at].item(),
                     y[at].item(),

@@ -109,11 +109,11 @@ class Visit:
         return owner
 
 
-class Enough(Exception):
+class StopExecution(Exception):
     """Raised by a caller who has heard what it wanted."""
 
 
-class Probed:
+class ProbedLaunch:
     """A launch that can be executed again and again, each time on fresh copies of its tensors."""
 
     def __init__(self, launch: Launch, triton: str | None, arch: str | None, limits: Limits) -> None:
@@ -169,7 +169,7 @@ class Probed:
         """Tells of the visits of `programs`, and returns the launch with what has been stored."""
         execution = Execution(self.launch, self.compiled, self.limits)
         follower = _Follower(self, execution.memory, programs, hear, writing)
-        with contextlib.suppress(Enough):
+        with contextlib.suppress(StopExecution):
             execution.execute(execution.module, [follower], only=[programs] if self.independent else None, tick=tick)
         return execution.launch
 
@@ -187,7 +187,7 @@ class Probed:
 class _Follower(Listener):
     def __init__(
         self,
-        probed: Probed,
+        probed: ProbedLaunch,
         memory: Memory,
         programs: range,
         hear: Callable[[Visit], None] | None,
@@ -198,7 +198,7 @@ class _Follower(Listener):
         self._trips: dict[int, list[int]] = {}  # by batch: those that poll take turns
         self._calls: dict[int, dict[tuple[Site, Iteration], Array]] = {}
 
-    def probed(self, frame: Programs, op: Op, operands: Sequence[Value]) -> None:
+    def on_probe(self, frame: Programs, op: Op, operands: Sequence[Value]) -> None:
         probe, trips = self._probed.probes[op], self._trips.setdefault(frame.first, [])
         match probe.site.event:
             case "loop":
@@ -230,7 +230,7 @@ class _Follower(Listener):
         counts[frame.rows] += 1
         return counts[frame.rows] - 1
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if access.view is self._memory.views[self._memory.nowhere] and access.tried.any():
             raise Unsupported("it follows an address into none of its arguments, and a trace has copies of those alone")
         if access.kind != "load":

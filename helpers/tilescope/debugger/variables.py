@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ..machine.dtypes import Array
 from ..machine.programs import program_id
 from ..util.errors import TilescopeError, Unsupported
-from .probes import BUDGET, Iteration, Probe, Probed, Site, Visit
+from .probes import BUDGET, Iteration, Probe, ProbedLaunch, Site, Visit
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class _History:
 
 
 class Variables:
-    def __init__(self, probed: Probed) -> None:
+    def __init__(self, probed: ProbedLaunch) -> None:
         self._probed = probed
         self._last: _History | None = None
 

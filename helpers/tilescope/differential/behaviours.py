@@ -124,21 +124,21 @@ class Behaviours(Listener):
         """Says whether what a program does may depend on which others have run."""
         return bool(self._sites.observed)
 
-    def starting(self, frame: Programs) -> None:
+    def on_batch_start(self, frame: Programs) -> None:
         count = len(frame.rows)
         self._running[frame.first] = np.zeros((count, len(self._sites.kinds)), np.uint32), np.ones(count, np.int64)
 
-    def choosing(self, frame: Programs, op: Op, truth: Array) -> None:
+    def on_branch(self, frame: Programs, op: Op, truth: Array) -> None:
         if (column := self._sites.columns.get(op)) is not None and op.name != "scf.while":
             lanes = np.require(truth.reshape(len(truth), 1, -1), None, ["C", "W"])
             _note_masks(self._running[frame.first][0], column, _rows(frame), lanes, False)
 
-    def looping(self, frame: Programs, op: Op, trips: Array) -> None:
+    def on_trip_count(self, frame: Programs, op: Op, trips: Array) -> None:
         """How often a loop polls is the schedule's doing, and no behaviour."""
         if (column := self._sites.columns.get(op)) is not None and op not in self._polling:
             _note_trips(*self._running[frame.first], column, _rows(frame), trips)
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         frame = access.frame
         if access.guard is not None and (column := self._sites.columns.get(access.op)) is not None:
             _note_masks(self._running[frame.first][0], column, _rows(frame), access.flat(access.guard.data), True)
@@ -146,7 +146,7 @@ class Behaviours(Listener):
             offsets = access.full(access.index)[:, 0, 0] * access.itemsize
             self._words.append((frame.programs, offsets + access.view.allocation.address))
 
-    def ended(self, frame: Programs) -> None:
+    def on_batch_end(self, frame: Programs) -> None:
         self._ended.append((*self._running.pop(frame.first), frame.programs))
         self._pending += len(frame.rows)
         if self._pending > _PENDING:

@@ -1,4 +1,4 @@
-"""Judge: whether some form of a kernel stores what its source does, in a sample of its programs."""
+"""DifferentialChecker: whether some form of a kernel stores what its source does, in a sample of its programs."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from ..machine.memory import Key, Snapshot
 from ..model.outcome import distance
 from ..toolchain.passes import SOURCE
 from .last_stores import LastStores, values_of
-from .perturbation import Jitter, jittered
+from .perturbation import Perturbation, perturbed
 
-_MARGIN = 4  # times the furthest that jitter moves an element
-_PAIRS = 6  # of jittered runs, at most; a value beside a threshold flips in only some of them
+_MARGIN = 4  # times the furthest that perturbation moves an element
+_PAIRS = 6  # of perturbed runs, at most; a value beside a threshold flips in only some of them
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Difference:
     store: Op  # the last one into that tensor
 
 
-class Judge:
+class DifferentialChecker:
     """Memory must be as it was before the launch, and remember its stores. It is left so."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Judge:
         self._written = known[0] if known else LastStores()
         self._right = known[1] if known else self._stored(execution.compiled.module(stage), self._written)
         self._noise: dict[Key, Array] = {}
-        self._pairs, self._jitter = 0, Jitter(0, 1)
+        self._pairs, self._perturbation = 0, Perturbation(0, 1)
 
     def difference(self, module: Module) -> Difference | None:
         return self.difference_in(self._stored(module, self._written))
@@ -65,12 +65,12 @@ class Judge:
     @property
     def turns_matter(self) -> bool:
         """Whether a difference that was just found may come from who reached an atomic first."""
-        return self._jitter.turns_matter
+        return self._perturbation.turns_matter
 
     @property
     def divided_by_zero(self) -> Op | None:
         """An integer division at which the reference did. It is known once there has been a difference."""
-        return self._jitter.divided_by_zero
+        return self._perturbation.divided_by_zero
 
     def _stored(self, module: Module, listener: Listener) -> Snapshot:
         try:
@@ -80,13 +80,13 @@ class Judge:
         return stored
 
     def _add_noise(self) -> None:
-        module = jittered(self._execution.compiled.module(self._stage, own=True))
+        module = perturbed(self._execution.compiled.module(self._stage, own=True))
         for sign in (1, -1):
-            self._jitter = Jitter(self._pairs, sign)
-            for key, content in self._stored(module, self._jitter).items():
+            self._perturbation = Perturbation(self._pairs, sign)
+            for key, content in self._stored(module, self._perturbation).items():
                 if key[0] in self._written.last:
                     gap = self._gap(key, content)
-                    if self._jitter.shuffled:  # what befell one element could have befallen any
+                    if self._perturbation.shuffled:  # what befell one element could have befallen any
                         gap = np.full_like(gap, gap.max())
                     self._noise[key] = np.maximum(self._noise.get(key, 0.0), gap)
         self._pairs += 1
@@ -110,7 +110,7 @@ class Judge:
 
     def _leeway(self, key: Key, count: int, size: int) -> Array:
         total = np.zeros(count)
-        for offsets, amounts in self._jitter.leeway[key[0]]:
+        for offsets, amounts in self._perturbation.leeway[key[0]]:
             inside = (offsets >= key[1]) & (offsets < key[1] + count * size)
             np.add.at(total, (offsets[inside] - key[1]) // size, np.broadcast_to(amounts, offsets.shape)[inside])
         return total

@@ -57,7 +57,7 @@ class Effects(Listener):
         self.elements |= {var.type.element for op in execution.graph.ops for var in op.results}
         execution.execute(execution.module, [self])
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         key = access.view.name, access.view.allocation.address, access.element
         known = self.written.get(key)
         if access.kind == "load" and known is None:
@@ -71,7 +71,7 @@ class Effects(Listener):
                 known = self.written[key] = Written(access.view, access.element, self._place(access.op), lanes)
             known.lanes[indices], known.place = True, self._place(access.op)
 
-    def loaded(self, access: Access, result: Value) -> None:
+    def on_load(self, access: Access, result: Value) -> None:
         if result.data.dtype.kind == "f":
             self.loads += access.count(access.mask)
             sizes = np.abs(result.data)

@@ -16,7 +16,7 @@ class LastStores(Listener):
     def __init__(self) -> None:
         self.last: dict[Allocation, tuple[Op, View, str]] = {}
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if access.kind != "load":
             self.last[access.view.allocation] = access.op, access.view, access.element
 

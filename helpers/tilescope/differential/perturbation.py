@@ -55,7 +55,7 @@ _UNDEFINED: dict[str, Callable[..., Array]] = {
 }
 
 
-class Jitter(Listener):
+class Perturbation(Listener):
     """It must be a run's first listener. Runs with the same seed and opposite signs move each value both ways.
 
     It also notes what hangs on the order of lanes and programs, which the tile machine never varies.
@@ -72,7 +72,7 @@ class Jitter(Listener):
         noise = self.random.uniform(-0.5, 0.5, shape)
         return np.asarray(self.sign * (noise + np.copysign(0.5, noise)))
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if access.kind == "load" or access.value is None:
             return
         offsets, op, area = access.byte_offsets(), access.op, access.view.allocation
@@ -89,8 +89,8 @@ class Jitter(Listener):
                 (offsets, dtypes.epsilon(access.element) * (there + terms * counts[inverse]) + _TINY)
             )
 
-    def spilling(self, access: Access, changed: Array) -> None:
-        self.accessing(access)
+    def on_row_overrun(self, access: Access, changed: Array) -> None:
+        self.on_access(access)
 
     @property
     def turns_matter(self) -> bool:
@@ -98,7 +98,7 @@ class Jitter(Listener):
         return any(len(np.unique(each := np.concatenate(parts))) < len(each) for parts in self._taken.values())
 
 
-def jittered(module: Module) -> Module:
+def perturbed(module: Module) -> Module:
     """Changes the module, which must be the caller's own."""
 
     def visit(block: Block) -> None:
@@ -144,9 +144,9 @@ def _is_inexact(op: Op) -> bool:
     return (_step_of(op) or op.name) in {*_SUMS, *_ROUNDS, *_FUNCTIONS, *_PRODUCTS_IN_HARDWARE, "tt.dot"}
 
 
-def _source(frame: Frame) -> Jitter:
+def _source(frame: Frame) -> Perturbation:
     source = frame.run.listeners[0]
-    assert isinstance(source, Jitter)
+    assert isinstance(source, Perturbation)
     return source
 
 

@@ -49,7 +49,7 @@ class Coverage:
     pipelined_launches: set[Hashable] = field(default_factory=set)
 
 
-class Followed:
+class CoverageCache:
     """Holds the coverage of every kind of launch in a run."""
 
     def __init__(self) -> None:

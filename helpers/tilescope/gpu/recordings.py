@@ -89,14 +89,14 @@ class Recordings:
 
         def measure() -> tuple[dict[str, Any], dict[str, Any]]:
             runs = driver.launches(launch, release, repeats, edit)
-            facts = {
+            fields = {
                 "triton": release,
                 "options": described.options,
                 "repeats": repeats,
                 "edit": edit,
                 "references": sizes,
             }
-            return facts, summarise(runs, launch.expected, keep)
+            return fields, summarise(runs, launch.expected, keep)
 
         name = f"{launch.name}-{release}"
         key = [inputs, list(launch.expected), repeats, keep, edit]
@@ -150,14 +150,14 @@ class Recordings:
         if mode in ("live", "record") and not possible:
             raise TilescopeError(f"cannot run {name}: this machine lacks the GPU, or a package or tool that it needs")
         if possible and mode in (None, "live", "record"):
-            facts, arrays = measure()
+            fields, arrays = measure()
             header = {
                 **driver.describe(),
                 "date": datetime.date.today().isoformat(),
                 "torch": torch.__version__,
                 "kernel_hash": digest(code),
                 "inputs_hash": digest(key),
-                **facts,
+                **fields,
             }
             if mode == "record":
                 store.save(path, header, arrays)

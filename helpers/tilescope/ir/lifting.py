@@ -12,7 +12,7 @@ from typing import Any
 from ..util.errors import Unsupported
 from .mlir.memory_order import CTA, GPU
 from .mlir.model import Module, Op, Type, Var
-from .ptx.inline_assembly import parse_piece
+from .ptx.inline_assembly import parse_inline_assembly
 from .ptx.model import Address, Group, Immediate, Instruction, Register
 
 _ORDERS = "weak|relaxed|acquire|release|acq_rel|volatile|cta|cluster|gpu|sys"
@@ -73,7 +73,7 @@ class _Lifter:
 
     def __init__(self, op: Op, copies: int | None) -> None:
         self._op, self._copies, self.made = op, copies, list[Op]()
-        piece = parse_piece(op.attrs["asm_string"], op.attrs["constraints"])
+        piece = parse_inline_assembly(op.attrs["asm_string"], op.attrs["constraints"])
         (self._result,), self._known = piece.results, dict[Any, Any](zip(piece.inputs, op.operands, strict=True))
         code = [i for i in piece.kernel.instructions[:-1] if not i.opcode.startswith("nanosleep")]
         accesses = [i for i in code if _ACCESS.fullmatch(i.opcode)]

@@ -29,71 +29,71 @@ class SlotEvent:
 class Listener:
     """Every event does nothing until a subclass wants it."""
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         """Before memory is touched."""
 
-    def loaded(self, access: Access, result: Value) -> None:
+    def on_load(self, access: Access, result: Value) -> None:
         """After a load, or an atomic's read. `result` is new, and may be tainted."""
 
-    def computed(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
+    def on_arithmetic(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
         """After arithmetic whose result carries taint, or that `raised` a floating-point exception."""
 
-    def wrapped(self, frame: Programs, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
+    def on_integer_wrap(self, frame: Programs, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
         """After integer arithmetic that leads to an address did not fit its type in some lane."""
 
-    def combined(self, frame: Programs, op: Op, results: Sequence[Value]) -> None:
+    def on_reduction(self, frame: Programs, op: Op, results: Sequence[Value]) -> None:
         """After an op that mixes lanes: a reduction, a scan or a dot."""
 
-    def branching(self, frame: Programs, op: Op, condition: Value) -> None:
+    def on_tainted_branch(self, frame: Programs, op: Op, condition: Value) -> None:
         """Before a tainted value decides a branch or a loop's bounds."""
 
-    def hinted(self, frame: Programs, op: Op, result: Value) -> None:
+    def on_hint(self, frame: Programs, op: Op, result: Value) -> None:
         """After an op that carries hints for the compiler. `result` is new, and may be tainted."""
 
-    def counting(self, frame: Programs, op: Op, start: Value, stop: Value, step: Value) -> None:
+    def on_for_loop(self, frame: Programs, op: Op, start: Value, stop: Value, step: Value) -> None:
         """Before a `for` loop."""
 
-    def looping(self, frame: Programs, op: Op, trips: Array) -> None:
+    def on_trip_count(self, frame: Programs, op: Op, trips: Array) -> None:
         """Once it is known how many trips a loop makes: before a `for` loop, and as programs leave a `while` loop."""
 
-    def choosing(self, frame: Programs, op: Op, truth: Array) -> None:
+    def on_branch(self, frame: Programs, op: Op, truth: Array) -> None:
         """At each branch, each test of a `while` loop and each selection."""
 
-    def misled(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
+    def on_broken_assumption(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
         """At a `tl.assume` that is false, or a `for` loop whose step is negative, in the `programs` that are true."""
 
-    def described(self, frame: Programs, op: Op, desc: Value, column: Value) -> None:
+    def on_descriptor_access(self, frame: Programs, op: Op, desc: Value, column: Value) -> None:
         """Before a tile is moved through a tensor descriptor. `column` is its offset along the last axis."""
 
-    def strayed(self, frame: Programs, op: Op, index: Array, result: Value) -> None:
+    def on_gather_out_of_range(self, frame: Programs, op: Op, index: Array, result: Value) -> None:
         """After a `tl.gather` with an index outside its tile. `result` is new, and may be tainted."""
 
-    def probed(self, frame: Programs, op: Op, operands: Sequence[Value]) -> None:
+    def on_probe(self, frame: Programs, op: Op, operands: Sequence[Value]) -> None:
         """At a probe, in a kernel that was compiled for tracing."""
 
-    def barrier(self, frame: Programs) -> None:
+    def on_barrier(self, frame: Programs) -> None:
         """At `tl.debug_barrier()`."""
 
-    def fenced(self, frame: Programs, order: Order) -> None:
+    def on_fence(self, frame: Programs, order: Order) -> None:
         """At inline assembly with a memory fence that spans the GPU."""
 
-    def slot(self, frame: Programs, event: SlotEvent) -> None:
+    def on_shared_access(self, frame: Programs, event: SlotEvent) -> None:
         """At each use of shared memory, in TTGIR."""
 
-    def read_unwritten(self, frame: Programs, op: Op, buffer: Op, lanes: Array, result: Value) -> None:
+    def on_unwritten_shared_read(self, frame: Programs, op: Op, buffer: Op, lanes: Array, result: Value) -> None:
         """After a read of shared or tensor memory that nothing wrote. `result` is new, and may be tainted."""
 
-    def spilling(self, access: Access, changed: Array) -> None:
-        """Before a bulk store writes past its rows' ends. These lanes are in no `accessing` event."""
+    def on_row_overrun(self, access: Access, changed: Array) -> None:
+        """Before a bulk store writes past its rows' ends. These lanes are in no `on_access` event."""
 
-    def miscounted(self, frame: Programs, op: Op, values: Array, result: Value) -> None:
+    def on_histogram_out_of_range(self, frame: Programs, op: Op, values: Array, result: Value) -> None:
         """After a histogram counted values that are out of range: `values` has one for each such bin, and else 0."""
 
-    def stalled(self, loop: Op, resident: int) -> None:
+    def on_stall(self, loop: Op, resident: int) -> None:
         """When the programs that fill the card all wait, so that a GPU would start no other. Here the rest start."""
 
-    def starting(self, frame: Programs) -> None:
+    def on_batch_start(self, frame: Programs) -> None:
         """Before the first op of a batch."""
 
-    def ended(self, frame: Programs) -> None:
+    def on_batch_end(self, frame: Programs) -> None:
         """After the last op of a batch."""

@@ -22,10 +22,10 @@ from .events import Listener
 from .memory import Memory
 from .programs import program_id
 from .threads import launching
-from .threads.state import Run as ThreadRun
+from .threads.state import ThreadRun
 from .tiles import interpreter
 from .tiles.binding import Arguments
-from .tiles.frame import SCHEDULES, Run
+from .tiles.frame import SCHEDULES, TileRun
 from .tiles.lowering import Lowering
 from .tiles.plan import plan
 from .usage import Usage
@@ -92,7 +92,7 @@ class Execution:
         limits = dataclasses.replace(self.limits, max_trips=max_trips) if max_trips else self.limits
         count = sum(map(len, only)) if only else math.prod(self.launch.grid)
         with Progress(f"Running {self.launch.name}", count, "programs") as progress:
-            run = Run(plan(module), Lowering.of(self.compiled), self.launch.grid, self.memory, listeners, limits)
+            run = TileRun(plan(module), Lowering.of(self.compiled), self.launch.grid, self.memory, listeners, limits)
             run.output, run.tick, run.only, run.schedule = output, tick or progress.advance, only, SCHEDULES[schedule]
             run.resident = lambda: self.once(_resident)
             run.batch_size = plan(self.module).batch_size  # the same for every stage, so that atomics keep their order

@@ -15,7 +15,7 @@ from typing import Literal
 
 from ..util.errors import TilescopeError
 from ..util.files import in_packages, nearest, shown, unshown, write_json
-from .diagnostics import Fact
+from .diagnostics import Diagnostic
 from .findings import Report, Unchecked
 from .source import Place, anchor, gist
 
@@ -72,12 +72,12 @@ class Baseline:
         finally:
             self._test = earlier
 
-    def accepts(self, fact: Fact) -> bool:
+    def accepts(self, diagnostic: Diagnostic) -> bool:
         """Only if it knows all the lines that take part. An accepted warning does not cover an error."""
-        entries = {self._at(place, kernel=fact.kernel, kind=fact.kind) for place, _ in fact.places}
+        entries = {self._at(place, kernel=diagnostic.kernel, kind=diagnostic.kind) for place, _ in diagnostic.places}
         return any(
             self._meets({dataclasses.replace(entry, severity=severity) for entry in entries})
-            for severity in (fact.severity, "error")
+            for severity in (diagnostic.severity, "error")
         )
 
     def sift(self, report: Report) -> None:

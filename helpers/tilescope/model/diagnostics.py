@@ -1,4 +1,4 @@
-"""Fact: one thing that a check saw, before anything is merged or silenced."""
+"""Diagnostic: one thing that a check saw, before anything is merged or silenced."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .source import Place
 
 
 @dataclass(eq=False)
-class Fact:
+class Diagnostic:
     kind: str
     severity: str
     kernel: str
@@ -21,7 +21,7 @@ class Fact:
     details: dict[str, Any] = field(default_factory=dict)
     picture: dict[str, Any] | None = None
     count: int = 0
-    rank: tuple[int, ...] = ()  # its ops' places in the IR, which orders facts however the programs were batched
+    rank: tuple[int, ...] = ()  # its ops' places in the IR, which orders diagnostics however the programs were batched
     causes: Sequence[Hashable] = ()  # facts of one launch that share a kind and a cause are one finding
     origin: Hashable = None  # the same, for a cause that outlasts the launch
     sites: frozenset[Hashable] = frozenset()  # the accesses that it is about, as (op, view)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..util.files import in_packages
 from .baseline import Baseline
-from .diagnostics import Fact
+from .diagnostics import Diagnostic
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,14 @@ class Waivers:
     # While this is true the baseline accepts nothing, as for a test that is expected to fail.
     needs_findings: Callable[[], bool] = field(default=bool, compare=False)
 
-    def ignores(self, fact: Fact) -> bool:
+    def ignores(self, diagnostic: Diagnostic) -> bool:
         """By its own line alone: a fault in the user's code may well involve a line of a library."""
-        return fact.kind in self.kinds or any(self._covers(pattern, fact.places[0][0][0]) for pattern in self.paths)
+        return diagnostic.kind in self.kinds or any(
+            self._covers(pattern, diagnostic.places[0][0][0]) for pattern in self.paths
+        )
 
-    def accepts(self, fact: Fact) -> bool:
-        return self.baseline is not None and not self.needs_findings() and self.baseline.accepts(fact)
+    def accepts(self, diagnostic: Diagnostic) -> bool:
+        return self.baseline is not None and not self.needs_findings() and self.baseline.accepts(diagnostic)
 
     def _covers(self, pattern: str, file: str) -> bool:
         pattern = os.path.normpath(pattern)

@@ -19,7 +19,7 @@ import torch
 
 from ..model.source import Place
 from ..util.callers import is_users, user_stack
-from ..util.lock import TURN
+from ..util.lock import DEVICE_LOCK
 from ..util.tensors import storage_of, tensors_in, unobserved
 from .pairs import Pair
 from .tape import Tape, is_plain, traits, written_by
@@ -79,7 +79,7 @@ class Comparisons:
             return result
         if name in _LOSSES and sides[0].requires_grad and not sides[1].requires_grad:
             return result  # it is being trained
-        with TURN, unobserved():
+        with DEVICE_LOCK, unobserved():
             if (name not in _CLOSE and sides[0].shape != sides[1].shape) or not (pair := self.pair(*sides)):
                 return result
             if name in _CLOSE:
@@ -137,7 +137,7 @@ class Comparisons:
     def look(self, pair: Pair) -> None:
         if not pair.looked_at:
             pair.looked_at = True
-            with TURN, unobserved():
+            with DEVICE_LOCK, unobserved():
                 self._pending = [ref for ref in self._pending if ref() is not pair]
                 self.pairs.append(pair)
                 self._trim(spare_the_newest=True)

@@ -17,7 +17,7 @@ import numpy.testing
 import torch
 
 from ..model.source import Place
-from ..util.lock import TURN
+from ..util.lock import DEVICE_LOCK
 from ..util.patching import Patches
 from ..util.tensors import unobserved
 from .comparisons import Comparisons
@@ -73,7 +73,7 @@ def watch_numpy(patches: Patches, comparisons: Comparisons) -> None:
 
 def pair_of(comparisons: Comparisons, first: Any, second: Any, stack: list[Place] | None = None) -> Pair | None:
     """What torch cannot hold or broadcast, such as text, is no kernel's result."""
-    with TURN, unobserved(), contextlib.suppress(TypeError, ValueError, RuntimeError):
+    with DEVICE_LOCK, unobserved(), contextlib.suppress(TypeError, ValueError, RuntimeError):
         sides = [_tensor_behind(side) for side in (first, second)]
         if any(side is not None and comparisons.tape.origin(side) for side in sides):
             a, b = (torch.tensor(np.array(v)) if t is None else t for t, v in zip(sides, (first, second)))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..util.tensors import mapped
-from .tape import Ref, Step, Version
+from .tape import Ref, TapeEntry, Version
 
 _MOST = 1 << 27  # bytes, of all the versions that one replay makes
 # torch has no one exception for an op that lacks a type or a derivative, or that minds a changed type.
@@ -54,7 +54,7 @@ class Replay:
             raise TypeError("its bits were read as another type")
         return flats[ref.version.number].as_strided(*ref.layout)
 
-    def _repeat(self, step: Step, version: Version) -> None:
+    def _repeat(self, step: TapeEntry, version: Version) -> None:
         flats = {ref.version.number: self._flat[ref.version.number] for ref in step.inputs}
         flats |= {ref.version.number: flats[ref.version.number].clone() for ref in step.written}
         args, kwargs = mapped((step.args, step.kwargs), Ref, lambda ref: self._view(ref, flats))

@@ -32,7 +32,7 @@ _numbers = itertools.count()
 
 
 @dataclass(slots=True)
-class Origin:
+class Provenance:
     """The launches behind a value."""
 
     kernels: frozenset[str]
@@ -57,8 +57,8 @@ class Version:
     nbytes: int
     dtype: torch.dtype
     epsilon: float  # of the type in which it was last computed
-    origin: Origin | None = None
-    step: Step | None = None
+    origin: Provenance | None = None
+    step: TapeEntry | None = None
     data: torch.Tensor | None = None  # a leaf's bytes
     writer: Writer | None = None
     previous: Version | None = None  # what the writer wrote over
@@ -76,20 +76,20 @@ class Ref:
 
 
 @dataclass(slots=True)
-class Output:
+class OpOutput:
     number: int  # its version's
     count: int  # elements in its storage
     layout: tuple[Any, Any, int]
 
 
 @dataclass(eq=False)
-class Step:
+class TapeEntry:
     func: Any
     args: Any  # with a Ref for each tensor
     kwargs: dict[str, Any]
     inputs: list[Ref]
     written: list[Ref]  # of the inputs
-    outputs: list[Output | None] = field(default_factory=list)  # the written tensors, or else the results
+    outputs: list[OpOutput | None] = field(default_factory=list)  # the written tensors, or else the results
 
 
 def layout(tensor: torch.Tensor) -> tuple[Any, Any, int]:
@@ -141,7 +141,7 @@ class Tape:
         self._charges: collections.deque[tuple[weakref.ref[Version], int]] = collections.deque()
         self._spent = self._stretch = 0
 
-    def origin(self, tensor: torch.Tensor) -> Origin | None:
+    def origin(self, tensor: torch.Tensor) -> Provenance | None:
         storage = storage_of(tensor)
         version = None if storage is None else self._versions.get(storage)
         return version.origin if version else None
@@ -172,7 +172,7 @@ class Tape:
         refs = {id(tensor): self.read(tensor) for tensor in tensors}
         targets = written_by(func, args, kwargs)
         taped = mapped((*args, kwargs), torch.Tensor, lambda tensor: refs[id(tensor)])
-        step = Step(func, taped[:-1], taped[-1], list(refs.values()), [refs[id(tensor)] for tensor in targets])
+        step = TapeEntry(func, taped[:-1], taped[-1], list(refs.values()), [refs[id(tensor)] for tensor in targets])
         result = call()
         sources = step.inputs
         if targets and (op.name in _OVERWRITES or "out" in kwargs) and _is_whole(targets[0]):
@@ -189,7 +189,7 @@ class Tape:
             if not op.random:
                 version.step = step
                 self._charge(version, _STEP)
-            step.outputs.append(Output(version.number, version.nbytes // tensor.element_size(), layout(tensor)))
+            step.outputs.append(OpOutput(version.number, version.nbytes // tensor.element_size(), layout(tensor)))
             self._versions[storage] = version
         return result
 
@@ -217,7 +217,7 @@ class Tape:
             previous = self._current(storage, torch.uint8)
             dtype = types.get(storage, previous.dtype)
             total = max(behind, rounding) if writer.kernel in kernels else math.hypot(behind, rounding)
-            origin = Origin(kernels | {writer.kernel}, total, writer)
+            origin = Provenance(kernels | {writer.kernel}, total, writer)
             version = Version(storage.nbytes(), dtype, epsilon(dtype), origin, writer=writer, previous=previous)
             self._versions[storage] = version
             self._charge(version, _STEP + (writer.writes.size if writer.writes else 0))
@@ -238,12 +238,12 @@ def _is_whole(tensor: torch.Tensor) -> bool:
     return tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes()
 
 
-def _joined(origins: list[Origin], computes: bool) -> Origin | None:
+def _joined(origins: list[Provenance], computes: bool) -> Provenance | None:
     if not origins:
         return None
     if len(origins) == 1:
         [only] = origins
-        return Origin(only.kernels, only.rounding, only.nearest, only.distance + computes)
+        return Provenance(only.kernels, only.rounding, only.nearest, only.distance + computes)
     kernels = frozenset().union(*(origin.kernels for origin in origins))
     first = min(origins, key=lambda origin: origin.distance)
-    return Origin(kernels, max(origin.rounding for origin in origins), first.nearest, first.distance + computes)
+    return Provenance(kernels, max(origin.rounding for origin in origins), first.nearest, first.distance + computes)

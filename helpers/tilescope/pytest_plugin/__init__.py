@@ -49,11 +49,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     if flags.tilescope:
         try:
             with needing_triton():
-                from ..commands.check.reporting import Gate
+                from ..commands.check.reporting import Reporter
                 from ..model.options import Options
 
                 options = Options.of_project(early_config.rootpath).with_flags(vars(flags), "tilescope_")
-                gate = Gate(options, flags.tilescope_mode or "read")  # wrong options are refused before torch loads
+                gate = Reporter(options, flags.tilescope_mode or "read")  # wrong options are refused before torch loads
 
                 from .plugin import Plugin
 

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 from _pytest.skipping import evaluate_xfail_marks
 
-from ..commands.check.reporting import Gate
+from ..commands.check.reporting import Reporter
 from ..model.findings import Report, Unchecked
 from ..model.options import Options
 from ..model.settings import Settings
@@ -47,7 +47,7 @@ class _Fixture:
 
 
 class Plugin:
-    def __init__(self, config: pytest.Config, gate: Gate) -> None:
+    def __init__(self, config: pytest.Config, gate: Reporter) -> None:
         self.gate, options = gate, gate.options
         self.suite = Suite(options.settings, gate.waivers(options))
         session = self.suite.session.__enter__()

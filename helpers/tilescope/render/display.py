@@ -9,7 +9,7 @@ from typing import Any
 
 from ..model.findings import Finding, Report
 from ..model.outcome import MISSING, ON_CPU
-from .text import facts, samples, summary, unchecked_text, whereabouts
+from .text import labelled_lines, samples, summary, unchecked_text, whereabouts
 
 # Inline, so that JupyterLab needs no style sheet. The colours are translucent, to suit dark themes too.
 _BOX = "border-left:4px solid {};background:rgba(128,140,160,.09);padding:.5em .9em;margin:.6em 0"
@@ -123,7 +123,7 @@ def finding_html(finding: Finding) -> str:
         parts.append(f'<pre style="{PRE}">{e(code)}</pre>')
     if rows := "\n".join(samples(finding)):
         parts.append(f'<pre style="{PRE};margin-top:.7em">{e(rows)}</pre>')
-    parts += [f"<p><em>{label.capitalize()}:</em> {e(text)}</p>" for label, text in facts(finding)]
+    parts += [f"<p><em>{label.capitalize()}:</em> {e(text)}</p>" for label, text in labelled_lines(finding)]
     markup = box(finding.severity, "".join(parts))
     if finding.picture is not None:
         from .accesses import picture

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from ..model.findings import Finding, Related, Report, Unchecked
 from ..util.files import unshown, within
-from .text import facts, summary, unchecked_text, whereabouts
+from .text import labelled_lines, summary, unchecked_text, whereabouts
 
 _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 _ROOT, _UNCHECKED = "SRCROOT", "unchecked"
@@ -43,7 +43,7 @@ def sarif(report: Report, root: Path, strict: bool = False, whole: bool = True) 
 
 def _result(finding: Finding, root: Path, strict: bool) -> dict[str, Any]:
     inside = f" ({whereabouts(finding)})" if finding.kernel else ""
-    lines = [finding.message + inside, *(f"{label}: {text}" for label, text in facts(finding))]
+    lines = [finding.message + inside, *(f"{label}: {text}" for label, text in labelled_lines(finding))]
     lines += [_link(n, other) for n, other in enumerate(finding.related, 1)]
     return {
         "ruleId": finding.kind,

@@ -11,7 +11,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("ch") else "s")
 
 
-def facts(finding: Finding) -> list[tuple[str, str]]:
+def labelled_lines(finding: Finding) -> list[tuple[str, str]]:
     seen = (
         ""
         if finding.kind in (*COMPILER_KINDS, "broadcast", "mismatch", "miscompile")
@@ -60,7 +60,7 @@ def finding_text(finding: Finding) -> str:
     for other in finding.related:
         lines += [f"{margin}::: {other.file}:{other.line}" + (f": {other.note}" if other.note else "")]
         lines += [f"{other.line:>{width}} | {other.code}"]
-    for label, text in facts(finding):
+    for label, text in labelled_lines(finding):
         lines += textwrap.wrap(f"{label}: {text}", 110, initial_indent=f"{margin} = ", subsequent_indent=f"{margin}   ")
     return "\n".join(lines)
 

@@ -13,8 +13,8 @@ from matplotlib.colors import Normalize
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from ..debugger.divergence import Comparison, Difference
-from ..debugger.probes import Probed
+from ..debugger.divergence import Divergence, TraceComparison
+from ..debugger.probes import ProbedLaunch
 from ..debugger.variables import Moment, when
 from ..model.outcome import ON_CPU, Array, pooled
 from ..util.files import shown
@@ -29,7 +29,7 @@ _SPECIAL: dict[str, tuple[str, Callable[[Array], Array]]] = {
 }
 
 
-def variables_table(probed: Probed) -> Html:
+def variables_table(probed: ProbedLaunch) -> Html:
     rows = [
         {
             "name": probed.label(probe.site),
@@ -103,12 +103,12 @@ def _signed(panels: Mapping[str, Array], title: str, label: str, source: str) ->
     return Figure(figure, title, [source], alt)
 
 
-def _headline(first: Difference) -> str:
+def _headline(first: Divergence) -> str:
     what = f"what is stored in {first.name}" if first.stored else first.name
     return f"They first part at {what}, line {first.line}, {when(first.program, first.iteration, first.call)}"
 
 
-def _lines(comparison: Comparison) -> list[str]:
+def _lines(comparison: TraceComparison) -> list[str]:
     first, lines = comparison.first, []
     if first is not None:
         only_b = first.stored and first.other_line is not None
@@ -138,12 +138,12 @@ def _lines(comparison: Comparison) -> list[str]:
 
 
 @as_text.register
-def _comparison_text(comparison: Comparison) -> str:
+def _comparison_text(comparison: TraceComparison) -> str:
     return "\n".join([*_lines(comparison), f"Source: {ON_CPU}"])
 
 
 @as_html.register
-def _comparison_html(comparison: Comparison) -> str:
+def _comparison_html(comparison: TraceComparison) -> str:
     first, (head, *rest) = comparison.first, map(html.escape, _lines(comparison))
     body = "\n".join(rest)
     tone = "error" if first or any(comparison.tensors.values()) else "note" if comparison.not_compared else "clean"

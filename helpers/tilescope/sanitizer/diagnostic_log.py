@@ -1,4 +1,4 @@
-"""FactLog: collects the facts of one launch. It counts repeats, and neither merges nor silences."""
+"""DiagnosticLog: collects the diagnostics of one launch. It counts repeats, and neither merges nor silences."""
 
 from __future__ import annotations
 
@@ -7,17 +7,17 @@ from typing import Any
 
 from ..ir import Op
 from ..ir.ptx.model import Instruction
-from ..model.diagnostics import Fact
+from ..model.diagnostics import Diagnostic
 from ..toolchain.compiler import Compiled
 
 
-class FactLog:
+class DiagnosticLog:
     def __init__(self, compiled: Compiled) -> None:
         self._compiled = compiled
-        self._facts: dict[Hashable, Fact] = {}
+        self._diagnostics: dict[Hashable, Diagnostic] = {}
 
-    def __iter__(self) -> Iterator[Fact]:
-        return iter(self._facts.values())
+    def __iter__(self) -> Iterator[Diagnostic]:
+        return iter(self._diagnostics.values())
 
     def note(
         self,
@@ -27,17 +27,17 @@ class FactLog:
         ops: Sequence[tuple[Op | Instruction, str]],
         count: int,
         describe: Callable[[], dict[str, Any]],
-    ) -> Fact:
+    ) -> Diagnostic:
         """Records that something happened `count` times. `describe` gives the other fields, the first time.
 
         The first of `ops` is the guilty one, and each comes with a remark on its part.
         """
         key = kind, severity, tuple(causes), tuple(ops)
-        if key not in self._facts:
+        if key not in self._diagnostics:
             places = [(self._compiled.place(op), remark) for op, remark in ops]
             rank = tuple(op.number for op, _ in ops)
-            self._facts[key] = Fact(
+            self._diagnostics[key] = Diagnostic(
                 kind, severity, self._compiled.kernel, places, rank=rank, causes=causes, **describe()
             )
-        self._facts[key].count += count
-        return self._facts[key]
+        self._diagnostics[key].count += count
+        return self._diagnostics[key]

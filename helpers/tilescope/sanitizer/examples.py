@@ -38,20 +38,20 @@ class Examples:
             footprint.finish()
 
     def first(self, kind: str, access: Access, lanes: Array, *, picture: Hashable = None) -> dict[str, Any]:
-        """A fact's fields for the first of some lanes that were tallied: words, facts, and the picture."""
+        """A diagnostic's fields for the first of some lanes that were tallied: words, details, and the picture."""
         lanes = access.full(lanes)
         p, r, c = np.unravel_index(np.argmax(lanes), lanes.shape)
         view = access.view
         element = int(access.full(access.index)[p, r, c]) * access.itemsize // view.itemsize
-        facts = {
+        details = {
             "program": list(program_id(self._grid, access.frame.programs[p])),
             "lane": [int(i) for i in np.unravel_index(r * access.width + c, access.shape)],
             "tensor": view.name,
             "index": view.coordinates(element),
         }
-        who = f"program {tuple(facts['program'])}" + (f", lane {facts['lane']}," if access.shape else "")
-        what = f"{view.name}{facts['index']} (shape {list(view.shape)})"
-        gap = element - view.offset - sum(map(operator.mul, facts["index"], view.strides))
+        who = f"program {tuple(details['program'])}" + (f", lane {details['lane']}," if access.shape else "")
+        what = f"{view.name}{details['index']} (shape {list(view.shape)})"
+        gap = element - view.offset - sum(map(operator.mul, details["index"], view.strides))
         if gap and view.axes:
             what = f"the memory {gap:,} past {what}"
         if view.allocation.storage is None:
@@ -59,6 +59,6 @@ class Examples:
         footprint = self._footprints.get((kind, picture or access.op, view))
         return {
             "example": f"{who} {VERBS[access.kind]} {what}",
-            "details": facts,
+            "details": details,
             "picture": footprint and footprint.picture,
         }

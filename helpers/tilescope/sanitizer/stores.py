@@ -53,7 +53,7 @@ class Stores(Listener):
         self._place, self._left = place, _BUDGET
         self._places: dict[Op, Place] = {}
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         storage = access.view.allocation.storage
         if access.kind == "load" or storage is None:
             return

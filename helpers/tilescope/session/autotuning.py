@@ -1,4 +1,4 @@
-"""Trials: launches that an autotuner would time. They run here to be compared, and what they write is taken back."""
+"""Checks and compares the configs that an autotuner would time, and then undoes what they wrote."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from ..checks import autotune
 from ..checks.context import Context
 from ..checks.launch import of_resources
 from ..differential.effects import Effects
-from ..differential.sampling import Followed
+from ..differential.sampling import CoverageCache
 from ..machine.memory import Memory
 from ..mockgpu.triton.autotuning import Candidate
-from ..model.diagnostics import Fact
+from ..model.diagnostics import Diagnostic
 from ..model.findings import Finding, Unchecked
 from ..model.launch import Launch
 from ..model.settings import Settings
@@ -26,7 +26,7 @@ from ..sanitizer.shadow.memory import UNKNOWN, WRITTEN, Shadow, Shadows
 from ..toolchain.compiler import Compiled, assembled_if_in_doubt, compile
 from ..toolchain.workers import side_by_side
 from ..util.errors import Unsupported
-from ..util.lock import TURN
+from ..util.lock import DEVICE_LOCK
 from ..util.patching import Patches
 from ..util.tensors import unobserved
 from .config_order import most_different_first
@@ -50,7 +50,7 @@ class _DoesNotFit(Exception):
     """A config that the real autotuner would pass over."""
 
 
-class Trials:
+class Autotuning:
     def __init__(self, host: Host) -> None:
         self.host, self.all_configs = host, host.settings.all_configs
         self.divert: Callable[[Launch], Any] | None = None  # takes the launches while a trial runs
@@ -65,7 +65,7 @@ class Trials:
         """Any config may win on a GPU. So a NaN that one of them leaves is followed as if the winner had left it."""
         try:
             yield
-            with TURN, unobserved():
+            with DEVICE_LOCK, unobserved():
                 for storage, theirs in self._suspected:
                     _add_suspicions(self.host.shadows, storage, theirs)
         finally:
@@ -84,7 +84,7 @@ class Trials:
 
     def choose(self, tuner: Any, candidates: Sequence[Candidate]) -> Candidate | None:
         budget = len(candidates) if self.all_configs else self.host.settings.limits.max_configs
-        with TURN:
+        with DEVICE_LOCK:
             ranked = [candidates[i] for i in most_different_first([each.settings for each in candidates])]
             self._compile(ranked[:budget])
             winner = next((each for each in candidates if self._fits(each, None)), None)
@@ -155,7 +155,7 @@ class Trials:
             raise _DoesNotFit
         if compiled.failure is None:
             settings = dataclasses.replace(self.host.settings, compiler="off")
-            return Context(launch, compiled, memory, self.host.shadows, settings, Followed())
+            return Context(launch, compiled, memory, self.host.shadows, settings, CoverageCache())
         if any(name in _PASSED_OVER for link in compiled.failure.chain[:1] for _, name in link["types"]):
             raise _DoesNotFit
         return None
@@ -207,8 +207,10 @@ class Trials:
                 with self._undone(check):
                     candidate.final()
             finally:
-                facts = [suspicion.fact for code, suspicion in shadows.suspicions.items() if code not in suspected]
-                for news in list[Finding | Fact]([*report.findings[found:], *facts]):
+                diagnostics = [
+                    suspicion.diagnostic for code, suspicion in shadows.suspicions.items() if code not in suspected
+                ]
+                for news in list[Finding | Diagnostic]([*report.findings[found:], *diagnostics]):
                     news.example = "; ".join(filter(None, [news.example, f"with the config {candidate.label}"]))
                     news.details["config"] = candidate.label
         errors = {finding.kind for finding in report.findings if finding.severity == "error"}

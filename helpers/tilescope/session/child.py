@@ -16,7 +16,7 @@ from .session import Session
 
 
 def join(notes: str) -> None:
-    """Opens the child's session, when `child_site` asks. It is resident, so that the child's own check can take over."""
+    """Opens the child's session, for `child_site`. It is resident, so that the child's own check can take over."""
     path, pid, launched = Path(notes), os.getpid(), False
     session = Session(pickle.loads(path.with_name(SETTINGS).read_bytes()), resident=True)
 

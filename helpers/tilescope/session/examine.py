@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..checks import launch as refusals
-from ..checks.compilation import failure_fact
+from ..checks.compilation import failure_diagnostic
 from ..checks.context import Context
 from ..checks.promise.rules import note_trap
 from ..checks.registry import CHECKS
 from ..machine.memory import Memory
 from ..machine.traps import Trap
-from ..model.diagnostics import Fact
+from ..model.diagnostics import Diagnostic
 from ..model.findings import Unchecked
 from ..model.launch import Launch
 from ..model.settings import Settings
@@ -41,7 +41,7 @@ def examine(
     options = {name: value for name, value in launch.options.items() if isinstance(value, int | str)}
     entry: dict[str, Any] = {"kernel": launch.name, "grid": list(launch.grid), "options": options, "kinds": []}
     report.launches.append(entry)
-    facts: list[Fact] = []
+    diagnostics: list[Diagnostic] = []
     compiled = context = None
 
     def build(launch: Launch) -> Compiled:
@@ -50,7 +50,7 @@ def examine(
 
     def refuse(found: Iterator[refusals.Refusal]) -> None:
         for refusal in found:
-            raise refusal.told(launch.name, facts)
+            raise refusal.told(launch.name, diagnostics)
 
     try:
         refuse(refusals.of_arguments(launch, report.triton))
@@ -58,13 +58,13 @@ def examine(
         static_prints.show(launch, compiled)
         refuse(refusals.of_options(compiled))
         if compiled.failure is not None:
-            facts.append(failure_fact(launch.name, compiled.failure))
+            diagnostics.append(failure_diagnostic(launch.name, compiled.failure))
             raise compiled.failure.error(launch.name)
         refuse(refusals.of_resources(compiled))
         if out_of_reach is not None:
             refuse(refusals.of_host(launch, compiled, out_of_reach))
         refuse(refusals.of_grid(launch, compiled))
-        facts += refusals.stale_handle(launch, compiled, build)
+        diagnostics += refusals.stale_handle(launch, compiled, build)
         context = Context(launch, compiled, memory, shadows, settings, verdict.followed)
         entry["kinds"] = context.kinds
         _run_checks(context, executed)
@@ -79,13 +79,13 @@ def examine(
             raise KernelFailed(f"{launch.name}: {error}") from None
     finally:
         if context is not None:
-            facts += context.facts
+            diagnostics += context.diagnostics
             entry.update(context.remarks)
             context.close()
             for reason in context.unchecked:
                 verdict.skip(reason)
-        if facts:
-            entry["kinds"][:] = sorted({*entry["kinds"], *(finding.kind for finding in verdict.admit(facts))})
+        if diagnostics:
+            entry["kinds"][:] = sorted({*entry["kinds"], *(finding.kind for finding in verdict.admit(diagnostics))})
     return compiled
 
 
@@ -94,7 +94,7 @@ def _run_checks(context: Context, executed: Callable[[Context, bool], None]) -> 
     ended = False
     try:
         recorders = [context.stores, context.behaviours] if context.behaviours.wanted else [context.stores]
-        context.execute(context.module, [context.spoilage, *checks, context.conflicts, *recorders], print)
+        context.execute(context.module, [context.propagation, *checks, context.conflicts, *recorders], print)
         ended = True
         for check in checks:
             check.follow_up()
@@ -104,6 +104,6 @@ def _run_checks(context: Context, executed: Callable[[Context, bool], None]) -> 
         for check in checks:
             check.finish()
         context.examples.finish()
-        context.spoilage.finish()
+        context.propagation.finish()
         for storage in () if ended else writable(context.launch, context.memory, (context.graph, context.usage)):
             context.shadows.disown(storage)

@@ -14,10 +14,10 @@ from typing import Any, NoReturn
 import torch
 
 from ..checks.bounds.freed_memory import FreedMemory
-from ..checks.compilation import failure_fact
+from ..checks.compilation import failure_diagnostic
 from ..checks.context import Context
 from ..checks.launch import of_call
-from ..checks.mismatch import mismatch_fact
+from ..checks.mismatch import mismatch_diagnostic
 from ..checks.race.streams import StreamRaces
 from ..checks.uninitialised.in_results import note_outputs
 from ..checks.uninitialised.in_torch import TorchFlow
@@ -31,13 +31,13 @@ from ..mockgpu.torch.checkpoint import allow_checkpoints
 from ..mockgpu.torch.fake_tensors import keep_fakes_off_the_gpu
 from ..mockgpu.torch.graphs import Graphs
 from ..mockgpu.torch.placement import Placement
-from ..mockgpu.torch.threads import Threads
+from ..mockgpu.torch.threads import HostThreads
 from ..mockgpu.triton.autotuning import intercept_tuning
 from ..mockgpu.triton.helion import intercept_helion
 from ..mockgpu.triton.launches import intercept
 from ..mockgpu.triton.wrap_triton import launch_directly
 from ..model.comparison import Comparison
-from ..model.diagnostics import Fact
+from ..model.diagnostics import Diagnostic
 from ..model.findings import Finding, Report, Unchecked
 from ..model.launch import Launch, map_leaves
 from ..model.settings import Settings
@@ -47,16 +47,16 @@ from ..oracle.pairs import Pair
 from ..toolchain import releases, targets
 from ..toolchain.compiler import Compiled, compile
 from ..util.errors import KernelFailed, TilescopeError, is_refusal
-from ..util.lock import TURN
+from ..util.lock import DEVICE_LOCK
 from ..util.patching import Patches
 from ..util.progress import Progress
 from ..util.tensors import unobserved
 from . import static_prints
-from .autotuning import Trials
+from .autotuning import Autotuning
 from .device import Device
 from .examine import examine
 from .results import Results
-from .unchecked_work import LooseEnds, cut_short, here, stopped
+from .unchecked_work import UncheckedWork, cut_short, here, stopped
 from .unreached_launches import may_have_launched_more
 from .verdict import Verdict
 
@@ -91,11 +91,11 @@ class Session:
         self.placement = Placement(self._flow, self._races, device.storages, device.pinned, self._results.comparisons)
         self.progress = Progress("", patience=math.inf)  # until `count_launches`
         self.observer: Observer = lambda launch, check: check()
-        self.threads = Threads(self._skip, lambda error: self.ended_by("a thread", error))
+        self.threads = HostThreads(self._skip, lambda error: self.ended_by("a thread", error))
         self._failure: Exception | None = None  # the last that a launch raised
         self.uncaught = 0  # how many exceptions ended a thread or an exit handler
         self.warned_of_timing = False
-        self._trials = Trials(self)
+        self._trials = Autotuning(self)
         self._graphs = Graphs(self.placement, self.launch, self._freed.substitute)
         self._patches = Patches()
         self._variables: dict[str, Any] = {}  # of a script that runs as `__main__` inside the session
@@ -116,9 +116,9 @@ class Session:
             self.shadows.start_afresh()
             self._outer_main = sys.modules.get("__main__")
             patches.set(Session, "active", self)
-            self._loose_ends = LooseEnds(patches, self.settings)
+            self._unchecked_work = UncheckedWork(patches, self.settings)
             pretend_gpu(patches, self.target, self.placement.on_gpu)
-            self._graphs.install(patches, self._loose_ends.refused)
+            self._graphs.install(patches, self._unchecked_work.refused)
             launch_directly(patches)
             pretend_autocast(patches, self.placement.holds)
             keep_fakes_off_the_gpu(patches)
@@ -140,12 +140,12 @@ class Session:
             if error is None:
                 self._flow.script_ended(variables)
             self._settle()
-            self._loose_ends.tie(self.verdict, error)
+            self._unchecked_work.tie(self.verdict, error)
             if not self.resident:
                 self.threads.report_the_busy()
 
-    def _admit(self, facts: list[Fact]) -> list[Finding]:
-        return self.verdict.admit(facts)
+    def _admit(self, diagnostics: list[Diagnostic]) -> list[Finding]:
+        return self.verdict.admit(diagnostics)
 
     def _skip(self, reason: str) -> None:
         self.verdict.skip(here(reason))
@@ -166,7 +166,7 @@ class Session:
 
     def traced(self, who: str, error: BaseException) -> bool:
         """Takes an exception that escaped. True if a failed comparison raised it, which the report now covers."""
-        with TURN, unobserved():
+        with DEVICE_LOCK, unobserved():
             if (pair := self._results.behind(error)) is None:
                 return False
             comparison = pair.comparison()
@@ -177,7 +177,9 @@ class Session:
                     self.on_comparison(comparison)
             kernels = pair.actual.version.origin.kernels if pair.actual.version.origin else frozenset()
             causes = [f for f in self.report.findings if f.severity == "error" and f.kind != "mismatch"]
-            if not any(cause.kernel in kernels for cause in causes) and not self.verdict.admit([mismatch_fact(pair)]):
+            if not any(cause.kernel in kernels for cause in causes) and not self.verdict.admit(
+                [mismatch_diagnostic(pair)]
+            ):
                 return False  # a comment silenced it
             if may_have_launched_more(error, self._results.launch_sites):
                 self.verdict.skip(
@@ -216,7 +218,7 @@ class Session:
             self._results.comparisons.let_go()
             self._settle()
             self.shadows.start_afresh()
-        self._loose_ends.tie(self.verdict, ending)
+        self._unchecked_work.tie(self.verdict, ending)
         report = self.report
         self.verdict = Verdict(Report(report.triton, report.arch), self.verdict.waivers)
         return report
@@ -235,7 +237,7 @@ class Session:
         static_prints.show(launch, compiled)
         if compiled.failure is not None and not compiled.metadata:
             with self._serving():
-                self.verdict.admit([failure_fact(launch.name, compiled.failure)])
+                self.verdict.admit([failure_diagnostic(launch.name, compiled.failure)])
                 raise compiled.failure.error(launch.name)
         return compiled
 
@@ -261,9 +263,9 @@ class Session:
     @contextlib.contextmanager
     def _serving(self) -> Iterator[None]:
         """Around our work for the script, in whichever thread or process it asks."""
-        ends = self._loose_ends
+        ends = self._unchecked_work
         in_a_fork = ends.told_to_the_parent(self, self.verdict) if ends.children.in_a_fork else contextlib.nullcontext()
-        with TURN, unobserved(), in_a_fork:
+        with DEVICE_LOCK, unobserved(), in_a_fork:
             try:
                 yield
             except Exception as error:
@@ -283,10 +285,10 @@ class Session:
         return compiled
 
     def refuse(self, kernel: str, error: TypeError) -> NoReturn:
-        facts: list[Fact] = []
-        raised = of_call(error).told(kernel, facts)
+        diagnostics: list[Diagnostic] = []
+        raised = of_call(error).told(kernel, diagnostics)
         with self._serving():
-            self.verdict.admit(facts)
+            self.verdict.admit(diagnostics)
             raise raised
 
     def welcome_cpu_tensors(self) -> None:

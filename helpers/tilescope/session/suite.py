@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ..model.diagnostics import Fact
+from ..model.diagnostics import Diagnostic
 from ..model.findings import Finding, Report
 from ..model.settings import Settings
 from ..model.waivers import Waivers
@@ -21,13 +21,13 @@ from .verdict import Verdict
 class SharedWork:
     """What a fixture or an import did on behalf of several tests. Each of them judges it under its own waivers."""
 
-    facts: list[list[Fact]] = field(default_factory=list)  # as they arose together
+    diagnostics: list[list[Diagnostic]] = field(default_factory=list)  # as they arose together
     unread: set[Shadow] = field(default_factory=set)  # suspect values that it left for the tests
     survived: bool = True
     is_counted: bool = False  # whether a test has reported its findings already
 
     def admit_to(self, verdict: Verdict) -> list[Finding]:
-        findings = [finding for together in self.facts for finding in verdict.admit(together)]
+        findings = [finding for together in self.diagnostics for finding in verdict.admit(together)]
         caught = {id(finding) for finding in findings if finding.raises and self.survived}
         verdict.report.expected += verdict.report.withdraw(lambda finding: id(finding) in caught)
         return [finding for finding in findings if id(finding) not in caught]
@@ -43,9 +43,9 @@ class _Recorder(Verdict):
         super().__init__(Report(like.triton, like.arch), waivers)
         self._work = work
 
-    def admit(self, facts: Iterable[Fact]) -> list[Finding]:
-        if together := list(facts):
-            self._work.facts.append(together)
+    def admit(self, diagnostics: Iterable[Diagnostic]) -> list[Finding]:
+        if together := list(diagnostics):
+            self._work.diagnostics.append(together)
         return super().admit(together)
 
 

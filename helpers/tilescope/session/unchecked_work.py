@@ -1,4 +1,4 @@
-"""LooseEnds: work that got past the checks, in other processes or behind an `except`. None of it may read as clean."""
+"""Reports work that escaped the checks, in another process or behind an `except`, so that it never reads as clean."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..util.patching import Patches
 from .verdict import Verdict
 
 
-class LooseEnds:
+class UncheckedWork:
     def __init__(self, patches: Patches, settings: Settings) -> None:
         self.children = Children(patches, settings)
         self._refusals: dict[BaseException, Unchecked] = {}

@@ -22,7 +22,7 @@ from ..model.limits import Limits
 from ..util.errors import TilescopeError, Unsupported
 from ..util.files import cache_load, cache_store, digest
 from . import environment, releases, targets, workers
-from .description import Description, Sources, describe, opaque_types, symbol
+from .description import KernelSpec, Sources, describe, opaque_types, symbol
 from .raising import Link, as_raised, out_of_shared_memory
 
 _CACHE_LAYOUT = 5  # part of every key: raise it when a worker's answer changes
@@ -68,7 +68,7 @@ class Compiled:
     metadata: dict[str, Any] = field(repr=False)
     binary: bytes | None = field(repr=False)
     _generic: dict[str, str | None] = field(repr=False)
-    description: Description = field(repr=False)
+    description: KernelSpec = field(repr=False)
     unknown_options: tuple[str, ...] = field(default=(), repr=False)  # the compiler ignores them; a launch does not
     printed: str = field(default="", repr=False)  # by `tl.static_print`
 

@@ -74,7 +74,7 @@ class Sources:
 
 
 @dataclass
-class Description:
+class KernelSpec:
     functions: list[Json]  # the kernel comes first
     params: dict[str, Json]
     options: dict[str, Json]
@@ -89,7 +89,7 @@ class Description:
         return bool(kernel["kind"] == "GluonJITFunction" or kernel.get("starts_at") == "ttgir")
 
 
-def describe(launch: Launch) -> Description:
+def describe(launch: Launch) -> KernelSpec:
     encoder = _Encoder()
     encoder.value(launch.kernel)
     runtime_args: list[tuple[str, Any]] = []
@@ -103,7 +103,7 @@ def describe(launch: Launch) -> Description:
         runtime_args = [(name, given[name]) for name, _ in runtime_args]
     options = {"debug": True} if getattr(launch.kernel, "debug", None) else {}
     encoded = {name: encoder.value(value) for name, value in {**options, **launch.options}.items()}
-    return Description(encoder.functions, params, encoded, encoder.sources, runtime_args, encoder.spans)
+    return KernelSpec(encoder.functions, params, encoded, encoder.sources, runtime_args, encoder.spans)
 
 
 def encoded(value: Any) -> Json:

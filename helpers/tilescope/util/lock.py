@@ -3,5 +3,5 @@
 import os
 import threading
 
-TURN = threading.RLock()
-os.register_at_fork(after_in_child=TURN._at_fork_reinit)  # type: ignore[attr-defined]  # its holder is not forked
+DEVICE_LOCK = threading.RLock()
+os.register_at_fork(after_in_child=DEVICE_LOCK._at_fork_reinit)  # type: ignore[attr-defined]  # its holder is not forked

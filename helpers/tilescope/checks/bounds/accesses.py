@@ -12,8 +12,8 @@ from ...ir.mlir.traits import READS, SPREADING
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.memory import View
-from ...model.diagnostics import Fact
-from ...sanitizer.shadow.propagation import SPOILT
+from ...model.diagnostics import Diagnostic
+from ...sanitizer.shadow.propagation import POISONED
 from ...util.callers import user_stack
 from ..base import Check
 from ..context import Context
@@ -24,12 +24,12 @@ KIND = "out-of-bounds"
 class Bounds(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._overruns: dict[Fact, tuple[Op, View]] = {}
+        self._overruns: dict[Diagnostic, tuple[Op, View]] = {}
         self._visited: dict[tuple[Op, View], None] = {}
         self._wholly_outside: set[tuple[Op, View]] = set()  # in some program, no lane of the access was inside
         self._bytes_past_end: dict[View, int] = {}
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         self._visited[access.op, access.view] = None
         memory, owner = self.context.memory, access.pointer.owner
         crossed = isinstance(owner, int) and owner != memory.nowhere and memory.views[owner] is not access.view
@@ -47,12 +47,14 @@ class Bounds(Check):
                 **self.examples.first(KIND, access, access.mask),
             }
 
-        self.facts.note(KIND, "warning", [(start, "crossed")], [(access.op, "")], access.count(access.mask), describe)
+        self.diagnostics.note(
+            KIND, "warning", [(start, "crossed")], [(access.op, "")], access.count(access.mask), describe
+        )
 
     def _report(self, access: Access, severity: str, lanes: Array) -> None:
         view, op = access.view, access.op
-        if access.pointer.taint is not None:  # an address that wrapped or is spoilt has its own finding
-            lanes = lanes & self.taints.free_of(access.flat(access.pointer.taint), "wrapped", *SPOILT)
+        if access.pointer.taint is not None:  # an address that wrapped or is poisoned has its own finding
+            lanes = lanes & self.taints.free_of(access.flat(access.pointer.taint), "wrapped", *POISONED)
         if not lanes.any():
             return
 
@@ -80,28 +82,31 @@ class Bounds(Check):
             causes.append((pointer.operands[1], *(var for var in op.operands if var.type.element == "i1")))
         ops = [(op, f"{view.name} is overrun here")]
         count = self.examples.tally(KIND, access, lanes, picture=severity)
-        fact = self.facts.note(KIND, severity, causes, ops, count, describe)
+        diagnostic = self.diagnostics.note(KIND, severity, causes, ops, count, describe)
         guilty = access.full(lanes)
         if (guilty.any((1, 2)) & ~(access.full(access.tried) & ~guilty).any((1, 2))).any():
             self._wholly_outside.add((op, view))
         reach = (int(access.full(access.index)[access.full(lanes)].max()) + 1) * access.itemsize
         beyond = reach - (view.offset + view.extent) * view.itemsize
-        self._overruns[fact], self._bytes_past_end[view] = (op, view), max(self._bytes_past_end.get(view, 0), beyond)
+        self._overruns[diagnostic], self._bytes_past_end[view] = (
+            (op, view),
+            max(self._bytes_past_end.get(view, 0), beyond),
+        )
 
     def finish(self) -> None:
-        for fact, (op, view) in self._overruns.items():
-            fact.details["bytes_past_end"] = self._bytes_past_end[view]
-            if fact.severity != "error" or view.allocation.storage is None:
+        for diagnostic, (op, view) in self._overruns.items():
+            diagnostic.details["bytes_past_end"] = self._bytes_past_end[view]
+            if diagnostic.severity != "error" or view.allocation.storage is None:
                 continue
             if advice := self._cause_on_the_host(op, view):
-                fact.advice = advice
-                fact.leads = [(place, f"{view.name} is passed here") for place in user_stack()[:1]]
+                diagnostic.advice = advice
+                diagnostic.leads = [(place, f"{view.name} is passed here") for place in user_stack()[:1]]
             elif indices := self._loaded_indices(op):
-                fact.advice = (
+                diagnostic.advice = (
                     "its indices are loaded from memory, so check those values, and what they are added to. "
                     "Mask only an index that stands for no element, such as -1: any other mask would hide a wrong one"
                 )
-                fact.leads = [(self.context.place(indices), "the indices are loaded here")]
+                diagnostic.leads = [(self.context.place(indices), "the indices are loaded here")]
 
     def _cause_on_the_host(self, op: Op, view: View) -> str | None:
         """Other advice than to mask, where a mask might only hide that the wrong tensor or grid was passed."""

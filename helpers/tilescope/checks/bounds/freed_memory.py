@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from ...mockgpu.cuda.allocator import Allocations
-from ...mockgpu.torch.graph_memory import Address
-from ...model.diagnostics import Fact
+from ...mockgpu.torch.graph_memory import CapturedAddress
+from ...model.diagnostics import Diagnostic
 from ...sanitizer.shadow.memory import Shadows
 from ...util.callers import caller
 from ...util.tensors import unobserved
@@ -20,12 +20,12 @@ _ADVICE = "keep the tensor alive for as long as the graph, and give it new conte
 
 
 class FreedMemory:
-    def __init__(self, shadows: Shadows, on_gpu: Allocations, tell: Callable[[list[Fact]], Any]) -> None:
+    def __init__(self, shadows: Shadows, on_gpu: Allocations, tell: Callable[[list[Diagnostic]], Any]) -> None:
         self._shadows, self._on_gpu, self._tell = shadows, on_gpu, tell
-        self._substitutes: weakref.WeakKeyDictionary[Any, Address] = weakref.WeakKeyDictionary()
+        self._substitutes: weakref.WeakKeyDictionary[Any, CapturedAddress] = weakref.WeakKeyDictionary()
 
     @unobserved()
-    def substitute(self, address: Address, op: str | None) -> Any:
+    def substitute(self, address: CapturedAddress, op: str | None) -> Any:
         """Gives memory with unknown contents in place of what is gone. `op` is None for a launch's argument."""
         storage = torch.zeros(address.size, dtype=torch.uint8).untyped_storage()
         self._on_gpu.add(storage)
@@ -45,11 +45,13 @@ class FreedMemory:
                     self._substitutes.pop(storage), context.launch.name, f"{view.name} to {context.launch.name}"
                 )
 
-    def _report(self, address: Address, kernel: str, what: str) -> None:
+    def _report(self, address: CapturedAddress, kernel: str, what: str) -> None:
         places = [(caller(), ""), (address.captured, "the graph took its address here")]
         message = f"this replay passes {what}, and its memory was freed after the capture"
-        fact = Fact("out-of-bounds", "error", kernel, [(place, note) for place, note in places if place], message)
-        fact.example = f"a {str(address.dtype).removeprefix('torch.')} tensor of shape {list(address.shape)}"
-        fact.advice, fact.details, fact.count = _ADVICE, {"in_torch": True}, address.shape.numel()
-        fact.places = fact.places or [(("", 0), "")]
-        self._tell([fact])
+        diagnostic = Diagnostic(
+            "out-of-bounds", "error", kernel, [(place, note) for place, note in places if place], message
+        )
+        diagnostic.example = f"a {str(address.dtype).removeprefix('torch.')} tensor of shape {list(address.shape)}"
+        diagnostic.advice, diagnostic.details, diagnostic.count = _ADVICE, {"in_torch": True}, address.shape.numel()
+        diagnostic.places = diagnostic.places or [(("", 0), "")]
+        self._tell([diagnostic])

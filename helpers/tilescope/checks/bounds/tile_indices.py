@@ -23,7 +23,7 @@ _STRAY, _MISCOUNTED = "gathered", "miscounted"
 class Gather(Check):
     """An error once such a lane reaches memory. Until then a warning: a GPU reads it anyway, and may fault."""
 
-    def strayed(self, frame: Programs, op: Op, index: Array, result: Value) -> None:
+    def on_gather_out_of_range(self, frame: Programs, op: Op, index: Array, result: Value) -> None:
         length = op.operands[0].type.shape[op.attrs["axis"]]
         lanes = (index < 0) | (index >= length)
         row, *lane = map(int, np.argwhere(lanes)[0])
@@ -38,20 +38,20 @@ class Gather(Check):
         count = np.count_nonzero(np.broadcast_to(lanes, (len(frame.rows), *lanes.shape[1:])))
         self._note("warning", [(op, "")], int(count), fields.copy)
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if self.taints.bits(_STRAY):
             for origin, _ in self.taints.origins(taint_in(access, access.pointer, access.guard, access.value), _STRAY):
                 ops = [(origin.op, ""), (access.op, f"the {access.kind} that uses it")]
-                self._note("error", ops, 0, origin.facts.copy)  # the warning has counted the lanes
+                self._note("error", ops, 0, origin.data.copy)  # the warning has counted the lanes
 
     def _note(self, severity: str, ops: list[tuple[Op, str]], count: int, fields: Callable[[], dict[str, Any]]) -> None:
-        self.facts.note(KIND, severity, [(_STRAY, self.context.place(ops[0][0]))], ops, count, fields)
+        self.diagnostics.note(KIND, severity, [(_STRAY, self.context.place(ops[0][0]))], ops, count, fields)
 
 
 class Histogram(Check):
     """Warns once a bin that counted a value out of range reaches memory. Later releases drop such values."""
 
-    def miscounted(self, frame: Programs, op: Op, values: Array, result: Value) -> None:
+    def on_histogram_out_of_range(self, frame: Programs, op: Op, values: Array, result: Value) -> None:
         def fields() -> dict[str, Any]:
             row, wrong = map(int, np.argwhere(values)[0])
             program, value = self.context.program(frame.programs[row]), int(values[row, wrong])
@@ -64,18 +64,18 @@ class Histogram(Check):
 
         result.add_taint(values != 0, self.taints.bit(_MISCOUNTED, op, fields))
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if self.taints.bits(_MISCOUNTED):
             taint = taint_in(access, access.pointer, access.guard, access.value)
             for origin, lanes in self.taints.origins(taint, _MISCOUNTED):
                 ops = [(origin.op, ""), (access.op, f"the {access.kind} that uses such a bin")]
-                self.facts.note(KIND, "warning", [origin.op], ops, access.count(lanes), origin.facts.copy)
+                self.diagnostics.note(KIND, "warning", [origin.op], ops, access.count(lanes), origin.data.copy)
 
 
 class SlotIndex(Check):
     """Only a Gluon kernel picks its own slots, and only there does the run that the checks hear have shared memory."""
 
-    def slot(self, frame: Programs, event: SlotEvent) -> None:
+    def on_shared_access(self, frame: Programs, event: SlotEvent) -> None:
         if event.ring is None or 0 <= event.slot < event.ring:
             return
         program = self.context.program(frame.first + event.rows[0])
@@ -86,4 +86,4 @@ class SlotIndex(Check):
             "details": {"program": list(program), "index": [event.slot]},
         }
         ops = [(event.op, "this leaves it too"), (event.buffer, "the buffer")]
-        self.facts.note(KIND, "error", [event.buffer], ops, len(event.rows), fields.copy)
+        self.diagnostics.note(KIND, "error", [event.buffer], ops, len(event.rows), fields.copy)

@@ -52,7 +52,7 @@ class Broadcast(Check):
             "details": {"axis": axis, "expected_axis": home},
         }
         ops = [(found.use, "and here"), (found.reduction, f"the reduction over axis {reduced}")]
-        self.facts.note(KIND, "warning", [self.context.place(found.use), found.reduction], ops, 1, fields.copy)
+        self.diagnostics.note(KIND, "warning", [self.context.place(found.use), found.reduction], ops, 1, fields.copy)
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...differential.checker import Difference, Judge
+from ...differential.checker import Difference, DifferentialChecker
 from ...ir import Op
 from ...toolchain.compiler import Compiled
 from ...toolchain.passes import SOURCE, Pass
@@ -37,7 +37,7 @@ class Culprit:
     verdicts: dict[str, bool]  # by key, for those that were executed: whether it is right
 
 
-def bisect(judge: Judge, compiled: Compiled, passes: Sequence[Pass]) -> Culprit | None:
+def bisect(judge: DifferentialChecker, compiled: Compiled, passes: Sequence[Pass]) -> Culprit | None:
     left, verdicts, last = list(passes), dict[str, bool](), None
     good = -1
     while left:

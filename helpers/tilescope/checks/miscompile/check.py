@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ...differential.checker import Difference, Judge
+from ...differential.checker import Difference, DifferentialChecker
 from ...differential.sampling import Depth, Sample
 from ...ir import Op
 from ...ir.ptx.model import Instruction
@@ -29,7 +29,7 @@ class Miscompile(Check):
 
     def follow_up(self) -> None:
         context = self.context
-        if any(fact.kind == "pipeline" and not fact.symptom for fact in self.facts):
+        if any(diagnostic.kind == "pipeline" and not diagnostic.symptom for diagnostic in self.diagnostics):
             return
         for sample in context.samples:
             depth: Depth = {"stage": None}
@@ -48,7 +48,7 @@ class Miscompile(Check):
     def _follow(self, sample: Sample, depth: Depth) -> None:
         """Compares a sample stage by stage until one differs, and keeps `depth` up to date."""
         context, result = self.context, self.context.rewind()
-        judge = Judge(context, sample.programs)
+        judge = DifferentialChecker(context, sample.programs)
         for stage, difference in self._compared(judge):
             depth["stage"] = stage
             if difference is not None:
@@ -62,7 +62,7 @@ class Miscompile(Check):
             self._compare_threads(judge, sample, depth)
             depth["stage"] = "ptx"
 
-    def _compared(self, judge: Judge) -> Iterator[tuple[str, Difference | None]]:
+    def _compared(self, judge: DifferentialChecker) -> Iterator[tuple[str, Difference | None]]:
         """In the compiler's order. A TTGIR that is right vouches for the TTIR, which is then not executed."""
         module = self.context.compiled.module
         if self.context.compiled.description.is_gluon:  # its TTGIR is its source
@@ -76,7 +76,7 @@ class Miscompile(Check):
             yield "ttir", judge.difference(module("ttir"))
         yield "ttgir", last
 
-    def _compare_threads(self, judge: Judge, sample: Sample, depth: Depth) -> None:
+    def _compare_threads(self, judge: DifferentialChecker, sample: Sample, depth: Depth) -> None:
         context, result = self.context, self.context.once(first_run, sample).result
         if result.stopped is not None and not isinstance(result.stopped, Fault):
             raise result.stopped
@@ -94,9 +94,13 @@ class Miscompile(Check):
     def _is_open(self) -> bool:
         """Even a warning leaves the PTX free to differ, since its threads and programs take other turns."""
         context = self.context
-        return context.undefined or bool(context.memory.overrun) or any(fact.kind in _UNDEFINED for fact in self.facts)
+        return (
+            context.undefined
+            or bool(context.memory.overrun)
+            or any(diagnostic.kind in _UNDEFINED for diagnostic in self.diagnostics)
+        )
 
-    def _name_the_pass(self, judge: Judge, stage: str, difference: Difference) -> None:
+    def _name_the_pass(self, judge: DifferentialChecker, stage: str, difference: Difference) -> None:
         context = self.context
         details: dict[str, Any] = {"stage": stage, "pass": None, "triton": context.compiled.triton}
         ops = [context.module.kernel]
@@ -118,16 +122,18 @@ class Miscompile(Check):
             self.context.remarks["compared"]["open"] = True
         elif self._lowered is not None:
             at, count, fields = self._lowered
-            self.facts.note(KIND, "error", ["ptx"], [(at, "")], count, fields.copy)
-        known = [fact for fact in self.facts if fact.severity == "error" and not fact.symptom]
-        hazards = [fact for fact in self.facts if fact.kind == "pipeline"]
+            self.diagnostics.note(KIND, "error", ["ptx"], [(at, "")], count, fields.copy)
+        known = [
+            diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error" and not diagnostic.symptom
+        ]
+        hazards = [diagnostic for diagnostic in self.diagnostics if diagnostic.kind == "pipeline"]
         for ops, difference, details in self._found:
             name, compiled = details["pass"], self.context.compiled
-            if any(fact.kind in _UNDEFINED for fact in known):
+            if any(diagnostic.kind in _UNDEFINED for diagnostic in known):
                 continue
             if hazards and (name is None or "Pipelin" in name):
-                for fact in hazards:
-                    fact.details["pass"] = name
+                for diagnostic in hazards:
+                    diagnostic.details["pass"] = name
                 continue
             who = f"the pass {name}" if name else f"the making of the {details['stage'].upper()}"
             who += ", or one just before it whose IR could not be executed," if details.get("unexecuted") else ""
@@ -140,4 +146,4 @@ class Miscompile(Check):
                 "details": {**details, "tensor": difference.tensor, "index": difference.index},
             }
             remarks = [(op, "the pass rewrites this line too") for op in ops]
-            self.facts.note(KIND, "error", [name], remarks, difference.count, fields.copy)
+            self.diagnostics.note(KIND, "error", [name], remarks, difference.count, fields.copy)

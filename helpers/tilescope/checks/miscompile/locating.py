@@ -40,7 +40,7 @@ _NOT_YET_THERE = ("ttng.warp_group_dot", "arith.constant", "ub.poison", "tt.atom
 
 
 @dataclass(frozen=True)
-class Parting:
+class LoweringFault:
     op: Op
     error: float  # in roundings
     program: int
@@ -50,7 +50,7 @@ class Parting:
     found: Any
 
 
-def locate(context: Context, sample: Sample) -> Parting | None:
+def locate(context: Context, sample: Sample) -> LoweringFault | None:
     """None if the fault does not show under the prints, or lies in a store."""
     compiled = context.compiled
     module = compiled.module("ttgir")
@@ -111,10 +111,10 @@ class _Heard(ThreadListener):
         self.rows = defaultdict[tuple[int, int, int], list[tuple[Array, Array, Array]]](list)
         self._chosen, self._visits = chosen, Counter[tuple[Instruction, int]]()
 
-    def starting(self, geometry: Geometry) -> None:
+    def on_batch_start(self, geometry: Geometry) -> None:
         self._geometry = geometry
 
-    def printed(self, instruction: Instruction, form: str, arguments: Array, threads: Array) -> None:
+    def on_print(self, instruction: Instruction, form: str, arguments: Array, threads: Array) -> None:
         if not (named := re.search(f"{PROBE}(\\d+):", form)):
             return
         type, kinds = self._chosen[int(named[1])].type, re.findall(r"%\d*(l*)([a-z])", form)
@@ -144,11 +144,11 @@ def _as(printed: Array, element: str) -> Array:
 
 class _Follower(Listener):
     def __init__(self, chosen: list[Var], heard: _Heard) -> None:
-        self.worst: Parting | None = None
+        self.worst: LoweringFault | None = None
         self._chosen, self._heard, self._visits = chosen, heard, Counter[tuple[int, int]]()
         self._sizes: dict[Var, float] = {}
 
-    def probed(self, frame: Any, op: Op, operands: Sequence[Value]) -> None:
+    def on_probe(self, frame: Any, op: Op, operands: Sequence[Value]) -> None:
         assert isinstance(frame, Frame)
         number = int(op.attrs["prefix"].split(":")[1])
         var, shape = self._chosen[number], (len(frame.rows), *op.operands[0].type.shape)
@@ -176,6 +176,6 @@ class _Follower(Listener):
         row = int(np.argmax(errors))
         if errors[row] > (self.worst.error if self.worst else _ROUNDINGS):
             lane = [int(i) for i in np.unravel_index(lanes[row], var.type.shape)]
-            self.worst = Parting(
+            self.worst = LoweringFault(
                 var.op, errors[row], program, lane, int(threads[row]), right[row].item(), found[row].item()
             )

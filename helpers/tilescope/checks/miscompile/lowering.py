@@ -1,4 +1,4 @@
-"""What to say when the TTGIR is right and the PTX is not: the place, a count, and the rest of a fact."""
+"""What to say when the TTGIR is right and the PTX is not: the place, a count, and the rest of a diagnostic."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ from ...machine.tiles.table import CannotExecute
 from ...machine.values import Value
 from ...model.source import Place
 from ...sanitizer.examples import VERBS
-from ...sanitizer.races.threads import OtherOrder, Race, Side
+from ...sanitizer.races.threads import OtherOrder, Side, ThreadRace
 from ..base import Check
 from ..ptx_runs import ThreadResult, first_run, run_threads
 
@@ -40,7 +40,7 @@ class MissingBarrier(Check):
         context, self._sample = self.context, sample
         context.rewind()
         result, races, suspect = context.once(first_run, sample)
-        groups = defaultdict[Hashable, list[Race]](list)
+        groups = defaultdict[Hashable, list[ThreadRace]](list)
         for race in races:
             places = [context.place(side.touch.instruction) for side in (race.earlier, race.later)]
             area = race.later.touch.area  # each batch has shared memory of its own
@@ -60,7 +60,7 @@ class MissingBarrier(Check):
         """The lines that overrun some other tensor. Whether they land in this one is the allocator's whim."""
         return set(map(self.context.place, self.context.memory.overrun.difference(self.context.usage.ops(area))))
 
-    def _narrow(self, result: ThreadResult, groups: list[list[Race]]) -> None:
+    def _narrow(self, result: ThreadResult, groups: list[list[ThreadRace]]) -> None:
         """Mostly none of them matters, which one trial shows."""
         if not groups or self._trials > _MOST_TRIALS or not self._matters(result, [r for each in groups for r in each]):
             return
@@ -73,7 +73,7 @@ class MissingBarrier(Check):
         if self._noted == before:  # only together, or the trials ran out
             self._note(groups[0])
 
-    def _matters(self, result: ThreadResult, races: list[Race]) -> bool:
+    def _matters(self, result: ThreadResult, races: list[ThreadRace]) -> bool:
         if any(race.other_order() is None for race in races):
             return True
         self._trials += 1
@@ -87,7 +87,7 @@ class MissingBarrier(Check):
         )
         return type(other.stopped) is not type(result.stopped) or not all(same)
 
-    def _note(self, races: list[Race]) -> None:
+    def _note(self, races: list[ThreadRace]) -> None:
         self._noted += 1
         race, row = max(((race, _farthest(race)) for race in races), key=lambda pair: _distance(*pair) >= WARP)
         first, second = race.earlier, race.later
@@ -125,9 +125,9 @@ class MissingBarrier(Check):
             (first.touch.instruction, f"the earlier {before}"),
         ]
         count = sum(len(each.later.rows) for each in races)
-        self.facts.note(KIND, "warning", [view and area], places, count, fields.copy)
+        self.diagnostics.note(KIND, "warning", [view and area], places, count, fields.copy)
 
-    def _drawn(self, races: list[Race], view: View) -> dict[str, Any]:
+    def _drawn(self, races: list[ThreadRace], view: View) -> dict[str, Any]:
         """The picture, and the accesses of the source that are meant."""
         context, sides = self.context, (races[0].earlier, races[0].later)
         places = [context.place(side.touch.instruction) for side in sides]
@@ -149,10 +149,10 @@ def _offsets(side: Side) -> Any:
     return side.touch.offsets[side.rows] + side.columns[:, 0]
 
 
-def _distance(race: Race, row: Any = slice(None)) -> Any:
+def _distance(race: ThreadRace, row: Any = slice(None)) -> Any:
     """At least 32 for threads of different warps, which make the plainest example."""
     return _threads(race.earlier)[row] ^ _threads(race.later)[row]
 
 
-def _farthest(race: Race) -> int:
+def _farthest(race: ThreadRace) -> int:
     return int(np.argmax(_distance(race) >= WARP))

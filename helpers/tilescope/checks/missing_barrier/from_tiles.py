@@ -14,7 +14,7 @@ from ..context import Context
 from .from_ptx import KIND
 
 
-class GuessedBarrier(Check):
+class MissingBarrierInTiles(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         if not context.has_ptx:
@@ -44,7 +44,7 @@ class GuessedBarrier(Check):
             }
 
         ops = [(access.op, f"this {access.kind} is unordered too"), (earlier, f"the earlier {before}")]
-        self.facts.note(
+        self.diagnostics.note(
             KIND,
             "warning",
             [access.view.allocation],

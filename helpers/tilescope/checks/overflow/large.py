@@ -26,7 +26,7 @@ class Large(Check):
         super().__init__(context)
         self._sites: dict[tuple[Op, View], None] = {}
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if self.context.settings.large and access.view.extent:
             self._sites[access.op, access.view] = None
 
@@ -95,4 +95,4 @@ class Large(Check):
         }
         ops = [(term.op, ""), (access, "the access that uses it")]
         severity = "error" if outermost else "warning"
-        self.facts.note(KIND, severity, [self.context.place(term.op)], ops, 1, fields.copy)
+        self.diagnostics.note(KIND, severity, [self.context.place(term.op)], ops, 1, fields.copy)

@@ -12,7 +12,7 @@ from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value
-from ...sanitizer.shadow.taint import Origin, taint_in
+from ...sanitizer.shadow.taint import TaintOrigin, taint_in
 from ..base import Check
 
 KIND = "int-overflow"
@@ -31,7 +31,7 @@ _FORGIVING = {
 
 
 class Overflow(Check):
-    def wrapped(self, frame: Programs, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
+    def on_integer_wrap(self, frame: Programs, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
         lanes = exact != result.data
         if result.taint is not None:
             lanes = lanes & self.taints.free_of(result.taint, "wrapped")
@@ -48,11 +48,11 @@ class Overflow(Check):
 
         result.add_taint(lanes, self.taints.bit("wrapped", op, sample))
 
-    def computed(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
+    def on_arithmetic(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
         if op.name in _FORGIVING and self.taints.bits("wrapped"):
             result.clear_taint(self.taints.bits("wrapped"))
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if access.pointer.taint is None:
             return
         for origin, lanes in self.taints.origins(taint_in(access, access.pointer), "wrapped"):
@@ -63,22 +63,22 @@ class Overflow(Check):
             if lanes.any():
                 self._report(access, origin, lanes)
 
-    def loaded(self, access: Access, result: Value) -> None:
+    def on_load(self, access: Access, result: Value) -> None:
         if result.taint is not None:
             result.clear_taint(self.taints.bits("wrapped"))
 
-    def _report(self, access: Access, origin: Origin, lanes: Array) -> None:
+    def _report(self, access: Access, origin: TaintOrigin, lanes: Array) -> None:
         def describe() -> dict[str, Any]:
             fields = self.examples.first(KIND, access, lanes)
             bits = origin.op.type.element[1:]
             return {
                 **fields,
                 "message": f"this {bits}-bit {_NAMES[origin.op.name][0]} wraps around, and the result is an address",
-                "example": f"{origin.facts}; {fields['example']}",
+                "example": f"{origin.data}; {fields['example']}",
                 "advice": "convert an operand with .to(tl.int64) before the arithmetic, not after it",
             }
 
         ops = [(origin.op, ""), (access.op, f"the {access.kind} that uses it")]
-        self.facts.note(
+        self.diagnostics.note(
             KIND, "error", [self.context.place(origin.op)], ops, self.examples.tally(KIND, access, lanes), describe
         )

@@ -10,7 +10,7 @@ import math
 from collections import Counter
 
 from ...differential.behaviours import Program
-from ...differential.checker import Judge
+from ...differential.checker import DifferentialChecker
 from ...differential.last_stores import LastStores
 from ...differential.sampling import as_ranges, representatives
 from ...ir import Location, Module
@@ -20,9 +20,9 @@ from ...machine.access import Access
 from ...machine.memory import Snapshot
 from ...machine.tiles.barriers import Deadlock
 from ...machine.tiles.plan import plan
-from ...model.diagnostics import Fact
+from ...model.diagnostics import Diagnostic
 from ...model.launch import Launch
-from ...sanitizer.diagnostic_log import FactLog
+from ...sanitizer.diagnostic_log import DiagnosticLog
 from ...toolchain.compiler import compile, naming_passes
 from ...toolchain.passes import pass_by_pass
 from ...util.errors import Unsupported
@@ -86,10 +86,10 @@ class Pipeline(Check):
         context.behaviours.wanted |= self._is_new
         context.remarks["pipelined"] = self._source_order is not None
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if self._whole and self._source_order is not None:
-            self._stores.accessing(access)
-            self._source_order.accessing(access)
+            self._stores.on_access(access)
+            self._source_order.on_access(access)
 
     def follow_up(self) -> None:
         if not (self._whole or self._is_new) or not self._programs[0]:
@@ -111,11 +111,11 @@ class Pipeline(Check):
             context.skip(error, _ALONE)
             return
         guilty = self._pipeliner() if found and naming_passes.get() else None
-        for fact in found:
-            fact.details["pass"] = None if fact.symptom else guilty  # a mere difference is bisected
-            fact.message += f" (Triton {compiled.triton}, {compiled.arch}, num_stages={stages})"
-            fact.advice = remedy
-            fact.details.update(triton=compiled.triton, num_stages=stages)
+        for diagnostic in found:
+            diagnostic.details["pass"] = None if diagnostic.symptom else guilty  # a mere difference is bisected
+            diagnostic.message += f" (Triton {compiled.triton}, {compiled.arch}, num_stages={stages})"
+            diagnostic.advice = remedy
+            diagnostic.details.update(triton=compiled.triton, num_stages=stages)
         if not found:
             self._cover(chosen)
 
@@ -125,8 +125,8 @@ class Pipeline(Check):
         if key is not None:
             coverage.pipelined_launches.add(key)
 
-    def _examine(self, context: Context, expected: Snapshot) -> list[Fact]:
-        """Executes the context's TTGIR, and gives the facts of this kind."""
+    def _examine(self, context: Context, expected: Snapshot) -> list[Diagnostic]:
+        """Executes the context's TTGIR, and gives the diagnostics of this kind."""
         assert self._source_order is not None
         hazards, issued = SlotHazards(context), self._source_order.fresh()
         try:
@@ -134,18 +134,20 @@ class Pipeline(Check):
         except Deadlock as error:
             context.memory.rewind()
             fields = {"message": str(error), "example": f"program {context.program(error.program)} never ends"}
-            context.facts.note(KIND, "error", ["deadlock"], [(error.op, "")], 1, fields.copy)
+            context.diagnostics.note(KIND, "error", ["deadlock"], [(error.op, "")], 1, fields.copy)
         else:
             actual = context.memory.rewind()
             hoisting.compare(context, self._source_order, issued, hazards)
             hazards.finish()
-            if not any(fact.kind == KIND and fact.severity == "error" for fact in context.facts):
+            if not any(
+                diagnostic.kind == KIND and diagnostic.severity == "error" for diagnostic in context.diagnostics
+            ):
                 self._compare(context, expected, actual)
-        return [fact for fact in context.facts if fact.kind == KIND]
+        return [diagnostic for diagnostic in context.diagnostics if diagnostic.kind == KIND]
 
     def _compare(self, context: Context, expected: Snapshot, actual: Snapshot) -> None:
         """This catches what the pipeliner breaks in ways that no rule knows."""
-        judge = Judge(context, self._programs, "ttir", (self._stores, expected) if self._whole else None)
+        judge = DifferentialChecker(context, self._programs, "ttir", (self._stores, expected) if self._whole else None)
         if (gap := judge.difference_in(actual)) is not None:
             fields = {
                 "message": f"what the compiled kernel stores in {gap.tensor} differs from its source, beyond rounding",
@@ -153,7 +155,9 @@ class Pipeline(Check):
                 "details": {"tensor": gap.tensor, "index": gap.index},
                 "symptom": True,
             }
-            context.facts.note(KIND, "error", ["differs"], [(gap.store, "this differs too")], gap.count, fields.copy)
+            context.diagnostics.note(
+                KIND, "error", ["differs"], [(gap.store, "this differs too")], gap.count, fields.copy
+            )
 
     def _pipeliner(self) -> str | None:
         """The first pass after which the kernel is pipelined."""
@@ -179,5 +183,5 @@ class Pipeline(Check):
     def _is_free(self, launch: Launch, expected: Snapshot) -> bool:
         trial, compiled = copy.copy(self.context), self.context.compiled
         trial.launch, trial.compiled = launch, compile(launch, compiled.triton, compiled.arch, until="ttgir")
-        trial.facts = FactLog(trial.compiled)
+        trial.diagnostics = DiagnosticLog(trial.compiled)
         return trial.compiled.failure is None and not self._examine(trial, expected)

@@ -47,11 +47,11 @@ class History(Listener):
         moved = any(other.location in self._moved for other in self._usage.ops(allocation))
         return moved and self._usage.is_written(allocation)
 
-    def slot(self, frame: Programs, event: SlotEvent) -> None:
+    def on_shared_access(self, frame: Programs, event: SlotEvent) -> None:
         if event.action == "fill":
             self._slots[event.op] = event.slot
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         allocation, op = access.view.allocation, access.op
         if allocation not in self.entries:
             self.entries[allocation] = [] if self.is_at_risk(allocation) else None
@@ -136,7 +136,7 @@ def _compare_load(
         }
 
     ops = [(load.op, "this load is issued too early as well"), (store.op, "the store that should come first")]
-    context.facts.note("pipeline", "error", [view.allocation], ops, int(early.sum()), describe)
+    context.diagnostics.note("pipeline", "error", [view.allocation], ops, int(early.sum()), describe)
 
 
 def _when(trip: int | None, side: str = "outside") -> str:

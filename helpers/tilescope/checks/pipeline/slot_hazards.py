@@ -24,7 +24,7 @@ class SlotHazards(Listener):
         self._first: int | None = None
         self._hazards: dict[tuple[Op, Op], dict[str, Any]] = {}
 
-    def slot(self, frame: Programs, event: SlotEvent) -> None:
+    def on_shared_access(self, frame: Programs, event: SlotEvent) -> None:
         self._first = frame.first if self._first is None else self._first
         if frame.first == self._first and event.rows[0] == 0 and len(self.events) < _TIMELINE_EVENTS:
             self.events.append((frame.trip, event))
@@ -64,7 +64,7 @@ class SlotHazards(Listener):
                 )
             fields["details"]["latent"] = latent
             severity = "warning" if latent else "error"
-            context.facts.note("pipeline", severity, [context.place(ops[0][0])], ops, first["count"], fields.copy)
+            context.diagnostics.note("pipeline", severity, [context.place(ops[0][0])], ops, first["count"], fields.copy)
 
     def timeline(self, extra: tuple[dict[str, Any], ...] = ()) -> dict[str, Any]:
         """Each event names its row (a slot), the line of its op, and the iteration."""

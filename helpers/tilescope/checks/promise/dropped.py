@@ -60,7 +60,7 @@ class DroppedHints(Check):
         if isinstance(value, int) and value % multiple:
             self._warn(self.context.module.kernel, hint, multiple, value, 1)
 
-    def counting(self, frame: Programs, op: Op, start: Value, stop: Value, step: Value) -> None:
+    def on_for_loop(self, frame: Programs, op: Op, start: Value, stop: Value, step: Value) -> None:
         for line, hint, multiple in self._counters:
             if self.context.place(op) == (self._file, line):
                 for value in (start.data.astype(np.int64), start.data.astype(np.int64) + step.data):
@@ -78,7 +78,7 @@ class DroppedHints(Check):
             "example": f"{hint.name} is {value % multiple} past a multiple",
             "advice": "remove the hint: on a value computed from this one it would be believed",
         }
-        self.facts.note(KIND, "warning", [place], [(op, "")], count, fields.copy).places[0] = place, ""
+        self.diagnostics.note(KIND, "warning", [place], [(op, "")], count, fields.copy).places[0] = place, ""
 
 
 @functools.lru_cache(maxsize=256)

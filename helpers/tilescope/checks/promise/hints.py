@@ -23,7 +23,7 @@ from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value, widened
 from ...model.source import Place, statement_at
-from ...sanitizer.shadow.taint import Origin, taint_in
+from ...sanitizer.shadow.taint import TaintOrigin, taint_in
 from ..base import Check
 from . import meaning
 from .rules import KIND
@@ -45,7 +45,7 @@ class _Lie:
 
 
 class Hints(Check):
-    def hinted(self, frame: Programs, op: Op, result: Value) -> None:
+    def on_hint(self, frame: Programs, op: Op, result: Value) -> None:
         type, claims = op.type, hints(op)
         if type.element == "desc" or (type.is_float and "max_constancy" not in claims):
             return
@@ -86,7 +86,7 @@ class Hints(Check):
 
         return self.taints.bit(kind, op, sample, hint)
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if not self.taints.bits(*_ALL):
             return
         guides = [value for value in (access.pointer, access.guard) if value is not None]
@@ -94,7 +94,7 @@ class Hints(Check):
             self._report(access, origin, "error", "the compiler may compute one lane of each group for all of it")
         # A vector follows its first lane, so even a lane that is off can mislead it.
         suspects = {
-            (origin.op, origin.facts.hint): origin
+            (origin.op, origin.data.hint): origin
             for kinds in ([_IDIOM], [_LAYOUT, _CONSTANCY])  # the later one's example is the more telling
             for value in guides
             for origin, _ in self.taints.origins(value.taint, *kinds)
@@ -107,7 +107,7 @@ class Hints(Check):
         for origin, _ in self.taints.origins(taint_in(access, *guides), _LAYOUT):
             self._report(access, origin, "warning", "no access was seen to suffer, but with other sizes one may")
 
-    def loaded(self, access: Access, result: Value) -> None:
+    def on_load(self, access: Access, result: Value) -> None:
         if bits := self.taints.bits(*_ALL):
             result.clear_taint(bits)
 
@@ -123,8 +123,8 @@ class Hints(Check):
         fitting = (meaning.fits_vectors(index.swapaxes(a, -1), active.swapaxes(a, -1), width) for a in axes[::-1])
         return 0 if any(fitting) else size
 
-    def _report(self, access: Access, origin: Origin, severity: str, harm: str) -> None:
-        lie, place = origin.facts, self.context.place(origin.op)
+    def _report(self, access: Access, origin: TaintOrigin, severity: str, harm: str) -> None:
+        lie, place = origin.data, self.context.place(origin.op)
         fields = {
             "message": f"this tl.{lie.hint}(..., {lie.number}) is false: {harm}",
             "example": lie.example,
@@ -132,9 +132,9 @@ class Hints(Check):
             "details": lie.details,
         }
         ops = [(origin.op, ""), (access.op, f"the {access.kind} that relies on it")]
-        fact = self.facts.note(KIND, severity, [place], ops, len(access.frame.rows), fields.copy)
-        if fact.count == len(access.frame.rows):
-            fact.places[0] = _line_of(lie.hint, place), ""
+        diagnostic = self.diagnostics.note(KIND, severity, [place], ops, len(access.frame.rows), fields.copy)
+        if diagnostic.count == len(access.frame.rows):
+            diagnostic.places[0] = _line_of(lie.hint, place), ""
 
 
 def _by_custom(op: Op, hint: str, axis: int, data: Array, false: Array, step: int) -> Array:

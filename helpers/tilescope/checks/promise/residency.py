@@ -16,7 +16,7 @@ class Residency(Check):
         super().__init__(context)
         self._stall: tuple[Op, int] | None = None
 
-    def stalled(self, loop: Op, resident: int) -> None:
+    def on_stall(self, loop: Op, resident: int) -> None:
         self._stall = loop, resident
 
     def follow_up(self) -> None:
@@ -32,4 +32,4 @@ class Residency(Check):
             "or wait only for programs with lower ids, or split the kernel into two launches",
             "details": {"programs": count, "resident": resident},
         }
-        self.facts.note(KIND, "error", ["residency"], [(loop, "")], resident, fields.copy)
+        self.diagnostics.note(KIND, "error", ["residency"], [(loop, "")], resident, fields.copy)

@@ -8,14 +8,14 @@ from __future__ import annotations
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.tiles.ops.descriptors import BULK_BYTES
-from ...model.diagnostics import Fact
+from ...model.diagnostics import Diagnostic
 from ...sanitizer.shadow.memory import UNWRITTEN, Suspicion
 from ..base import Check
 from .rules import KIND
 
 
 class RowEnds(Check):
-    def spilling(self, access: Access, changed: Array) -> None:
+    def on_row_overrun(self, access: Access, changed: Array) -> None:
         context, shadows = self.context, self.context.shadows
         if (shadow := shadows.shadow(access.view.allocation.storage)) and (codes := shadow.gather(access)) is not None:
             changed = changed & (codes != UNWRITTEN)  # whoever uses those gets a finding of their own
@@ -34,10 +34,10 @@ class RowEnds(Check):
             )
             fields = self.examples.first(KIND, access, changed)
             return Suspicion(
-                Fact(KIND, "error", context.launch.name, [(place, "")], message, advice=advice, **fields),
+                Diagnostic(KIND, "error", context.launch.name, [(place, "")], message, advice=advice, **fields),
                 computed=False,
             )
 
         code = shadows.suspect((KIND, place, access.view.name), make)
         shadows.count(code, count)
-        context.spoilage.spoil_lanes(access, changed, code)
+        context.propagation.mark_lanes_poisoned(access, changed, code)

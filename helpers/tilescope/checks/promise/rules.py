@@ -24,7 +24,7 @@ def note_trap(context: Context, trap: Trap) -> None:
 
 
 class Rules(Check):
-    def misled(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
+    def on_broken_assumption(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
         if op.name == "scf.for":
             start, stop, step = (frame.each(value.data)[programs][0] for value in operands)
             message = "this loop's step is negative, and the compiler takes a step that is no constant to be positive"
@@ -35,7 +35,7 @@ class Rules(Check):
             advice = "weaken the assumption or remove it"
         _note(self.context, [(op, "")], frame.programs[programs], message, example, advice)
 
-    def described(self, frame: Programs, op: Op, desc: Value, column: Value) -> None:
+    def on_descriptor_access(self, frame: Programs, op: Op, desc: Value, column: Value) -> None:
         """Only a descriptor that reaches the hardware is seen: for older cards the compiler makes plain pointers."""
         tile = op.operands[0].type.pointee
         assert tile is not None
@@ -63,6 +63,6 @@ def _note(context: Context, ops: list[tuple[Op, str]], programs: Array, message:
     program = context.program(programs[0])
     fields = {"message": message, "example": f"program {program} {deed}", "advice": advice}
     causes = [context.place(ops[0][0])]
-    context.facts.note(
+    context.diagnostics.note(
         KIND, "error", causes, ops, len(programs), lambda: {**fields, "details": {"program": list(program)}}
     )

@@ -13,7 +13,7 @@ KIND = "race"
 
 
 class InFlight(Check):
-    def slot(self, frame: Programs, event: SlotEvent) -> None:
+    def on_shared_access(self, frame: Programs, event: SlotEvent) -> None:
         other = event.in_flight
         if other is None:
             return
@@ -24,4 +24,4 @@ class InFlight(Check):
             "advice": "wait for that op first, or give each op in flight a slot of its own",
         }
         ops = [(event.op, f"it is {verb} too soon here too"), (other, "the op that has not been waited for")]
-        self.facts.note(KIND, "error", [other], ops, len(event.rows), fields.copy)
+        self.diagnostics.note(KIND, "error", [other], ops, len(event.rows), fields.copy)

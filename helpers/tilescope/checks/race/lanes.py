@@ -14,7 +14,7 @@ from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.memory import View
 from ...machine.numba_loops import numba_loop
-from ...model.diagnostics import Fact
+from ...model.diagnostics import Diagnostic
 from ...sanitizer.shadow.memory import Suspicion
 from ..base import Check
 from ..context import Context
@@ -26,7 +26,7 @@ class CollidingLanes(Check):
         super().__init__(context)
         self._codes: dict[tuple[Op, View], int] = {}
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if access.kind != "store" or access.op.name in ORDERED or not _may_collide(access):
             return
         assert access.value is not None
@@ -56,12 +56,12 @@ class CollidingLanes(Check):
             )
             advice = "mask the lanes that are not meant to store; if they are all meant to count, use an atomic"
             places = [(context.place(access.op), "")]
-            return Suspicion(Fact(KIND, "error", context.launch.name, places, message, advice=advice, **fields))
+            return Suspicion(Diagnostic(KIND, "error", context.launch.name, places, message, advice=advice, **fields))
 
         if key not in self._codes:
             self._codes[key] = context.shadows.add(make())
         context.shadows.count(self._codes[key], count)
-        context.spoilage.spoil_lanes(access, lanes, self._codes[key])
+        context.propagation.mark_lanes_poisoned(access, lanes, self._codes[key])
 
     def finish(self) -> None:
         """Rows that are too long run into each other, and the last one leaves the tensor. That is one fault."""

@@ -18,7 +18,7 @@ from ...machine.access import Access
 from ...machine.dtypes import WORDS, Array
 from ...machine.memory import Allocation, View
 from ...machine.paging import zeros
-from ...model.diagnostics import Fact
+from ...model.diagnostics import Diagnostic
 from ...sanitizer.races.conflicts import Conflict
 from ...sanitizer.races.happens_before import Ordering
 from ...sanitizer.shadow.memory import Suspicion
@@ -58,14 +58,14 @@ def _ordered(conflict: Conflict, ordering: Ordering) -> Array:
     return np.fromiter(answers, np.bool_)[inverse]
 
 
-class Race(Check):
+class ProgramRace(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.ordering = context.conflicts.ordering
         context.conflicts.between_programs.append(self.judge)
         self._meetings: dict[tuple[Op, Op, View, bool], _Meeting] = {}  # by earlier op, later op, tensor, equal values
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         for meeting in self._meetings.values() if access.kind != "store" else ():
             at_stake = meeting.contested is not None and meeting.view.allocation is access.view.allocation
             if at_stake and access.gather(meeting.words(access.itemsize)).any():
@@ -109,7 +109,9 @@ class Race(Check):
         return np.asarray(bits[conflict.lanes] == theirs)
 
     def finish(self) -> None:
-        overrun = {site for fact in self.facts if fact.severity == "error" for site in fact.sites}
+        overrun = {
+            site for diagnostic in self.diagnostics if diagnostic.severity == "error" for site in diagnostic.sites
+        }
         origins: dict[Allocation, object] = {}
         repeated = {
             op
@@ -142,13 +144,15 @@ class Race(Check):
             fields["origin"] = origins.setdefault(view.allocation, object())
             pending = meeting.contested is not None and not sites & overrun
             severity = "warning" if harmless or pending else "error"
-            fact = self.facts.note(KIND, severity, [view.allocation], ops, meeting.count, fields.copy)
+            diagnostic = self.diagnostics.note(KIND, severity, [view.allocation], ops, meeting.count, fields.copy)
             if pending:
-                self._suspect(fact, meeting)
+                self._suspect(diagnostic, meeting)
 
-    def _suspect(self, warning: Fact, meeting: _Meeting) -> None:
+    def _suspect(self, warning: Diagnostic, meeting: _Meeting) -> None:
         context, allocation = self.context, meeting.view.allocation
         error = dataclasses.replace(warning, severity="error", count=0, causes=[warning.origin], sites=frozenset())
         code = context.shadows.add(Suspicion(error))
         granule = context.usage.granule(allocation)
-        context.spoilage.spoil(allocation.storage, np.flatnonzero(meeting.words(granule)) * granule, granule, code)
+        context.propagation.mark_poisoned(
+            allocation.storage, np.flatnonzero(meeting.words(granule)) * granule, granule, code
+        )

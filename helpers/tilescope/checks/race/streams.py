@@ -19,10 +19,10 @@ import torch
 from ...machine.access import Access
 from ...machine.events import Listener
 from ...machine.memory import Allocation, Memory
-from ...mockgpu.cuda.allocator import Allocations, Block
+from ...mockgpu.cuda.allocator import AllocatedBlock, Allocations
 from ...mockgpu.cuda.streams import TIMELINE, Stream
 from ...mockgpu.torch.operations import Operation
-from ...model.diagnostics import Fact
+from ...model.diagnostics import Diagnostic
 from ...model.launch import Launch
 from ...model.source import Place
 from ...oracle.tape import traits, written_by
@@ -30,7 +30,7 @@ from ...sanitizer.races.byte_ranges import INDEXED, Indexing, Ranges, layout_of,
 from ...sanitizer.stores import Store
 from ...util.callers import caller
 from ...util.errors import Unsupported
-from ...util.lock import TURN
+from ...util.lock import DEVICE_LOCK
 from ...util.tensors import storage_of, tensors_in, unobserved
 from ..context import Context
 
@@ -41,7 +41,7 @@ _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
 
 
 @dataclass(eq=False, slots=True)
-class Use:
+class StreamAccess:
     """What one op or launch does to one allocation."""
 
     stream: Stream | None  # None for the host
@@ -67,19 +67,25 @@ class Use:
 
 class StreamRaces:
     def __init__(
-        self, on_gpu: Allocations, pinned: Allocations, tell: Callable[[list[Fact]], Any], skip: Callable[[str], None]
+        self,
+        on_gpu: Allocations,
+        pinned: Allocations,
+        tell: Callable[[list[Diagnostic]], Any],
+        skip: Callable[[str], None],
     ) -> None:
         self._on_gpu, self._pinned, self._tell, self._skip = on_gpu, pinned, tell, skip
-        self._abandoned: list[tuple[Stream, Use]] = []  # uses of freed blocks, with the stream that has the block
+        self._abandoned: list[
+            tuple[Stream, StreamAccess]
+        ] = []  # uses of freed blocks, with the stream that has the block
         self._numbers = itertools.count()
         self._traced = False  # the launch that is under way
 
     def looked_at(self, tensor: torch.Tensor) -> None:
-        with TURN, unobserved():
+        with DEVICE_LOCK, unobserved():
             storage = storage_of(tensor)
             if (block := self._block(storage)) is not None:
                 stream = TIMELINE.current if storage in self._on_gpu else None
-                use = Use(stream, TIMELINE.now, caller(), "Tensor.cpu", "load", layout_of(tensor))
+                use = StreamAccess(stream, TIMELINE.now, caller(), "Tensor.cpu", "load", layout_of(tensor))
                 self._report(self._conflicts(block, use), changed=True)
                 if stream is not None:
                     TIMELINE.wait_for_current()
@@ -104,7 +110,7 @@ class StreamRaces:
             if (block := self._block(storage)) is None or tensor.is_nested:
                 continue
             kind = "store" if targets and any(tensor is target for target in targets) else "load"
-            use = Use(stream, moment, place, name, kind, layout_of(tensor))
+            use = StreamAccess(stream, moment, place, name, kind, layout_of(tensor))
             if name in INDEXED and tensor is operation.tensors[0]:
                 use.exact = contested
                 use.extent = Indexing(operation.func, operation.args, operation.kwargs) if contested else use.extent
@@ -123,10 +129,12 @@ class StreamRaces:
             for tensor in tensors_in(result):
                 storage = storage_of(tensor)
                 if (block := self._block(storage)) is not None and not block.uses and storage not in operation.storages:
-                    self._allocated(block, Use(stream, moment, place, name, "store", ((storage.nbytes(),), (1,), 0, 1)))
+                    self._allocated(
+                        block, StreamAccess(stream, moment, place, name, "store", ((storage.nbytes(),), (1,), 0, 1))
+                    )
         return result
 
-    def _allocated(self, block: Block, use: Use) -> None:
+    def _allocated(self, block: AllocatedBlock, use: StreamAccess) -> None:
         if TIMELINE.has_side_streams:
             self._on_gpu.collect()
         if self._on_gpu.freed or self._abandoned:
@@ -136,7 +144,7 @@ class StreamRaces:
                 self._report(self._conflicts(block, use), changed=True)
             self._keep(block, use)
 
-    def _inherit(self, block: Block, whole: Any) -> None:
+    def _inherit(self, block: AllocatedBlock, whole: Any) -> None:
         while self._on_gpu.freed:
             dead = self._on_gpu.freed.pop()
             self._abandoned += [
@@ -161,7 +169,7 @@ class StreamRaces:
     def executed(self, context: Context) -> None:
         """After a launch that ran to its end."""
         TIMELINE.now += 1
-        use = functools.partial(Use, TIMELINE.current, TIMELINE.now, caller(), context.launch.name)
+        use = functools.partial(StreamAccess, TIMELINE.current, TIMELINE.now, caller(), context.launch.name)
         if not self._traced:
             return self._estimate(context, use)
         memory, tracer = context.memory, _Tracer()
@@ -188,7 +196,7 @@ class StreamRaces:
         for block, _, mine in found:
             self._keep(block, mine)
 
-    def _estimate(self, context: Context, use: Callable[..., Use]) -> None:
+    def _estimate(self, context: Context, use: Callable[..., StreamAccess]) -> None:
         """Takes a launch's stores as they were recorded anyway, and lets each load reach all of its argument."""
         for view in context.memory.views:
             allocation = view.allocation
@@ -202,10 +210,10 @@ class StreamRaces:
                 extent = functools.partial(of_accesses, writes.stores) if writes.whole else whole
                 self._keep(block, use("atomic" if atomic else "store", extent, writes.whole, view.name))
 
-    def _block(self, storage: Any) -> Block | None:
+    def _block(self, storage: Any) -> AllocatedBlock | None:
         return self._on_gpu.blocks.get(id(storage)) or self._pinned.blocks.get(id(storage))
 
-    def _keep(self, block: Block, use: Use) -> None:
+    def _keep(self, block: AllocatedBlock, use: StreamAccess) -> None:
         """A use takes the place of the last one like it."""
         uses = block.uses
         key = (use.stream, use.kind, use.exact, use.extent) if type(use.extent) is tuple else next(self._numbers)
@@ -217,7 +225,7 @@ class StreamRaces:
             for key in finished or [next(loads, next(iter(uses)))]:
                 del uses[key]
 
-    def _conflicts(self, block: Block, use: Use) -> list[tuple[Use, Use, int, int]]:
+    def _conflicts(self, block: AllocatedBlock, use: StreamAccess) -> list[tuple[StreamAccess, StreamAccess, int, int]]:
         """Each comes with the first byte that the two share, and the size of the block."""
         found = []
         for earlier in block.uses.values():
@@ -228,21 +236,21 @@ class StreamRaces:
                         found.append((use, earlier, byte, block.size))
         return found
 
-    def _report(self, conflicts: list[tuple[Use, Use, int, int]], changed: bool) -> Any:
-        facts = []
+    def _report(self, conflicts: list[tuple[StreamAccess, StreamAccess, int, int]], changed: bool) -> Any:
+        diagnostics = []
         for use, earlier, byte, size in conflicts:
             if earlier.exact or use.ranges.covers(earlier.ranges):
-                facts.append(_reuse(use, earlier, size) if earlier.freed else _race(use, earlier, byte, changed))
+                diagnostics.append(_reuse(use, earlier, size) if earlier.freed else _race(use, earlier, byte, changed))
             else:
                 self._skip(f"{use} may race with {earlier}, whose accesses were not traced; nothing orders the two")
-        return self._tell(facts) if facts else []
+        return self._tell(diagnostics) if diagnostics else []
 
 
-def _unordered(earlier: Use, later: Stream | None) -> bool:
+def _unordered(earlier: StreamAccess, later: Stream | None) -> bool:
     return earlier.stream is not None and not TIMELINE.precedes(earlier.stream, earlier.moment, later)
 
 
-def _acquire(block: Block, use: Use) -> None:
+def _acquire(block: AllocatedBlock, use: StreamAccess) -> None:
     """A kernel that tests a flag which a kernel on another stream has set is ordered after that one."""
     for earlier in list(block.uses.values()):
         signals = earlier.kind != "load" and earlier.tensor and not earlier.freed
@@ -250,34 +258,38 @@ def _acquire(block: Block, use: Use) -> None:
             TIMELINE.current.follow(earlier.stream, earlier.moment)
 
 
-def _fact(use: Use, earlier: Use, severity: str, message: str, remark: str) -> Fact:
+def _fact(use: StreamAccess, earlier: StreamAccess, severity: str, message: str, remark: str) -> Diagnostic:
     places = [(use.place or ("", 0), ""), *([(earlier.place, remark)] if earlier.place else [])]
     kernel = use.who if use.tensor else earlier.who if earlier.tensor else ""
-    fact = Fact("race", severity, kernel, places, message, details={"in_torch": True}, count=1)
-    fact.causes, fact.origin = [use.place], ("streams", use.stream, earlier.stream, earlier.place)
-    return fact
+    diagnostic = Diagnostic("race", severity, kernel, places, message, details={"in_torch": True}, count=1)
+    diagnostic.causes, diagnostic.origin = [use.place], ("streams", use.stream, earlier.stream, earlier.place)
+    return diagnostic
 
 
-def _race(use: Use, earlier: Use, byte: int, changed: bool) -> Fact:
+def _race(use: StreamAccess, earlier: StreamAccess, byte: int, changed: bool) -> Diagnostic:
     what = use.tensor or (f"the tensor {earlier.tensor}" if earlier.tensor else "a tensor")
     message = f"{use} {_VERBS[use.kind]} {what}, which {earlier} {_VERBS[earlier.kind]}, and nothing orders the two"
-    fact = _fact(use, earlier, "error" if changed else "warning", message, "this may not have finished")
-    fact.example = f"byte {byte:,} of the allocation" + ("" if changed else "; the value does not change")
-    fact.advice = (
+    diagnostic = _fact(use, earlier, "error" if changed else "warning", message, "this may not have finished")
+    diagnostic.example = f"byte {byte:,} of the allocation" + ("" if changed else "; the value does not change")
+    diagnostic.advice = (
         "call `synchronize` on the stream, or on an event recorded after that work, before the host uses the tensor"
         if use.stream is None
         else "make this stream wait for the other first, with `wait_stream` or `wait_event`"
     )
-    return fact
+    return diagnostic
 
 
-def _reuse(use: Use, earlier: Use, size: int) -> Fact:
+def _reuse(use: StreamAccess, earlier: StreamAccess, size: int) -> Diagnostic:
     """A request of the freed block's own size gets it. A smaller one gets it only if no other block fits better."""
     what = earlier.tensor or "a tensor"
     message = f"{use} writes a new tensor, which can have the memory of {what}: that was freed while {earlier} uses it"
-    fact = _fact(use, earlier, "error" if size == earlier.freed else "warning", message, "this may not have finished")
-    fact.advice = "call `record_stream` on the freed tensor, or keep it until its own stream has waited for the other"
-    return fact
+    diagnostic = _fact(
+        use, earlier, "error" if size == earlier.freed else "warning", message, "this may not have finished"
+    )
+    diagnostic.advice = (
+        "call `record_stream` on the freed tensor, or keep it until its own stream has waited for the other"
+    )
+    return diagnostic
 
 
 class _Tracer(Listener):
@@ -288,7 +300,7 @@ class _Tracer(Listener):
         self.names: dict[Allocation, str] = {}
         self.acquiring: set[tuple[Allocation, str]] = set()
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         allocation, op = access.view.allocation, access.op
         self.names.setdefault(allocation, access.view.name)
         kept = Store(("", 0), access.itemsize, access.frame.programs, access.rows, access.cols, access.mask)

@@ -13,11 +13,11 @@ from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value, all_of
-from ...model.diagnostics import Fact
+from ...model.diagnostics import Diagnostic
 from ...model.source import Place
 from ...sanitizer.shadow.memory import Shadow, Suspicion
-from ...sanitizer.shadow.propagation import Source, Use
-from ...sanitizer.shadow.taint import Origin, steering_taint, taint_in
+from ...sanitizer.shadow.propagation import PoisonSource, PoisonUse
+from ...sanitizer.shadow.taint import TaintOrigin, steering_taint, taint_in
 from ..base import Check
 from ..context import Context
 
@@ -67,25 +67,25 @@ class Uninitialised(Check):
         for allocation in context.memory.allocations.values():
             if shadow := self.shadows.shadow(allocation.storage):
                 shadow.watched = True
-        context.spoilage.unwritten = self._unwritten
+        context.propagation.unwritten = self._unwritten
 
-    def loaded(self, access: Access, result: Value) -> None:
+    def on_load(self, access: Access, result: Value) -> None:
         op, guard = access.op, access.guard
         if guard is not None and _leaves_lanes_open(op) and not all_of(guard.data):
             result.add_taint(~guard.data, self.taints.bit("masked", op, lambda: access.view.name))
 
     def _unwritten(self, access: Access, lanes: Array, shadow: Shadow) -> int:
-        def source() -> Source:
+        def source() -> PoisonSource:
             fields = self.examples.first(KIND, access, lanes, picture="unwritten")
             fields["advice"] = advice(shadow, accumulates=access.kind == "atomic")
             if (output := shadow.output) is not None:
                 fields["leads"] = [(output.place, f"{output.kernel} is launched here, with the grid {output.grid}")]
-            return Source(functools.partial(self._accuse, access.op, shadow.allocated, fields))
+            return PoisonSource(functools.partial(self._accuse, access.op, shadow.allocated, fields))
 
         self.examples.tally(KIND, access, lanes, picture="unwritten")
         return self.taints.bit("unwritten", access.op, source, shadow)
 
-    def _accuse(self, read: Op, allocated: Place | None, fields: dict[str, Any], use: Use) -> int:
+    def _accuse(self, read: Op, allocated: Place | None, fields: dict[str, Any], use: PoisonUse) -> int:
         context, tensor = self.context, fields["details"]["tensor"]
         place, cause = context.place(read), allocated or (context.launch.name, tensor)
 
@@ -94,12 +94,12 @@ class Uninitialised(Check):
             message = f"this {verb} elements of {tensor} that nobody wrote, and they reach a result"
             places = [(place, "this reads them too"), (context.place(use.op), use.remark)]
             places += [(allocated, "allocated here, without contents")] if allocated else []
-            fact = Fact(KIND, "error", context.launch.name, places, message, origin=cause, **fields)
-            return Suspicion(fact, computed=False)
+            diagnostic = Diagnostic(KIND, "error", context.launch.name, places, message, origin=cause, **fields)
+            return Suspicion(diagnostic, computed=False)
 
         return self.shadows.suspect((place, context.place(use.op), cause), make)
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if access.kind == "load" or not self.taints.bits("masked"):
             return
         steering, taint = steering_taint(access), taint_in(access, access.value)
@@ -108,19 +108,19 @@ class Uninitialised(Check):
             count = self.examples.tally(KIND, access, lanes)
             self._warn(origin, access.op, f"a value stored in {access.view.name}", count, example)
 
-    def branching(self, frame: Programs, op: Op, condition: Value) -> None:
+    def on_tainted_branch(self, frame: Programs, op: Op, condition: Value) -> None:
         for origin, lanes in self.taints.origins(condition.taint, "masked"):
             program = self.context.program(frame.programs[np.argmax(lanes)])
             example = {"example": f"program {program}"}.copy
             self._warn(origin, op, "a branch or a loop's bounds", int(frame.each(lanes).sum()), example)
 
-    def _warn(self, origin: Origin, use: Op, what: str, count: int, example: Any) -> None:
+    def _warn(self, origin: TaintOrigin, use: Op, what: str, count: int, example: Any) -> None:
         def describe() -> dict[str, Any]:
             return {
-                "message": f"the masked lanes of this load from {origin.facts} have no value, yet they reach {what}",
+                "message": f"the masked lanes of this load from {origin.data} have no value, yet they reach {what}",
                 "advice": "pass `other=` (to a block pointer, `padding_option`), or select them away with tl.where",
                 **example(),
             }
 
         ops = [(origin.op, "this load has no `other` either"), (use, "they arrive here")]
-        self.facts.note(KIND, "warning", [self.context.place(origin.op), use], ops, count, describe)
+        self.diagnostics.note(KIND, "warning", [self.context.place(origin.op), use], ops, count, describe)

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ...model.source import Place
-from ...sanitizer.shadow.memory import Output
+from ...sanitizer.shadow.memory import LastWrite
 from ...util.callers import is_machinery
 from ..context import Context
 
@@ -32,7 +32,7 @@ def note_outputs(context: Context) -> None:
         shadow.consumed |= context.usage.is_read(allocation)
         if written and (shadow.writer or not math.prod(launch.grid)) and (frame := _launching_frame()):
             place = frame.f_code.co_filename, frame.f_lineno
-            shadow.output = Output(launch.name, launch.grid, place, shadows.looks, _holds(frame, shadow.allocated))
+            shadow.output = LastWrite(launch.name, launch.grid, place, shadows.looks, _holds(frame, shadow.allocated))
 
 
 def _launching_frame() -> FrameType | None:

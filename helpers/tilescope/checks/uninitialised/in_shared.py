@@ -10,29 +10,31 @@ from ...ir import Op
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value
-from ...model.diagnostics import Fact
+from ...model.diagnostics import Diagnostic
 from ...sanitizer.shadow.memory import Suspicion
-from ...sanitizer.shadow.propagation import Source, Use
+from ...sanitizer.shadow.propagation import PoisonSource, PoisonUse
 from ..base import Check
 from .in_kernels import KIND
 
 
 class UnwrittenShared(Check):
-    def read_unwritten(self, frame: Programs, op: Op, buffer: Op, lanes: Array, result: Value) -> None:
-        def source() -> Source:
+    def on_unwritten_shared_read(self, frame: Programs, op: Op, buffer: Op, lanes: Array, result: Value) -> None:
+        def source() -> PoisonSource:
             row, *lane = map(int, np.unravel_index(np.argmax(lanes), lanes.shape))
-            return Source(functools.partial(self._accuse, op, buffer, self.context.program(frame.programs[row]), lane))
+            return PoisonSource(
+                functools.partial(self._accuse, op, buffer, self.context.program(frame.programs[row]), lane)
+            )
 
         result.add_taint(lanes, self.taints.bit("unwritten", op, source, buffer))
 
-    def _accuse(self, read: Op, buffer: Op, program: tuple[int, ...], lane: list[int], use: Use) -> int:
+    def _accuse(self, read: Op, buffer: Op, program: tuple[int, ...], lane: list[int], use: PoisonUse) -> int:
         context = self.context
         context.undefined = True
         place, allocated = context.place(read), context.place(buffer)
 
         def make() -> Suspicion:
             memory = "tensor memory" if buffer.name == "ttng.tmem_alloc" else "shared memory"
-            fact = Fact(
+            diagnostic = Diagnostic(
                 KIND,
                 "error",
                 context.launch.name,
@@ -43,6 +45,6 @@ class UnwrittenShared(Check):
                 {"program": list(program), "lane": lane},
                 origin=allocated,
             )
-            return Suspicion(fact)
+            return Suspicion(diagnostic)
 
         return context.shadows.suspect((place, context.place(use.op), allocated), make)

@@ -1,4 +1,4 @@
-"""Between launches: follows unwritten and otherwise spoilt elements through the script's torch ops.
+"""Between launches: follows unwritten and otherwise poisoned elements through the script's torch ops.
 
 An op that only moves elements is repeated on their codes. A pointwise op spreads a code to the lanes that it
 broadcasts to. Any other op is repeated on ones, with NaN in the doubtful places, to see which results they reach.
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from ...machine.paging import expect_to_fill
-from ...model.diagnostics import Fact
+from ...model.diagnostics import Diagnostic
 from ...model.source import Place
 from ...sanitizer.footprint import holes
 from ...sanitizer.shadow.memory import UNKNOWN, UNWRITTEN, WRITTEN, Shadow, Shadows, Suspicion, contents_of
@@ -284,10 +284,10 @@ class TorchFlow:
         """The suspicions that are still NaN or infinite in this op's operands, and end where its result is finite."""
         suspicions, lasting, fading = self.shadows.suspicions, set(), set()
         for tensor in sources if suspicions else ():
-            if self._shadow(tensor) is not None and bool((spoilt := (codes := self._codes(tensor)) > UNKNOWN).any()):
-                fading.update(codes[spoilt].unique().tolist())
-                finite = tensor.double().isfinite() if tensor.is_floating_point() else spoilt
-                lasting.update(codes[spoilt & finite].unique().tolist())
+            if self._shadow(tensor) is not None and bool((poisoned := (codes := self._codes(tensor)) > UNKNOWN).any()):
+                fading.update(codes[poisoned].unique().tolist())
+                finite = tensor.double().isfinite() if tensor.is_floating_point() else poisoned
+                lasting.update(codes[poisoned & finite].unique().tolist())
         divides = name.startswith(("div", "reciprocal", "rsqrt"))
         return {c for c in fading - lasting if (s := suspicions.get(c)) and s.fades and not (divides and s.overflowed)}
 
@@ -316,11 +316,11 @@ class TorchFlow:
             others += [(output.place, f"launched here, with the grid {output.grid}")] if output else []
             places = [(place, ""), *((spot, remark) for spot, remark in others if spot)]
             message = f"{action} {'holds' if at else 'uses'} elements {left}"
-            fact = Fact(KIND, "error", kernel, places, message, origin=shadow.allocated)
-            fact.advice, fact.details = advice(shadow), {"index": index, "in_torch": True}
-            fact.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
-            fact.picture = holes(unwritten.numpy())
-            return Suspicion(fact)
+            diagnostic = Diagnostic(KIND, "error", kernel, places, message, origin=shadow.allocated)
+            diagnostic.advice, diagnostic.details = advice(shadow), {"index": index, "in_torch": True}
+            diagnostic.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
+            diagnostic.picture = holes(unwritten.numpy())
+            return Suspicion(diagnostic)
 
         code = self.shadows.suspect((place, shadow.allocated), make)
         self.shadows.count(code, int(unwritten.sum()))

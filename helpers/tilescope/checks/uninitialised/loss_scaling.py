@@ -60,6 +60,8 @@ class LossScaling:
         """Warns if every step was skipped, since nothing then shows that a lower scale helps."""
         if not self._was_finite:
             for suspicion in self._first:
-                suspicion.fact.advice = "the loss scaler skipped every step; run more steps, or lower its `init_scale`"
+                suspicion.diagnostic.advice = (
+                    "the loss scaler skipped every step; run more steps, or lower its `init_scale`"
+                )
             self._shadows.report(self._first, "warning")
         self._first, self._excused = [], []

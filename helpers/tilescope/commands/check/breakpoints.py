@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ...debugger.probes import Enough, Probed, Site, Visit
+from ...debugger.probes import ProbedLaunch, Site, StopExecution, Visit
 from ...debugger.variables import when
 from ...machine.programs import program_id
 from ...model.launch import Launch
@@ -67,7 +67,7 @@ class Breakpoint:
         if not any(self._is_file(file) and start <= self._line < start + size for file, start, size in spans):
             return
         report = self._session.report
-        probed = Probed(launch, report.triton, report.arch, self._session.settings.limits)
+        probed = ProbedLaunch(launch, report.triton, report.arch, self._session.settings.limits)
         stops = {p.site for p in probed.probes.values() if p.site.event == "statement" and self._is_file(p.site.file)}
         sites = {site for site in stops if site.line <= self._line <= site.last_line}
         if not sites:
@@ -85,18 +85,18 @@ class Breakpoint:
             self._reasons[f"{who} of {launch.name} {'never ' * (self._program is not None)}reached it"] = None
 
 
-def _first(probed: Probed, sites: set[Site]) -> int | None:
+def _first(probed: ProbedLaunch, sites: set[Site]) -> int | None:
     found: list[int] = []
 
     def hear(visit: Visit) -> None:
         if visit.probe.site in sites:
             found.append(int(visit.programs[0]))
             if not found[-1]:
-                raise Enough
+                raise StopExecution
 
     def tick(done: int) -> None:
         if done and found:  # the batch has ended, so no earlier program can still come
-            raise Enough
+            raise StopExecution
 
     try:
         probed.execute(range(probed.programs), hear, tick=tick)
@@ -141,7 +141,7 @@ class _Debugger(pdb.Pdb):
         self.mode, self.stops = "continue", 0
         self._scopes: list[_Scope] = []
 
-    def follow(self, probed: Probed, program: int, sites: set[Site]) -> None:
+    def follow(self, probed: ProbedLaunch, program: int, sites: set[Site]) -> None:
         scopes, depth, self.mode = self._scopes, 0, "continue"
         scopes.clear()
 
@@ -174,7 +174,7 @@ class _Debugger(pdb.Pdb):
         with np.errstate(all="warn", under="ignore"):
             self.interaction(self._scopes[-1].frame(), None)
         if self.mode == "quit":
-            raise Enough
+            raise StopExecution
 
     def get_stack(self, frame: Any, traceback: Any) -> tuple[list[tuple[FrameType, int]], int]:
         return [(scope.frame(), scope.at.line) for scope in self._scopes], len(self._scopes) - 1

@@ -1,4 +1,4 @@
-"""Gate: what `tilescope check` and `pytest --tilescope` share in CI, from the options to the files that they leave."""
+"""Applies the baseline and writes the reports, for both `tilescope check` and `pytest --tilescope`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ...util.errors import TilescopeError
 from ...util.files import is_stream, nearest, shown, write_json
 
 
-class Gate:
+class Reporter:
     def __init__(self, options: Options, mode: Mode = "read") -> None:
         """Refuses at once what would otherwise fail after the work."""
         files = [path for path in (options.baseline, options.json, options.sarif) if path and not is_stream(path)]

@@ -6,9 +6,9 @@ import ast
 from collections.abc import Iterator, Mapping
 
 from . import roles
-from .host_mutations import HostEdits, block_sizes
-from .kernel_mutations import KernelEdits
-from .mutants import Edit, Source
+from .host_mutations import HostMutations, block_sizes
+from .kernel_mutations import KernelMutations
+from .mutants import Mutant, Source
 from .observations import Call, Observations, Tensor
 from .runs import Control
 
@@ -18,17 +18,17 @@ class Catalogue:
         self.sources, self.control = sources, control
         self.kernels = [each for call in _distinct(control.observations) for each in self._functions(call)]
 
-    def edits(self) -> list[Edit]:
+    def edits(self) -> list[Mutant]:
         """Where two come to the same text, the likelier stays."""
         found = [*(edit for kernel in self.kernels for edit in kernel), *self._on_the_host()]
         found = [e for e in found if any(self.sources[c.file].replaced_by(c) != c.text for c in e.changes)]
         unique = {tuple(sorted(edit.changes)): edit for edit in sorted(found, key=lambda edit: edit.prior)}
         return [edit for edit in found if unique[tuple(sorted(edit.changes))] is edit]
 
-    def rescaled(self, probe: Edit, factor: float) -> list[Edit]:
+    def rescaled(self, probe: Mutant, factor: float) -> list[Mutant]:
         return [edit for kernel in self.kernels if probe in kernel.scaled for edit in kernel.rescaled(probe, factor)]
 
-    def _functions(self, call: Call) -> Iterator[KernelEdits]:
+    def _functions(self, call: Call) -> Iterator[KernelMutations]:
         """The kernel, then each helper with what its first caller passes."""
         narrow = any(isinstance(value, Tensor) and value.is_narrow for value in call.arguments.values())
         known = [(self.sources[file], line) for file, line in call.functions if file in self.sources]
@@ -37,7 +37,7 @@ class Catalogue:
         for name, scope in pending:
             if name not in waiting:
                 continue
-            kernel = KernelEdits(*waiting.pop(name), scope, narrow)
+            kernel = KernelMutations(*waiting.pop(name), scope, narrow)
             yield kernel
             for statement, seen in kernel.steps:
                 for node in () if hasattr(statement, "body") else ast.walk(statement):
@@ -46,7 +46,7 @@ class Catalogue:
                         given = [*zip(parameters, node.args), *((k.arg or "", k.value) for k in node.keywords)]
                         pending.append((roles.called(node), {p: roles.kind(value, seen) for p, value in given}))
 
-    def _on_the_host(self) -> Iterator[Edit]:
+    def _on_the_host(self) -> Iterator[Mutant]:
         comparison = self.control.comparison
         stack = [(file, line) for file, line in (comparison.stack if comparison else ()) if file in self.sources]
         tests = {(file, self.sources[file].function_at(line)) for file, line in stack}
@@ -56,7 +56,7 @@ class Catalogue:
                 function = source.function_at(caller.place[1])
                 if function and caller.place[1] < function.body[0].lineno:  # as in a frame that Dynamo rewrote
                     continue
-                yield from HostEdits(source, caller, call, function is None or (source.file, function) in tests)
+                yield from HostMutations(source, caller, call, function is None or (source.file, function) in tests)
                 if caller is call.callers[0]:
                     yield from block_sizes(source, call)
 

@@ -19,12 +19,12 @@ from ...util.errors import TilescopeError
 from ...util.files import shown
 from ...util.progress import Progress
 from .budget import Budget
-from .fitness import Effect
-from .mutants import Edit, Family, Source, texts
+from .fitness import Score
+from .mutants import Family, Mutant, Source, texts
 from .observations import Observations
 from .ranking import Lead, Ranking
 from .results import Explanation, Question, Try, amount, largest_error
-from .runs import Control, Trial, run_trials
+from .runs import Control, Run, run_all
 from .search import Experiment, Search
 
 _SECONDS = 36.0  # of CPU time for each core
@@ -51,7 +51,7 @@ def explain(
     releases.location(triton)
     with (
         Progress(f"Explaining {script.name}") as progress,
-        Pool(f"{__package__}.worker:Lab", script, list(arguments), settings, progress=progress) as pool,
+        Pool(f"{__package__}.worker:ExperimentWorker", script, list(arguments), settings, progress=progress) as pool,
     ):
         pool.deadline, reason = deadline, "the script's process died"
         try:
@@ -87,16 +87,16 @@ def explain(
 
 def _confirmed(pool: Pool, ranking: Ranking, search: Search, result: Explanation) -> list[Lead]:
     """A patch is shown only if it passes under every check too, and brings no new kind of error."""
-    tolerated, confirmed = result.report.kinds - {"mismatch"}, dict[Edit, Comparison | None]()
+    tolerated, confirmed = result.report.kinds - {"mismatch"}, dict[Mutant, Comparison | None]()
     while True:
         leads = ranking.leads(search.done)
         fixes = list(dict.fromkeys(lead.fix for lead in leads[:3] if lead.fix))
         if not (fresh := [fix for fix in fixes if fix not in confirmed]):
             result.mended = confirmed[fixes[0]] if fixes else None
             return leads
-        for i, run in run_trials(pool, [Trial(texts(search.sources, fix), checked=True) for fix in fresh]):
+        for i, run in run_all(pool, [Run(texts(search.sources, fix), checked=True) for fix in fresh]):
             errors = {f.kind for f in run.report.findings if f.severity == "error"} if run.report else set()
-            if run.effect and run.effect.passes and errors <= tolerated:
+            if run.score and run.score.passes and errors <= tolerated:
                 confirmed[fresh[i]] = run.comparison
             else:
                 search.done[:] = [each for each in search.done if each.edit != fresh[i]]
@@ -106,25 +106,25 @@ def _questions(experiments: Sequence[Experiment]) -> list[Question]:
     questions = []
     for family in (family for family in Family if family != Family.REACH):
         ran = [
-            (each.effect, each.edit)
+            (each.score, each.edit)
             for each in experiments
-            if each.edit.family == family and each.effect and not each.rounding
+            if each.edit.family == family and each.score and not each.rounding
         ]
         ran.sort(key=lambda pair: (pair[0].passes, round(pair[0].progress, 2), pair[1].prior), reverse=True)
         tries = [
             Try(
                 edit.words + (f", at {shown(edit.place[0])}:{edit.place[1]}" if edit.changes else ""),
-                effect.error,
-                effect.passes,
+                score.error,
+                score.passes,
             )
-            for effect, edit in ran
+            for score, edit in ran
         ]
         if ran:
             questions.append(Question(family.value, _answer(ran[0][0]), tries))
     return questions
 
 
-def _answer(best: Effect) -> str:
+def _answer(best: Score) -> str:
     if best.passes:
         return "Yes: the comparison passes."
     return "In part: the error falls." if best.progress > 0.12 else "No try helps."

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from .mutants import Edit, Family, Source
+from .mutants import Family, Mutant, Source
 from .roles import called
 
 _OPERATORS: dict[type, dict[str, float]] = {
@@ -83,7 +83,7 @@ def rewrites(source: Source, node: ast.expr) -> Iterator[tuple[str, float]]:
                 yield f"{operand(given[0])} // {operand(given[1])}", 0.2
 
 
-def statement_edits(source: Source, node: ast.stmt, family: Family) -> Iterator[Edit]:
+def statement_edits(source: Source, node: ast.stmt, family: Family) -> Iterator[Mutant]:
     if isinstance(node, ast.AugAssign):
         target, value = source.code(node.target), source.code(node.value)
         yield source.swap(node, f"{target} = {value}", family, 0.3)
@@ -95,22 +95,22 @@ def statement_edits(source: Source, node: ast.stmt, family: Family) -> Iterator[
         yield from (source.swap(node.test, truth, Family.LOGIC, 0.5) for truth in ("True", "False"))
 
 
-def those_possible(edits: Iterator[Edit]) -> Iterator[Edit]:
+def those_possible(edits: Iterator[Mutant]) -> Iterator[Mutant]:
     """Code in a form that a rule did not foresee costs that statement's remaining edits, and not the search."""
     with contextlib.suppress(Exception):
         yield from edits
 
 
-def without(source: Source, node: ast.stmt, family: Family, prior: float) -> Edit:
-    return Edit((source.deleting(node),), source.place(node), family, prior, "this statement left out")
+def without(source: Source, node: ast.stmt, family: Family, prior: float) -> Mutant:
+    return Mutant((source.deleting(node),), source.place(node), family, prior, "this statement left out")
 
 
-def exchanged(source: Source, a: ast.expr, b: ast.expr, family: Family, prior: float) -> Edit:
+def exchanged(source: Source, a: ast.expr, b: ast.expr, family: Family, prior: float) -> Mutant:
     changes = source.replacing(a, source.code(b)), source.replacing(b, source.code(a))
-    return Edit(changes, source.place(a), family, prior, f"`{source.code(a)}` and `{source.code(b)}` exchanged")
+    return Mutant(changes, source.place(a), family, prior, f"`{source.code(a)}` and `{source.code(b)}` exchanged")
 
 
-def repeated(edits: Iterable[Edit]) -> Iterator[Edit]:
+def repeated(edits: Iterable[Mutant]) -> Iterator[Mutant]:
     """A slip is often made more than once, so the same edit is also tried in all its places at once."""
     alike = defaultdict(list)
     for edit in edits:

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ...model.source import Place
 from . import roles
-from .mutants import Edit, Family, Source
+from .mutants import Family, Mutant, Source
 from .observations import Call
 
 
-def names_changed(sources: Mapping[str, Source], edit: Edit) -> tuple[set[str], set[str]]:
+def names_changed(sources: Mapping[str, Source], edit: Mutant) -> tuple[set[str], set[str]]:
     """The names that an edit takes out, and those that it brings in."""
     gone, new = set[str](), set[str]()
     for change in edit.changes:
@@ -23,7 +23,7 @@ def names_changed(sources: Mapping[str, Source], edit: Edit) -> tuple[set[str], 
     return gone, new
 
 
-def other_ends(sources: Mapping[str, Source], calls: Sequence[Call], edit: Edit) -> Iterator[tuple[Place, str]]:
+def other_ends(sources: Mapping[str, Source], calls: Sequence[Call], edit: Mutant) -> Iterator[tuple[Place, str]]:
     """Each with a remark that says how it is related to the edit's line."""
     (file, line), (gone, new) = edit.place, names_changed(sources, edit)
     source = sources[file]
@@ -49,7 +49,7 @@ def other_ends(sources: Mapping[str, Source], calls: Sequence[Call], edit: Edit)
 
 
 def _in_the_kernel(
-    sources: Mapping[str, Source], call: Call, launch: ast.stmt, edit: Edit, host: list[ast.stmt]
+    sources: Mapping[str, Source], call: Call, launch: ast.stmt, edit: Mutant, host: list[ast.stmt]
 ) -> Iterator[tuple[Place, str]]:
     """The lines that use the arguments which an edit on the host changes."""
     file, line = call.functions[0]

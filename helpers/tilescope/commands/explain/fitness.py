@@ -1,4 +1,4 @@
-"""Effect: what an experiment did to the script's comparisons."""
+"""Score: what an experiment did to the script's comparisons."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .assertions import without_twins
 
 
 @dataclass(frozen=True)
-class Effect:
+class Score:
     passes: bool
     error: float  # the largest, in the comparison that was worst at first
     progress: float  # 1 if all is right now, 0 if nothing is gained, and negative if more is lost
@@ -30,14 +30,14 @@ class Effect:
         return max(self.progress, self.mends / 2)
 
 
-class Yardstick:
+class Fitness:
     """The comparisons of the unedited script."""
 
     def __init__(self, comparisons: Sequence[Comparison]) -> None:
         parts = self._parts = {i: _Part(comparisons[i]) for i in without_twins(comparisons)}
         self.worst = max(parts, key=lambda i: (parts[i].fails, parts[i].wrong.size > 1, parts[i].loss))
 
-    def measure(self, comparisons: Sequence[Comparison], passes: bool) -> Effect | None:
+    def measure(self, comparisons: Sequence[Comparison], passes: bool) -> Score | None:
         """None if the experiment changed what is expected, or stopped before the comparison that matters."""
         pairs = [(part, comparisons[i]) for i, part in self._parts.items() if i < len(comparisons)]
         if len(comparisons) <= self.worst or not all(part.is_fair(comparison) for part, comparison in pairs):
@@ -50,7 +50,7 @@ class Yardstick:
             move = np.nan_to_num(actual - worst.actual, nan=0.0, posinf=0.0, neginf=0.0)
             fit, multiple = _regression(worst.error, move)
             own_fit, _ = _regression(*(_beside(vector, worst.finite_actual) for vector in (worst.error, move)))
-        return Effect(
+        return Score(
             passes and bool((distance(actual, worst.actual) != 0).any()),  # and not by a looser tolerance
             float(distance(actual, worst.expected).max()),
             progress=sum(gain for gain, _ in gains) / (sum(part.loss for _, part in gains) or 1),

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...model.source import Place
 from . import common_mutations, roles
-from .mutants import Edit, Family, Source, likeness
+from .mutants import Family, Mutant, Source, likeness
 from .observations import Call, Caller, Tensor
 from .roles import called
 
@@ -20,7 +20,7 @@ _MAKERS = re.compile(r"(new_)?(empty|zeros|ones|full)(_like)?")
 _RANDOM = re.compile(r"rand|seed|normal|uniform")
 
 
-class HostEdits:
+class HostMutations:
     def __init__(self, source: Source, caller: Caller, call: Call, compares: bool) -> None:
         """A caller that `compares` is the test. There, only what leads to the launch is in question."""
         self.source, self.call, self.variables = source, call, caller.variables
@@ -32,7 +32,7 @@ class HostEdits:
         self.launches, self.compares = caller is call.callers[0], compares
         self.statements = (self._leading_to(own) if self.launches else [self.statement]) if compares else own
 
-    def __iter__(self) -> Iterator[Edit]:
+    def __iter__(self) -> Iterator[Mutant]:
         edits = [edit for node in self.statements for edit in common_mutations.those_possible(self._of_statement(node))]
         edits += [*common_mutations.repeated(edits), *self._in_helpers()]
         if self.compares and not self.launches:  # what a test asks for is seldom the fault
@@ -55,7 +55,7 @@ class HostEdits:
                 found.append(node)
         return found
 
-    def _of_statement(self, node: ast.stmt) -> Iterator[Edit]:
+    def _of_statement(self, node: ast.stmt) -> Iterator[Mutant]:
         source = self.source
         for each in common_mutations.expressions(node):
             for text, prior in (*common_mutations.rewrites(source, each), *self._other_values(each)):
@@ -116,7 +116,7 @@ class HostEdits:
         )
         return name in parameters or min(setters, default=0) < node.lineno
 
-    def _of_call(self, call: ast.Call) -> Iterator[Edit]:
+    def _of_call(self, call: ast.Call) -> Iterator[Mutant]:
         source = self.source
         narrow = any(isinstance(value, Tensor) and value.is_narrow for value in self.variables.values())
         if narrow and _MAKERS.fullmatch(called(call)):
@@ -149,7 +149,7 @@ class HostEdits:
                     text = re.sub(rf"(?<![\w.]){name}\b", f"ctx.{name}", text)
                 yield text
 
-    def _in_float32(self, maker: ast.Call) -> Edit:
+    def _in_float32(self, maker: ast.Call) -> Mutant:
         """Torch's in-place products refuse to mix types, so what is added to the buffer is widened too."""
         edit = self.source.with_keyword(maker, "dtype", "torch.float32", Family.PRECISION, 0.7)
         names = roles.assigned(self.source.parents[maker])
@@ -159,7 +159,7 @@ class HostEdits:
         casts = [self.source.replacing(each, f"{self.source.operand(each)}.float()") for each in operands]
         return replace(edit, changes=(*edit.changes, *casts))
 
-    def _in_helpers(self) -> Iterator[Edit]:
+    def _in_helpers(self) -> Iterator[Mutant]:
         """Functions that have returned by the time of the launch. Their variables are not known."""
         calls = (node for statement in self.statements for node in common_mutations.expressions(statement))
         helpers = (f for call in calls if isinstance(call, ast.Call) for f in self._callees(call) if not self.compares)
@@ -169,7 +169,7 @@ class HostEdits:
                     rewrites = common_mutations.rewrites(self.source, node)
                     yield from (self.source.swap(node, text, Family.HOST, 0.7 * prior) for text, prior in rewrites)
 
-    def _copies(self) -> Iterator[Edit]:
+    def _copies(self) -> Iterator[Mutant]:
         """What must not matter: a contiguous copy of an argument, or a private copy of one that is overwritten."""
         for name, tensor in self.variables.items():
             passed = [p for p, value in self.call.arguments.items() if value == tensor and p in self.call.traffic]
@@ -194,7 +194,7 @@ class HostEdits:
             if isinstance(s, ast.Assign) and name in roles.assigned(s)
         )
 
-    def _copy(self, name: str, method: str, family: Family, words: str, blames: list[tuple[Place, str]]) -> Edit:
+    def _copy(self, name: str, method: str, family: Family, words: str, blames: list[tuple[Place, str]]) -> Mutant:
         """Made as soon as the tensor exists, so that any strides are taken from the copy."""
         earlier = [
             node for node in self.statements if node.lineno < self.statement.lineno and not hasattr(node, "body")
@@ -207,10 +207,10 @@ class HostEdits:
             users = [node for node in self.statements if name in roles.names(node) and not isinstance(node, ast.Assert)]
             first = min(users, key=lambda node: node.lineno, default=self.statement)
             change, place = self.source.inserting(first, text), self.source.place(self.statement)
-        return Edit((change,), place, family, 0.9, f"{words} `{name}`", tuple(blames[:2]))
+        return Mutant((change,), place, family, 0.9, f"{words} `{name}`", tuple(blames[:2]))
 
 
-def block_sizes(source: Source, call: Call) -> Iterator[Edit]:
+def block_sizes(source: Source, call: Call) -> Iterator[Mutant]:
     """Other sizes for the kernel's tiles, where the launch names them."""
     line = call.callers[0].place[1]
     for node in ast.walk(source.tree):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from . import common_mutations, roles
-from .mutants import Edit, Family, Source, likeness
+from .mutants import Family, Mutant, Source, likeness
 from .roles import REDUCTIONS, SCANS, UNKNOWN, Kind, Role, Scope, argument, called, kind, operands
 
 PROBE = 1.25  # a factor that shows which outputs a line reaches, and how they move with it
@@ -21,7 +21,7 @@ _SHAPING = frozenset({"arange", "zeros", "reshape", "static_assert", "static_pri
 _CONSTANTS = {"0.6931471805599453": math.log(2), "1.4426950408889634": 1 / math.log(2)}
 
 
-class KernelEdits:
+class KernelMutations:
     def __init__(self, source: Source, function: ast.FunctionDef, scope: dict[str, Kind], narrow: bool) -> None:
         """`narrow` says that some tensor of the launch has a float type below float32."""
         self.source, self.function = source, function
@@ -31,7 +31,7 @@ class KernelEdits:
         self.steps = list(roles.statements(function.body, scope))
         read = {node.id for node in ast.walk(function) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
         self.unused = {name for _, seen in self.steps for name in seen} - read  # a stride that nobody reads is a lead
-        self.scaled: dict[Edit, tuple[ast.expr, Scope]] = {}  # by probe
+        self.scaled: dict[Mutant, tuple[ast.expr, Scope]] = {}  # by probe
         guards = (
             argument(node, {}, 1, "mask")
             for node in ast.walk(function)
@@ -39,7 +39,7 @@ class KernelEdits:
         )
         self._guards = {source.code(guard): guard for guard in guards if guard}
 
-    def __iter__(self) -> Iterator[Edit]:
+    def __iter__(self) -> Iterator[Mutant]:
         edits = [
             edit
             for node, scope in self.steps
@@ -47,7 +47,7 @@ class KernelEdits:
         ]
         return iter([*edits, *common_mutations.repeated(edits)])
 
-    def rescaled(self, probe: Edit, factor: float) -> Iterator[Edit]:
+    def rescaled(self, probe: Mutant, factor: float) -> Iterator[Mutant]:
         """The probed value times `factor`, spelt with the kernel's own names where some match."""
         node, scope = self.scaled[probe]
         known = {name: each.value for name, each in scope.items() if type(each.value) in (int, float)} | _CONSTANTS
@@ -60,7 +60,7 @@ class KernelEdits:
             spellings = {f"-{self.source.operand(node)}": 0.6}
         return (self.source.swap(node, text, Family.FORMULA, prior) for text, prior in spellings.items())
 
-    def _of_statement(self, node: ast.stmt, scope: Scope) -> Iterator[Edit]:
+    def _of_statement(self, node: ast.stmt, scope: Scope) -> Iterator[Mutant]:
         source = self.source
         nodes = [each for each in common_mutations.expressions(node) if not self._gives_a_shape(each)]
         for each in nodes:
@@ -177,7 +177,7 @@ class KernelEdits:
                 elif mask.shape == (tile.shape[1], 1):
                     yield f"{self.tl}.trans({text})"
 
-    def _padding(self, call: ast.Call, scope: Scope) -> Iterator[Edit]:
+    def _padding(self, call: ast.Call, scope: Scope) -> Iterator[Mutant]:
         source, name, given = self.source, called(call), operands(call, scope)
         if name == "load" and argument(call, scope, 1, "mask"):
             for fill in ("0", "1", _LOWEST, _HIGHEST):
@@ -202,10 +202,10 @@ class KernelEdits:
                 elif mask not in source.code(guard):
                     yield source.swap(guard, f"{source.operand(guard)} & ({mask})", Family.PADDING, 0.3)
 
-    def _precision(self, call: ast.Call, scope: Scope) -> Iterator[Edit]:
+    def _precision(self, call: ast.Call, scope: Scope) -> Iterator[Mutant]:
         source, name, given = self.source, called(call), operands(call, scope)
 
-        def widened(node: ast.expr, prior: float) -> Edit:
+        def widened(node: ast.expr, prior: float) -> Mutant:
             return source.swap(node, f"{source.operand(node)}.to({self.tl}.float32)", Family.PRECISION, prior)
 
         if name == "dot" and len(given) > 1:
@@ -240,7 +240,7 @@ class KernelEdits:
         elif name in REDUCTIONS | SCANS and kind(given[0], scope).role == Role.DATA:
             yield widened(given[0], 0.75)
 
-    def _of_call(self, call: ast.Call, scope: Scope) -> Iterator[Edit]:
+    def _of_call(self, call: ast.Call, scope: Scope) -> Iterator[Mutant]:
         source, name, given = self.source, called(call), operands(call, scope)
         if name == "where" and len(given) == 3:
             yield from (source.swap(call, source.code(side), Family.LOGIC, 0.35) for side in given[1:])
@@ -282,7 +282,7 @@ class KernelEdits:
         values = value.elts if isinstance(value, ast.Tuple) else [value]
         return [each for each in values if each and (kind(each, scope).role == Role.DATA or isinstance(node, ast.Expr))]
 
-    def _terms(self, value: ast.expr, node: ast.stmt, scope: Scope) -> Iterator[Edit]:
+    def _terms(self, value: ast.expr, node: ast.stmt, scope: Scope) -> Iterator[Mutant]:
         """A result that lacks a factor or a term."""
         source, found, code = self.source, kind(value, scope), self.source.operand(value)
         if found.role != Role.DATA:
@@ -308,7 +308,7 @@ class KernelEdits:
                     total = source.code(node.target)
                     yield source.swap(node, f"{total} = {total} * {text} + {code}", Family.FORMULA, lead)
 
-    def _order(self, node: ast.stmt, scope: Scope) -> Iterator[Edit]:
+    def _order(self, node: ast.stmt, scope: Scope) -> Iterator[Mutant]:
         """A statement too many, one that forgets to accumulate, or one in the wrong place."""
         source, parent, written = self.source, self.source.parents[node], roles.assigned(node)
         if not isinstance(node, ast.Assign | ast.AugAssign | ast.Expr | ast.Return) or (
@@ -340,10 +340,10 @@ class KernelEdits:
                         words = (
                             f"this statement moved {side} line {other.lineno if side == 'before' else other.end_lineno}"
                         )
-                        yield Edit((gone, moved), place, Family.LOGIC, 0.3, words)
+                        yield Mutant((gone, moved), place, Family.LOGIC, 0.3, words)
         for loop in (other for other in siblings if isinstance(other, ast.For) and other.lineno > node.lineno):
             if written & roles.assigned(loop) and isinstance(node, ast.Assign):
-                yield Edit(
+                yield Mutant(
                     (source.inserting(loop.body[0], code),),
                     place,
                     Family.LOGIC,

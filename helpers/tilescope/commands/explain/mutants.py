@@ -1,4 +1,4 @@
-"""Edit: a small change to the user's source, with the line that it would blame."""
+"""Mutant: a small change to the user's source, with the line that it would blame."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Edit:
+class Mutant:
     changes: tuple[Change, ...]
     place: Place
     family: Family
@@ -46,7 +46,7 @@ class Edit:
     words: str  # completes "with ..., the error falls"
     blames: tuple[tuple[Place, str], ...] = ()  # lines that a success accuses before its own, each with a remark
 
-    def plus(self, other: Edit) -> Edit | None:
+    def plus(self, other: Mutant) -> Mutant | None:
         """Both edits at once, blaming this one's line. None if they touch the same text."""
         changes = sorted([*self.changes, *other.changes])
         if any(a.file == b.file and a.stop > b.start for a, b in itertools.pairwise(changes)):
@@ -104,11 +104,11 @@ class Source:
             return self.replacing(node, "pass")
         return Change(self.file, self._starts[node.lineno - 1], self._starts[node.end_lineno or 0], "")
 
-    def swap(self, node: ast.expr | ast.stmt, text: str, family: Family, prior: float) -> Edit:
+    def swap(self, node: ast.expr | ast.stmt, text: str, family: Family, prior: float) -> Mutant:
         words = f"`{_brief(text)}` in place of `{_brief(self.code(node))}`"
-        return Edit((self.replacing(node, text),), self.place(node), family, prior, words)
+        return Mutant((self.replacing(node, text),), self.place(node), family, prior, words)
 
-    def with_keyword(self, call: ast.Call, name: str, value: str, family: Family, prior: float) -> Edit:
+    def with_keyword(self, call: ast.Call, name: str, value: str, family: Family, prior: float) -> Mutant:
         given = next((keyword for keyword in call.keywords if keyword.arg == name), None)
         if given is not None:
             return self.swap(given.value, value, family, prior)
@@ -116,12 +116,12 @@ class Source:
         at = self._span(call)[1] - 1
         comma = bool(ends) and not self._bytes[max(ends) : at].strip(b") \n").startswith(b",")
         change = Change(self.file, at, at, f"{', ' * comma}{name}={value}")
-        return Edit((change,), self.place(call), family, prior, f"`{name}={value}` added")
+        return Mutant((change,), self.place(call), family, prior, f"`{name}={value}` added")
 
     def replaced_by(self, change: Change) -> str:
         return self._bytes[change.start : change.stop].decode()
 
-    def is_touched(self, node: ast.expr, edit: Edit) -> bool:
+    def is_touched(self, node: ast.expr, edit: Mutant) -> bool:
         start, stop = self._span(node)
         return any(change.file == self.file and start <= change.start < stop for change in edit.changes)
 
@@ -169,13 +169,13 @@ def _brief(text: str) -> str:
     return text if len(text) <= 90 else f"{text[:42]} ... {text[-42:]}"
 
 
-def texts(sources: Mapping[str, Source], edit: Edit) -> dict[str, str]:
+def texts(sources: Mapping[str, Source], edit: Mutant) -> dict[str, str]:
     """The new text of each file that it changes."""
     files = dict.fromkeys(change.file for change in edit.changes)
     return {file: sources[file].edited(change for change in edit.changes if change.file == file) for file in files}
 
 
-def patch(sources: Mapping[str, Source], edit: Edit) -> str:
+def patch(sources: Mapping[str, Source], edit: Mutant) -> str:
     """A unified diff."""
     lines: list[str] = []
     for file, text in texts(sources, edit).items():

@@ -56,7 +56,7 @@ class Observer(Listener):
         self._call, self._compiled = self._calls.setdefault(key, call), compiled
         self._float_lines.update(dict.fromkeys(rounding_lines(compiled)))
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         view, place = access.view, self._compiled.place(access.op)
         traffic = self._call.traffic.setdefault(view.name, Traffic())
         lines = traffic.loads if access.kind == "load" else traffic.stores

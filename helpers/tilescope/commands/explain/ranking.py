@@ -9,7 +9,7 @@ from ...model.findings import Finding, Report
 from ...model.source import Place
 from ...util.files import shown
 from .def_use import address_line, other_ends
-from .mutants import Edit, Family, Source, patch
+from .mutants import Family, Mutant, Source, patch
 from .results import Suspect, amount, largest_error
 from .runs import Control
 from .search import Experiment, specificity
@@ -23,7 +23,7 @@ class Lead:
     score: float
     place: Place
     evidence: str
-    fix: Edit | None = None
+    fix: Mutant | None = None
 
 
 class Ranking:
@@ -63,62 +63,62 @@ class Ranking:
         return next((text[place[1] - 1].strip() for text in lines), "".join(known[:1]))
 
     def _of_experiment(self, experiment: Experiment) -> Iterator[Lead]:
-        edit, effect = experiment.edit, experiment.effect
-        if effect is None or experiment.rounding is not None:
+        edit, score = experiment.edit, experiment.score
+        if score is None or experiment.rounding is not None:
             return
-        falls = f"the largest error goes from {amount(self.before)} to {amount(effect.error)}"
+        falls = f"the largest error goes from {amount(self.before)} to {amount(score.error)}"
         if edit.family == Family.BLOCKS:
-            if effect.passes:
+            if score.passes:
                 yield Lead(
                     0.45,
                     edit.place,
                     f"with {edit.words} the comparison passes, so the fault has to do with the edges of tiles",
                 )
             return
-        gain = effect.gain
-        if edit.family != Family.REACH and (effect.passes or gain > 0.12):
-            score = _FIXED + edit.prior - 0.02 * len(edit.changes) if effect.passes else 1.6 * gain + 0.4 * edit.prior
+        gain = score.gain
+        if edit.family != Family.REACH and (score.passes or gain > 0.12):
+            weight = _FIXED + edit.prior - 0.02 * len(edit.changes) if score.passes else 1.6 * gain + 0.4 * edit.prior
             outcome = (
                 f"the comparison passes: {falls}"
-                if effect.passes
+                if score.passes
                 else f"{gain:.0%} of the wrong digits come right, and {falls}"
             )
-            fix, evidence = edit if effect.passes else None, f"with {edit.words}, {outcome}"
+            fix, evidence = edit if score.passes else None, f"with {edit.words}, {outcome}"
             for rank, (place, remark) in enumerate(edit.blames):
                 if edit.family == Family.LAYOUT and place[0] in self.sources:
                     scaled = place[0], address_line(self.sources[place[0]], place[1])
-                    yield Lead(score + 0.021 - 0.03 * rank, scaled, f"{evidence}; {remark}", fix)
-                yield Lead(score + 0.02 - 0.03 * rank, place, f"{evidence}; {remark}", fix)
-            yield Lead(score, edit.place, evidence, fix)
-        if effect.heals > 0.3 and not effect.passes and edit.family != Family.REACH:
-            evidence = f"with {edit.words}, {effect.heals:.0%} of the wrong elements come exactly right"
+                    yield Lead(weight + 0.021 - 0.03 * rank, scaled, f"{evidence}; {remark}", fix)
+                yield Lead(weight + 0.02 - 0.03 * rank, place, f"{evidence}; {remark}", fix)
+            yield Lead(weight, edit.place, evidence, fix)
+        if score.heals > 0.3 and not score.passes and edit.family != Family.REACH:
+            evidence = f"with {edit.words}, {score.heals:.0%} of the wrong elements come exactly right"
             yield Lead(
-                1.2 * effect.heals + 0.2 * edit.prior,
+                1.2 * score.heals + 0.2 * edit.prior,
                 edit.place,
-                evidence + ", though others go wrong" * (effect.spill > 0),
+                evidence + ", though others go wrong" * (score.spill > 0),
             )
-        selective = specificity(effect, self.control)
+        selective = specificity(score, self.control)
         if selective > 0.5:
-            moves = f"{effect.reach:.0%} of the wrong elements, and {effect.spill:.0%} of the right ones"
+            moves = f"{score.reach:.0%} of the wrong elements, and {score.spill:.0%} of the right ones"
             evidence = f"a change to this line moves {moves}"
-            yield Lead(0.55 * selective + 0.25 * effect.own_fit + 0.05 * edit.prior, edit.place, evidence)
-        if effect.own_fit > 0.25 and effect.reach > 0.3 and self._has_many_elements:
+            yield Lead(0.55 * selective + 0.25 * score.own_fit + 0.05 * edit.prior, edit.place, evidence)
+        if score.own_fit > 0.25 and score.reach > 0.3 and self._has_many_elements:
             evidence = (
-                f"with {edit.words}, the result moves along the error: that direction holds {effect.own_fit:.0%} of it"
+                f"with {edit.words}, the result moves along the error: that direction holds {score.own_fit:.0%} of it"
             )
             yield Lead(
-                0.9 * effect.own_fit * (1 - 0.5 * effect.spill * self.control.contrast),
+                0.9 * score.own_fit * (1 - 0.5 * score.spill * self.control.contrast),
                 edit.place,
                 evidence,
             )
 
     def _of_roundings(self, experiments: Sequence[Experiment]) -> Iterator[Lead]:
-        wide = next((each.effect for each in experiments if each.rounding == frozenset()), None)
+        wide = next((each.score for each in experiments if each.rounding == frozenset()), None)
         for each in experiments:
-            if wide and each.rounding and each.effect and (share := 1 - each.effect.progress / wide.progress) > 0.25:
+            if wide and each.rounding and each.score and (share := 1 - each.score.progress / wide.progress) > 0.25:
                 evidence = (
                     f"in float64 the largest error falls from {amount(self.before)} to {amount(wide.error)}, "
-                    f"and with only this line left in its own types it is back at {amount(each.effect.error)}"
+                    f"and with only this line left in its own types it is back at {amount(each.score.error)}"
                 )
                 yield Lead(
                     wide.progress * (1.8 * min(share, 1.0) + 0.1 * min(share, 3.0) / 3), each.edit.place, evidence

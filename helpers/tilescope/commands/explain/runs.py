@@ -1,4 +1,4 @@
-"""Trial: one run of the script, as it is asked of a lab, and what comes back."""
+"""Run: one run of the script, as it is asked of a lab, and what comes back."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from ...model.comparison import Comparison
 from ...model.findings import Report
 from ...model.source import Place
 from ...runner.pool import Pool
-from .fitness import Effect
+from .fitness import Score
 from .observations import Observations
 
 
 @dataclass(frozen=True)
-class Trial:
+class Run:
     texts: dict[str, str] = field(default_factory=dict)  # of the files that are edited
     rounding: frozenset[Place] | None = None  # if given, kernels compute in float64 on all other lines
     checked: bool = False  # under every check, and giving the report and the comparison
 
 
 @dataclass
-class Result:
-    effect: Effect | None = None  # None if it did not compile, stopped early, or changed the reference
+class RunResult:
+    score: Score | None = None  # None if it did not compile, stopped early, or changed the reference
     seconds: float = 0.0  # of CPU time, the compiler's included
     launches: str = ""  # a digest of the launches, less their constants and grids
     report: Report | None = None
@@ -42,7 +42,7 @@ class Control:
     seconds: float = 0.0  # for a run that compiles nothing
 
 
-def run_trials(pool: Pool, trials: Sequence[Trial]) -> Iterator[tuple[int, Result]]:
+def run_all(pool: Pool, trials: Sequence[Run]) -> Iterator[tuple[int, RunResult]]:
     """Each result with its trial's position, as they come. Each lab measures against a control that it ran itself."""
     answers = pool.map([("trial", trial) for trial in trials], after="control")
-    return ((position, answer or Result(seconds=3.0)) for position, answer in answers)
+    return ((position, answer or RunResult(seconds=3.0)) for position, answer in answers)

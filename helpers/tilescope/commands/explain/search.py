@@ -16,10 +16,10 @@ from ...runner.pool import Pool
 from .budget import Budget
 from .catalogue import Catalogue
 from .def_use import names_changed
-from .fitness import Effect
+from .fitness import Score
 from .kernel_mutations import PROBE
-from .mutants import Edit, Family, Source, texts
-from .runs import Control, Trial, run_trials
+from .mutants import Family, Mutant, Source, texts
+from .runs import Control, Run, run_all
 
 _ROUND = 16  # experiments are chosen a round at a time, so that the result does not hang on which ends first
 _AFTER_A_PASS = 2  # rounds that look for a likelier fix; more if the one that was found is unlikely
@@ -28,9 +28,9 @@ _COMBINING_FROM = 0.3  # the progress at which an edit is worth building on
 
 @dataclass(eq=False)
 class Experiment:
-    edit: Edit
-    effect: Effect | None
-    rounding: frozenset[Place] | None = None  # as in a Trial
+    edit: Mutant
+    score: Score | None
+    rounding: frozenset[Place] | None = None  # as in a Run
 
     @property
     def may_mend(self) -> bool:
@@ -46,13 +46,13 @@ class Search:
         self._edits = self._catalogue.edits()
         self._waiting = dict.fromkeys(self._edits, 1.0)  # each with a factor on its priority
         self._by_line: dict[Place, list[Experiment]] = defaultdict(list)
-        self._bases: list[Edit] = []
+        self._bases: list[Mutant] = []
         self._names_in_fixes: set[str] = set()
         self._rounding_like = _looks_like_rounding(control)
         self._affordable = max(int(budget.seconds / (control.seconds + 0.04)), 8)  # experiments in all, roughly
 
     def run(self) -> None:
-        self._launches = dict(run_trials(self.pool, [Trial()]))[0].launches
+        self._launches = dict(run_all(self.pool, [Run()]))[0].launches
         neutral = [edit for edit in self._edits if edit.family in (Family.LAYOUT, Family.ALIASING, Family.BLOCKS)]
         self._try(sorted(neutral, key=lambda edit: -edit.prior)[: self._affordable // 6])
         self._in_float64()
@@ -72,16 +72,16 @@ class Search:
 
     @property
     def fixes(self) -> list[Experiment]:
-        return [each for each in self.done if each.effect and each.effect.passes and each.may_mend]
+        return [each for each in self.done if each.score and each.score.passes and each.may_mend]
 
-    def _try(self, edits: Sequence[Edit], roundings: Sequence[frozenset[Place]] | None = None) -> list[Experiment]:
+    def _try(self, edits: Sequence[Mutant], roundings: Sequence[frozenset[Place]] | None = None) -> list[Experiment]:
         experiments = [Experiment(edit, None, roundings[i] if roundings else None) for i, edit in enumerate(edits)]
-        trials = [Trial(texts(self.sources, each.edit), each.rounding) for each in experiments]
+        trials = [Run(texts(self.sources, each.edit), each.rounding) for each in experiments]
         start = len(self.done)
-        for i, result in run_trials(self.pool, trials):
+        for i, result in run_all(self.pool, trials):
             experiment = experiments[i]
             self.budget.spent += result.seconds
-            experiment.effect = result.effect
+            experiment.score = result.score
             if (
                 experiment.edit.family == Family.HOST
                 and result.launches == self._launches
@@ -96,7 +96,7 @@ class Search:
             self._learn(experiment)
         return experiments
 
-    def _only_tiles(self, edit: Edit) -> bool:
+    def _only_tiles(self, edit: Mutant) -> bool:
         """Whether a host edit that left every run-time argument alone is about a block's size."""
         return any(
             other.family == Family.BLOCKS and other.changes[0].start <= edit.changes[0].start < other.changes[0].stop
@@ -105,7 +105,7 @@ class Search:
         )
 
     def _learn(self, experiment: Experiment) -> None:
-        edit, effect = experiment.edit, experiment.effect
+        edit, score = experiment.edit, experiment.score
         if experiment.rounding is None and edit.family != Family.BLOCKS:
             self._by_line[edit.place].append(experiment)
         if experiment in self.fixes[:3]:  # the same slip may be mended better where these names are used elsewhere
@@ -114,27 +114,27 @@ class Search:
             for other in self._waiting if names else ():
                 gone, new = names_changed(self.sources, other)
                 self._waiting[other] *= 1 + 3 * len((gone | new) & names) / len(gone | new | names)
-        if effect and edit.family == Family.REACH and effect.fit > 0.9 and effect.reach > 0.3:
-            factor = 1 + (PROBE - 1) * effect.multiple
+        if score and edit.family == Family.REACH and score.fit > 0.9 and score.reach > 0.3:
+            factor = 1 + (PROBE - 1) * score.multiple
             self._waiting |= dict.fromkeys(self._catalogue.rescaled(edit, factor), 3.0)
 
     def _weight(self, experiments: list[Experiment]) -> float:
         """How much a line deserves more experiments."""
-        seen = [each.effect for each in experiments if each.effect is not None]
+        seen = [each.score for each in experiments if each.score is not None]
         tiring = 1 / (1 + len(experiments) / 40)
-        if all(effect.reach < 0.05 for effect in seen):  # a probe shows more than an edit that may change nothing
-            probes = sum(each.edit.family == Family.REACH for each in experiments if each.effect)
+        if all(score.reach < 0.05 for score in seen):  # a probe shows more than an edit that may change nothing
+            probes = sum(each.edit.family == Family.REACH for each in experiments if each.score)
             return tiring * 0.85 ** (len(seen) + 3 * probes) * (1.3 if not probes else 1.0)
         promise = max(max(e.mends, 2 * e.heals, e.own_fit * e.reach, specificity(e, self.control)) for e in seen)
         return tiring * (0.9 + 1.2 * promise)
 
-    def _priority(self, edit: Edit, weights: Mapping[Place, float]) -> float:
+    def _priority(self, edit: Mutant, weights: Mapping[Place, float]) -> float:
         suits = 1.0 if edit.family != Family.PRECISION else 2.0 if self._rounding_like else 0.35
         return edit.prior * suits * self._waiting[edit] * weights.get(edit.place, 1.0)
 
     def _build_on_the_best(self) -> None:
         """A fault may take two edits. Those that helped alone are tried together first."""
-        gains = {each.edit: each.effect.gain for each in self.done if each.effect and each.may_mend}
+        gains = {each.edit: each.score.gain for each in self.done if each.score and each.may_mend}
         base = max(gains, key=lambda edit: (round(gains[edit], 2), edit.prior), default=None)
         due = self.budget.spent > min(self.budget.seconds, 70) * 0.2 * (len(self._bases) + 1)
         if base is None or base in self._bases or gains[base] < _COMBINING_FROM or not due:
@@ -154,16 +154,16 @@ class Search:
         buffers = [
             e.edit
             for e in (self._try(on_host[: self._affordable // 8]) if self._rounding_like else ())
-            if e.effect and e.effect.progress > -0.05
+            if e.score and e.score.progress > -0.05
         ]
-        wide = Edit((), lines[0], Family.PRECISION, 0.5, "every kernel computing in float64")
+        wide = Mutant((), lines[0], Family.PRECISION, 0.5, "every kernel computing in float64")
 
-        def together(edits: Sequence[Edit]) -> Edit:
+        def together(edits: Sequence[Mutant]) -> Mutant:
             joined = functools.reduce(lambda a, b: a.plus(b) or a, edits, wide)
             return replace(joined, words=wide.words + ", and buffers in float32" * bool(edits))
 
         (whole,) = self._try([together(buffers)], [frozenset()])
-        if whole.effect and whole.effect.progress > _COMBINING_FROM:
+        if whole.score and whole.score.progress > _COMBINING_FROM:
             back = [(line, buffers) for line in lines[: self._affordable // 6]] + [
                 (b.place, [o for o in buffers if o is not b]) for b in buffers
             ]
@@ -171,9 +171,9 @@ class Search:
             self._try(edits, [frozenset([line]) for line, _ in back])
 
 
-def specificity(effect: Effect, control: Control) -> float:
+def specificity(score: Score, control: Control) -> float:
     """1 if just the wrong elements moved. It says nothing where nearly all are wrong."""
-    return max(effect.reach - effect.spill, 0.0) * control.contrast
+    return max(score.reach - score.spill, 0.0) * control.contrast
 
 
 def _looks_like_rounding(control: Control) -> bool:

@@ -98,7 +98,7 @@ class Unrounded(Listener):
     def __init__(self) -> None:
         self._kept: weakref.WeakKeyDictionary[Any, Array] = weakref.WeakKeyDictionary()  # rounded, and unrounded
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         self._last = access
 
     def keep(self, rounded: Array, unrounded: Array) -> None:

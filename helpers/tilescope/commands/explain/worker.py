@@ -1,4 +1,4 @@
-"""Lab: a process that runs the script again and again. Experiments execute the kernels' IR with no checks."""
+"""Runs the script again and again in a worker process. An experiment executes the kernels' IR with no checks."""
 
 from __future__ import annotations
 
@@ -32,10 +32,10 @@ from ...util.errors import KernelFailed
 from ...util.files import digest
 from ...util.patching import Patches
 from .assertions import are_asserted, fail
-from .fitness import Yardstick
+from .fitness import Fitness
 from .observing import Observer
 from .results import largest_error
-from .runs import Control, Result, Trial
+from .runs import Control, Run, RunResult
 from .widening import Unrounded, widened
 
 _ASSERTIONS = (
@@ -57,49 +57,49 @@ class _Run:
     unrounded: Unrounded = field(default_factory=Unrounded)
 
 
-class Lab:
+class ExperimentWorker:
     def __init__(self, script: Script, arguments: list[str], settings: Settings) -> None:
         self.script, self.arguments, self.settings = script, arguments, settings
         torch.set_num_threads(1)
         naming_passes.set(False)
         self._asserts, self._stops = False, set[str]()
         self._patience = 0.0  # none for the script as it is
-        self._yardstick: Yardstick | None = None
+        self._fitness: Fitness | None = None
 
-    def check(self) -> Result:
+    def check(self) -> RunResult:
         """The script as `tilescope check` runs it."""
-        run = self._run(Trial(checked=True), as_it_is=True)
-        return Result(report=run.report, output=run.output)
+        run = self._run(Run(checked=True), as_it_is=True)
+        return RunResult(report=run.report, output=run.output)
 
     def control(self) -> Control:
         observer = Observer()
-        first = self._run(Trial(), observer)
+        first = self._run(Run(), observer)
         self._asserts = are_asserted(first.comparisons)
         self._stops = {entry.reason for entry in first.report.unchecked}
         if not fail(first.comparisons, self._asserts):
             return Control(
                 observer.observations(), max(first.comparisons, key=largest_error, default=None), fails=False
             )
-        self._yardstick = Yardstick(first.comparisons)
-        again = self.trial(Trial())
+        self._fitness = Fitness(first.comparisons)
+        again = self.trial(Run())
         self._patience = 2 + 10 * again.seconds
-        repeatable = again.effect is not None and again.effect.reach == again.effect.spill == 0
-        worst = first.comparisons[self._yardstick.worst]
-        return Control(observer.observations(), worst, True, self._yardstick.contrast, repeatable, again.seconds)
+        repeatable = again.score is not None and again.score.reach == again.score.spill == 0
+        worst = first.comparisons[self._fitness.worst]
+        return Control(observer.observations(), worst, True, self._fitness.contrast, repeatable, again.seconds)
 
-    def trial(self, trial: Trial) -> Result:
-        assert self._yardstick is not None
+    def trial(self, trial: Run) -> RunResult:
+        assert self._fitness is not None
         started = _cpu_seconds()
         try:
             with self._time_limit(self._patience * (10 if trial.checked else 1)):
                 run = self._run(trial)
         except _TookTooLong:
-            return Result(seconds=_cpu_seconds() - started)
+            return RunResult(seconds=_cpu_seconds() - started)
         whole = all(entry.reason in self._stops for entry in run.report.unchecked)
         passes = whole and not fail(run.comparisons, self._asserts)
-        result = Result(self._yardstick.measure(run.comparisons, passes), launches=digest(str(run.launches).encode()))
-        if trial.checked and result.effect is not None:
-            result.report, result.comparison = run.report, run.comparisons[self._yardstick.worst]
+        result = RunResult(self._fitness.measure(run.comparisons, passes), launches=digest(str(run.launches).encode()))
+        if trial.checked and result.score is not None:
+            result.report, result.comparison = run.report, run.comparisons[self._fitness.worst]
         result.seconds = _cpu_seconds() - started
         return result
 
@@ -115,7 +115,7 @@ class Lab:
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
 
-    def _run(self, trial: Trial, observer: Observer | None = None, as_it_is: bool = False) -> _Run:
+    def _run(self, trial: Run, observer: Observer | None = None, as_it_is: bool = False) -> _Run:
         one_config = replace(self.settings, limits=replace(self.settings.limits, max_configs=1))
         run, session, output = _Run(), Session(self.settings if as_it_is else one_config), io.StringIO()
         session.on_comparison = run.comparisons.append
@@ -133,9 +133,7 @@ class Lab:
         run.report, run.output = session.report, output.getvalue()
         return run
 
-    def _execute(
-        self, session: Session, launch: Launch, trial: Trial, run: _Run, observer: Observer | None
-    ) -> Compiled:
+    def _execute(self, session: Session, launch: Launch, trial: Run, run: _Run, observer: Observer | None) -> Compiled:
         report, limits, memory = session.report, self.settings.limits, session.memory()
         with Patches() as patches:
             patches.callback(drafting.reset, drafting.set(True))

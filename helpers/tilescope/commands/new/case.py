@@ -221,8 +221,8 @@ class Case:
         )
 
     @property
-    def _witness(self) -> comparing.Witness:
-        witness: comparing.Witness = self.job.extras.get(comparing.attach, comparing.Witness())
+    def _witness(self) -> comparing.Observed:
+        witness: comparing.Observed = self.job.extras.get(comparing.attach, comparing.Observed())
         return witness
 
     @property

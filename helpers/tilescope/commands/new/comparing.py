@@ -33,7 +33,7 @@ class Seen:
 
 
 @dataclass
-class Witness:
+class Observed:
     opened: list[str] = field(default_factory=list)
     seen: list[Seen] = field(default_factory=list)  # the worst first
     fails: bool = False
@@ -45,7 +45,7 @@ class Witness:
         fails = fail(comparisons, are_asserted(comparisons))
         seen = [_seen(*self.made[i], fails) for i in without_twins(comparisons)]
         worst = {(s.place, str(s.shape)): s for s in sorted(seen, key=_badness)}
-        return vars(Witness(self.opened, sorted(worst.values(), key=_badness, reverse=True)[:_SHOWN], fails))
+        return vars(Observed(self.opened, sorted(worst.values(), key=_badness, reverse=True)[:_SHOWN], fails))
 
 
 def _badness(seen: Seen) -> tuple[bool, bool, bool, float]:
@@ -58,8 +58,8 @@ def _seen(comparison: Comparison, tile: list[int] | None, fails: bool) -> Seen:
     return Seen(comparison.place, code, shape, largest_error(comparison), wrong, error_picture(comparison, tile))
 
 
-def attach(session: Session, patches: Patches) -> Witness:
-    witness = Witness()
+def attach(session: Session, patches: Patches) -> Observed:
+    witness = Observed()
 
     def compared(comparison: Comparison) -> None:
         witness.made += [(comparison, session.tile_of(comparison))] * bool(comparison.actual.size)

@@ -20,7 +20,7 @@ from ...util.files import is_stream, shown, write_atomically
 from ...util.progress import Progress
 from . import extract, symptoms
 from .blueprint import Blueprint
-from .interestingness import Judge
+from .interestingness import InterestingnessTest
 from .passes import POLISHING, SHRINKING, Candidate, Pass, drop_unused, is_plausible
 from .results import Reduction
 from .shapes import shrink_shapes
@@ -64,7 +64,7 @@ def reduce(
         Progress("Reducing", None, "candidates") as progress,
         Pool(f"{__package__}.interestingness:CandidateChecker", progress=progress, size=1) as pool,
     ):
-        judge = Judge(target, settings, pool)
+        judge = InterestingnessTest(target, settings, pool)
         first = _first(judge, job.extras[extract.attach])
         search = _Search(judge, first, job.report, None if stream else path, deadline, progress)
         finished = search.run()
@@ -101,7 +101,7 @@ def _target(report: Report, kind: str | None) -> Finding:
     return in_kernels[0]
 
 
-def _first(judge: Judge, launches: list[extract.Extract]) -> Blueprint:
+def _first(judge: InterestingnessTest, launches: list[extract.Extract]) -> Blueprint:
     """A launch that has the finding on its own: with simple inputs if it can, under the tightest limits it allows."""
     target, given = judge.target, judge.settings.limits
     entries = sorted(
@@ -125,7 +125,13 @@ def _first(judge: Judge, launches: list[extract.Extract]) -> Blueprint:
 
 class _Search:
     def __init__(
-        self, judge: Judge, first: Blueprint, report: Report, path: Path | None, deadline: float, progress: Progress
+        self,
+        judge: InterestingnessTest,
+        first: Blueprint,
+        report: Report,
+        path: Path | None,
+        deadline: float,
+        progress: Progress,
     ) -> None:
         self.judge, self.report, self.path, self.deadline, self.progress = judge, report, path, deadline, progress
         self._keep(first)

@@ -45,7 +45,7 @@ def attach(session: Session, patches: Patches) -> list[Extract]:
             return check()
         finally:
             kinds = session.report.launches[-1]["kinds"]
-            suspected = [s.fact.kind for s in session.shadows.suspicions.values() if s.kinds is kinds]
+            suspected = [s.diagnostic.kind for s in session.shadows.suspicions.values() if s.kinds is kinds]
             entry.kinds = {*kinds, *suspected}
             siblings = [other for other in found if other.kernel == launch.name]
             if entry not in found and (len(siblings) < _MOST or all(other.kinds != entry.kinds for other in siblings)):

@@ -39,7 +39,7 @@ def signature(finding: Finding) -> tuple[str, ...]:
     return finding.kind, finding.severity, *re.sub(r"\d+", "", message).split()[:3]
 
 
-class Judge:
+class InterestingnessTest:
     def __init__(self, target: Finding, settings: Settings, pool: Pool) -> None:
         """`pool` holds a CandidateChecker."""
         self.target, self.settings, self._pool = target, settings, pool
@@ -103,7 +103,7 @@ class CandidateChecker:
 class _Collisions(Listener):
     found = False
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if access.kind == "store":
             addresses = access.full(access.index)[access.full(access.mask)]
             self.found |= len(np.unique(addresses)) < len(addresses)

@@ -72,10 +72,10 @@ class Symptoms:
         """The same comparisons fail, each as it did, and what was right is still right."""
         if (self.failing, self.raised) != (first.failing, first.raised):
             return False
-        spoilt = any(
+        poisoned = any(
             not s.passes and key in first.by_key and first.by_key[key].passes for key, s in self.by_key.items()
         )
-        return not spoilt and all(self.by_key[key].is_like(first.by_key[key]) for key in first.failing)
+        return not poisoned and all(self.by_key[key].is_like(first.by_key[key]) for key in first.failing)
 
 
 def attach(session: Session, patches: Patches) -> Symptoms:

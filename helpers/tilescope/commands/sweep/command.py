@@ -183,7 +183,7 @@ def _sweep_launches(
     gpu: Any,
     repeats: int,
 ) -> None:
-    from ...checks.compilation import failure_fact
+    from ...checks.compilation import failure_diagnostic
     from ...model.launch import Launch
     from ...session.verdict import Verdict
     from ...toolchain.compiler import compile
@@ -203,7 +203,9 @@ def _sweep_launches(
             return
         if compiled.failure is not None or cpu == "compile":
             cell.report = Report(cell.triton, cell.arch)
-            Verdict(cell.report).admit([failure_fact(compiled.kernel, compiled.failure)] if compiled.failure else [])
+            Verdict(cell.report).admit(
+                [failure_diagnostic(compiled.kernel, compiled.failure)] if compiled.failure else []
+            )
             cell.compiled_only = True
 
     if cpu != "skip":

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...gpu import driver
 from ...ir.mlir.traits import ATOMICS
-from ...model.diagnostics import Fact
+from ...model.diagnostics import Diagnostic
 from ...model.launch import Launch
 from ...model.limits import Limits
 from ...model.outcome import Array, as_array
@@ -22,7 +22,7 @@ from ...toolchain import environment
 from ...toolchain.compiler import Compiled, compile
 from ...util.errors import TilescopeError, Unsupported
 from ...util.patching import Patches
-from .ptx_envelope import Tensors, Witness, gap, last_place
+from .ptx_envelope import PtxEnvelope, Tensors, gap, last_place
 
 _LARGEST = 1 << 30
 _RACES = {"race", "missing-barrier"}  # even as warnings, they leave the result open
@@ -69,7 +69,7 @@ def attach(session: Session, patches: Patches) -> dict[str, Any]:
                 case, ptx = _Case(before, assembled, launch.tensors(), found, result["gpu"]), assembled.stages["ptx"]
                 if case.gross(found):  # however long other launches took, this one is worth its own budget
                     spent[ptx] = 0
-                session.verdict.admit(case.facts(session.settings.limits, functools.partial(charge, ptx)))
+                session.verdict.admit(case.diagnostics(session.settings.limits, functools.partial(charge, ptx)))
         except TilescopeError as error:
             result["skipped"] = str(error)
         return compiled
@@ -104,11 +104,11 @@ class _Case:
     found: Tensors
     gpu: str
 
-    def facts(self, limits: Limits, charge: Callable[[float], float]) -> list[Fact]:
+    def diagnostics(self, limits: Limits, charge: Callable[[float], float]) -> list[Diagnostic]:
         if _hangs_on_order(self.compiled) or not any(self._off(name, self.found).any() for name in self.meant):
             return []
         try:
-            witness = Witness(self.launch, self.compiled, limits, charge)
+            witness = PtxEnvelope(self.launch, self.compiled, limits, charge)
             if wrong := self._rejected(witness, self.found):
                 unoptimised = self._unoptimised(lambda found: self._rejected(witness, found))
                 if self.gross(witness.values):
@@ -141,7 +141,7 @@ class _Case:
     def _off(self, name: str, found: Tensors) -> Array:
         return np.asarray(gap(found[name], as_array(self.meant[name])) > last_place(self.meant[name]))
 
-    def _rejected(self, witness: Witness, found: Tensors) -> dict[str, Array]:
+    def _rejected(self, witness: PtxEnvelope, found: Tensors) -> dict[str, Array]:
         """A value that the source gives is right, whatever the PTX gives here."""
         masks = {name: mask & self._off(name, found) for name, mask in witness.rejects(found).items()}
         return {name: mask for name, mask in masks.items() if mask.any()}
@@ -158,8 +158,8 @@ class _Case:
         except TilescopeError:
             return None
 
-    def _told(self, wrong: dict[str, Array], left: str, unoptimised: str | None, why: str = "") -> list[Fact]:
-        compiled, facts = self.compiled, []
+    def _told(self, wrong: dict[str, Array], left: str, unoptimised: str | None, why: str = "") -> list[Diagnostic]:
+        compiled, diagnostics = self.compiled, []
         where = [(compiled.place(compiled.module("ttir").kernel), "")]
         cause = _BLAME[left] + why + ("" if left == "lowering" else f"; {_UNOPTIMISED[unoptimised]}")
         remedy = "set DISABLE_PTXAS_OPT=1, or name another ptxas in TRITON_PTXAS_PATH"
@@ -170,10 +170,12 @@ class _Case:
             message = (
                 f"the GPU stores other values in {name} than the source means (Triton {compiled.triton}, {self.gpu})"
             )
-            fact = Fact("miscompile", "error", compiled.kernel, where, f"{message}: {cause}", count=int(mask.sum()))
-            fact.example = f"{name}{at} is {right[index]:.7g} on the CPU, and {found[index]:.7g} on the GPU"
-            fact.advice = remedy if unoptimised == "right" else "try another release, and report it to Triton"
-            fact.details = {"stage": "ptx", "pass": None, "tensor": name, "index": at, "triton": compiled.triton}
-            fact.details |= {"suspect": left, "unoptimised": unoptimised}
-            facts.append(fact)
-        return facts
+            diagnostic = Diagnostic(
+                "miscompile", "error", compiled.kernel, where, f"{message}: {cause}", count=int(mask.sum())
+            )
+            diagnostic.example = f"{name}{at} is {right[index]:.7g} on the CPU, and {found[index]:.7g} on the GPU"
+            diagnostic.advice = remedy if unoptimised == "right" else "try another release, and report it to Triton"
+            diagnostic.details = {"stage": "ptx", "pass": None, "tensor": name, "index": at, "triton": compiled.triton}
+            diagnostic.details |= {"suspect": left, "unoptimised": unoptimised}
+            diagnostics.append(diagnostic)
+        return diagnostics

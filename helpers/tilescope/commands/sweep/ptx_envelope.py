@@ -11,7 +11,7 @@ import torch
 
 from ...machine.execution import Execution
 from ...machine.threads.scheduler import OverBudget
-from ...machine.threads.state import Run
+from ...machine.threads.state import ThreadRun
 from ...model.launch import Launch
 from ...model.limits import Limits
 from ...model.outcome import Array, as_array, distance
@@ -40,7 +40,7 @@ def last_place(tensor: torch.Tensor) -> Array:
     return np.asarray(kind.eps * np.maximum(sizes, kind.tiny))
 
 
-class Witness:
+class PtxEnvelope:
     """The PTX fixes the order of every sum. What it leaves open is tried out, in further runs and only on demand.
 
     Those push every inexact instruction to one side, shuffle the programs, and delay what is asynchronous.
@@ -77,13 +77,13 @@ class Witness:
         return np.asarray(outside & (np.count_nonzero(outside) > jumps))
 
     def _run(self, trial: int | None) -> dict[str, Any]:
-        execution, runs = Execution(self._launch, self._compiled, self._limits), list[Run]()
+        execution, runs = Execution(self._launch, self._compiled, self._limits), list[ThreadRun]()
         programs, random = np.arange(math.prod(self._launch.grid)), np.random.default_rng(trial)
         side, schedule = (0, "earliest") if trial is None else _TRIALS[trial]
         if side:
             random.shuffle(programs)
 
-        def configure(run: Run) -> None:
+        def configure(run: ThreadRun) -> None:
             def tick(_: int) -> None:
                 if run.spent > run.budget:
                     raise OverBudget

@@ -13,14 +13,14 @@ from .parser import parse_ptx
 _BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64}  # by constraint
 
 
-class Piece(NamedTuple):
+class InlineAssembly(NamedTuple):
     kernel: Kernel
     results: list[Register]
     inputs: list[Register]
 
 
 @functools.lru_cache(maxsize=256)
-def parse_piece(code: str, constraints: str) -> Piece:
+def parse_inline_assembly(code: str, constraints: str) -> InlineAssembly:
     results, inputs = list[Register](), list[Register]()
     for number, constraint in enumerate(each.strip() for each in constraints.split(",") if "~" not in each):
         if constraint.isdigit() and int(constraint) < len(results):  # it shares a result's register
@@ -33,4 +33,4 @@ def parse_piece(code: str, constraints: str) -> Piece:
     declared = "".join(f".reg .{type} {name};\n" for name, type in types.items())
     body = re.sub(r"\$\{(\d+)\}|\$(\d+)", lambda found: f"%operand{found[1] or found[2]}", code).replace("${:uid}", "0")
     kernel = parse_ptx(f".entry piece() {{\n{declared}{{\n{body.replace('$$', '$').replace('%%', '%')}\n;}}\n}}")
-    return Piece(kernel, results, inputs)
+    return InlineAssembly(kernel, results, inputs)

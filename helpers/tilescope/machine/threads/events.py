@@ -57,29 +57,29 @@ class Touch:
 class ThreadListener:
     """Every event does nothing until a subclass wants it."""
 
-    def starting(self, geometry: Geometry) -> None:
+    def on_batch_start(self, geometry: Geometry) -> None:
         """Before a batch."""
 
-    def touching(self, touch: Touch) -> None:
+    def on_access(self, touch: Touch) -> None:
         """At an access. An asynchronous one is told when it is issued."""
 
-    def completed(self, touch: Touch) -> None:
+    def on_async_complete(self, touch: Touch) -> None:
         """Its threads have waited for an asynchronous access. It may have happened at any time since it was issued."""
 
-    def met(self, threads: Array | None, group: int) -> None:
+    def on_barrier(self, threads: Array | None, group: int) -> None:
         """These threads (None for all) have waited for each other, within each run of `group`: a warp, or more."""
 
-    def released(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
+    def on_release(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
         """What these threads have done is handed to whoever acquires that address: an mbarrier's, or an atomic's."""
 
-    def acquired(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
+    def on_acquire(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
         """The other end of `released`."""
 
-    def looping(self) -> None:
+    def on_back_edge(self) -> None:
         """At a branch that leads back."""
 
-    def printed(self, instruction: Instruction, form: str, arguments: Array, threads: Array) -> None:
+    def on_print(self, instruction: Instruction, form: str, arguments: Array, threads: Array) -> None:
         """At a `printf`, with a row of its arguments' bytes for each thread."""
 
-    def ended(self) -> None:
+    def on_batch_end(self) -> None:
         """After a batch, even one that stopped short."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ..dtypes import Array
 from .events import Touch
-from .state import Flight, Threads
+from .state import AsyncInstruction, Threads
 
 
 def issue(t: Threads, queue: str, work: Callable[[list[Touch]], None], late: bool) -> None:
@@ -25,12 +25,12 @@ def issue(t: Threads, queue: str, work: Callable[[list[Touch]], None], late: boo
                 parts = {name: getattr(touch, name) for name in ("threads", "offsets", "data", "before")}
                 touch = dataclasses.replace(touch, **{k: v[rows] for k, v in parts.items() if v is not None})
             for listener in t.run.listeners:
-                listener.completed(touch)
+                listener.on_async_complete(touch)
 
     if not late:
         work(log)
     if late or log:
-        t.flights[queue].append(Flight(t.mask.copy(), t.committed[queue], land))
+        t.flights[queue].append(AsyncInstruction(t.mask.copy(), t.committed[queue], land))
 
 
 def commit(t: Threads, queue: str) -> None:

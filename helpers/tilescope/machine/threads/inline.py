@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir.ptx.inline_assembly import parse_piece
+from ...ir.ptx.inline_assembly import parse_inline_assembly
 from ...util.errors import Unsupported
 from ..dtypes import Array
 from ..memory import Memory
 from .contraction import contracted
 from .scheduler import execute
-from .state import CLOCKS, Run, Threads
+from .state import CLOCKS, ThreadRun, Threads
 
 _OUTSIDE = re.compile(r"(ld|ldu|st|atom|red|cp|bar|barrier|mbarrier|tensormap|ldmatrix|stmatrix|multimem)\b")
 
@@ -33,14 +33,16 @@ def evaluate(
 
     `readings` counts, for each program, how often it has read a clock. It is None where its threads may differ in that.
     """
-    kernel, results, inputs = parse_piece(code, constraints)
+    kernel, results, inputs = parse_inline_assembly(code, constraints)
     if outside := next((i for i in kernel.instructions if _OUTSIDE.match(i.opcode)), None):
         raise Unsupported(f"{outside.opcode} reaches memory or other threads, in a way that the checks cannot follow")
     kernel = contracted(kernel, frozenset(each.name for each in results)) if fuses else kernel
     if len(words) != len(inputs):
         raise Unsupported(f"it has {len(inputs)} input constraints for {len(words)} registers")
     lanes = len(words[0]) // len(programs) if words else 1
-    t = Threads(Run(kernel, grid, Memory(), lanes, max_trips=max_trips, processors=processors, inline=True), programs)
+    t = Threads(
+        ThreadRun(kernel, grid, Memory(), lanes, max_trips=max_trips, processors=processors, inline=True), programs
+    )
     if readings is not None and lanes == 1:
         t.readings = readings
     elif clock := next((name for name in CLOCKS if name in code), None):

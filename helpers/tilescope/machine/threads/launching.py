@@ -19,7 +19,7 @@ from ..values import Value
 from . import tensor_maps
 from .contraction import contracted
 from .scheduler import execute
-from .state import MODULE_ADDRESS, SCRATCH_ADDRESS, WARP, Run, Threads, private
+from .state import MODULE_ADDRESS, SCRATCH_ADDRESS, WARP, ThreadRun, Threads, private
 
 BATCH = 16  # programs; more would be a little quicker, but listeners keep tables for every pair of warps
 _MOST_THREADS = 1 << 18  # of programs that may wait for each other, and must therefore all run at once
@@ -32,12 +32,12 @@ def prepare(
     memory: Memory,
     arguments: Sequence[tuple[Value, Type]],
     limits: Limits,
-) -> Run:
+) -> ThreadRun:
     metadata = compiled.metadata
     kernel = contracted(compiled.ptx()) if metadata.get("enable_fp_fusion", True) else compiled.ptx()
     if math.prod(grid) > limits.max_programs:
         raise Unsupported(f"a grid of {math.prod(grid):,} programs is over the limit; raise {flag('max_programs')}")
-    run = Run(kernel, grid, memory, kernel.threads or WARP * metadata["num_warps"], metadata.get("num_ctas", 1))
+    run = ThreadRun(kernel, grid, memory, kernel.threads or WARP * metadata["num_warps"], metadata.get("num_ctas", 1))
     run.shared, run.max_trips = metadata["shared"], limits.max_trips
     run.processors = target(compiled.arch).processors
     scratch = private(metadata.get("global_scratch_size", 0) * math.prod(grid) * run.cluster, 0, SCRATCH_ADDRESS)
@@ -58,7 +58,7 @@ def prepare(
     return run
 
 
-def launch(run: Run, programs: Sequence[int], together: bool | None = None) -> None:
+def launch(run: ThreadRun, programs: Sequence[int], together: bool | None = None) -> None:
     """`together` says that the programs may wait for each other. By default, any that poll memory in a loop may."""
     together = _polls(run) if together is None else together
     size = max(_MOST_THREADS // (run.block * run.cluster), 1) if together else BATCH
@@ -68,7 +68,7 @@ def launch(run: Run, programs: Sequence[int], together: bool | None = None) -> N
         run.tick(len(batch))
 
 
-def _polls(run: Run) -> bool:
+def _polls(run: ThreadRun) -> bool:
     code = run.kernel.instructions
     loops = (code[i.operands[0].targets[0] : i.number] for i in code if i.opcode.startswith("bra"))
     return any(_POLLING.match(i.opcode) for loop in loops for i in loop)

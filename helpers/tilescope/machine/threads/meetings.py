@@ -13,7 +13,7 @@ def arrive(t: Threads, name: Any, expected: int, group: int, waits: bool) -> Non
     """Among each run of `group` threads, `expected` must come, or all that are alive."""
     if t.on is None and waits and expected == group and not t.barriers:
         for listener in t.run.listeners:
-            listener.met(None, group)
+            listener.on_barrier(None, group)
         return
     earlier = t.barriers[name][0] if name in t.barriers else np.zeros(t.count, np.int8)
     t.barriers[name] = np.where(t.mask, np.int8(1 + waits), earlier), expected, group
@@ -31,6 +31,6 @@ def release(t: Threads, name: Any) -> None:
         t.changes += 1
         arrived[through] = 0
         for listener in t.run.listeners:
-            listener.met(through, group)
+            listener.on_barrier(through, group)
     if not arrived.any():
         del t.barriers[name]

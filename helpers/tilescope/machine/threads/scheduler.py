@@ -15,7 +15,7 @@ from ..dtypes import Array
 from . import meetings
 from .events import Fault
 from .operands import reader
-from .state import Run, Threads
+from .state import ThreadRun, Threads
 from .table import decoded
 
 _IDLE_ROUNDS = 4
@@ -141,11 +141,11 @@ class Scheduler:
         if not self._trips % 256:
             run.tick(0)
         for listener in run.listeners:
-            listener.looping()
+            listener.on_back_edge()
         return 0
 
 
-def _require_budget(run: Run) -> None:
+def _require_budget(run: ThreadRun) -> None:
     if run.spent > run.budget:
         raise OverBudget("its PTX runs too long for a sample")
 
@@ -153,10 +153,10 @@ def _require_budget(run: Run) -> None:
 def execute(t: Threads) -> None:
     _require_budget(t.run)
     for listener in t.run.listeners:
-        listener.starting(t.geometry)
+        listener.on_batch_start(t.geometry)
     try:
         with np.errstate(all="ignore"):
             Scheduler(t).run()
     finally:
         for listener in t.run.listeners:
-            listener.ended()
+            listener.on_batch_end()

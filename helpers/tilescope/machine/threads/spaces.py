@@ -92,7 +92,7 @@ def _pieces(area: Allocation, size: int) -> Array:
 def announce(t: Threads, touch: Touch, log: list[Touch] | None = None) -> None:
     if touch.area.storage is not None or touch.area is t.__dict__.get("shared"):
         for listener in t.run.listeners:
-            listener.touching(touch)
+            listener.on_access(touch)
         if log is not None:
             log.append(touch)
 

@@ -31,7 +31,7 @@ def private(size: int, content: Any = 0, address: int = 0) -> Allocation:
 
 
 @dataclass(eq=False)
-class Run:
+class ThreadRun:
     kernel: Kernel
     grid: tuple[int, int, int]
     memory: Memory
@@ -67,7 +67,7 @@ class Registers(dict[str, Array]):
 
 
 @dataclass(eq=False)
-class Flight:
+class AsyncInstruction:
     """An asynchronous instruction that its threads have not yet waited for."""
 
     threads: Array  # as a mask
@@ -76,7 +76,7 @@ class Flight:
 
 
 class Threads:
-    def __init__(self, run: Run, programs: Array) -> None:
+    def __init__(self, run: ThreadRun, programs: Array) -> None:
         self.run, self.geometry = run, Geometry(programs, run.cluster, run.block)
         self.count = self.geometry.count
         self.registers = Registers(self._special)
@@ -89,7 +89,7 @@ class Threads:
         self.local_size = -(-run.kernel.sizes["local"] // 16) * 16
         self.blocked = np.zeros(self.count, np.bool_)  # at a barrier
         self.barriers: dict[Any, tuple[Array, int, int]] = {}  # who has arrived, how many must, and among how many
-        self.flights: dict[str, list[Flight]] = {"cp.async": [], "wgmma": [], "bulk": []}
+        self.flights: dict[str, list[AsyncInstruction]] = {"cp.async": [], "wgmma": [], "bulk": []}
         self.committed = {queue: np.zeros(self.count, np.int64) for queue in self.flights}
         self.readings = np.zeros(1, np.int64)  # of a clock
         self.polled = False  # since the last branch back, it looked at something that another thread may change
@@ -134,7 +134,7 @@ class Threads:
         if self.on is not None and (there.any(1)[:, None] & self.alive.reshape(-1, size) & ~there).any():
             raise Unsupported(f"{self.instruction.opcode} in only a part of a warp is not modelled")
         for listener in self.run.listeners:
-            listener.met(self.on, WARP)
+            listener.on_barrier(self.on, WARP)
         return there.any(1)
 
     def fault(self, reason: str, thread: Any) -> Fault:

@@ -1,4 +1,4 @@
-"""Run: one execution of a module over a grid. Frame: the programs that are at the same place in it."""
+"""TileRun: one execution of a module over a grid. Frame: the programs that are at the same place in it."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _overriding(kinds: tuple[type, ...], event: str) -> list[int]:
 
 
 @dataclass(eq=False)
-class Run:
+class TileRun:
     plan: Plan
     lowering: Lowering
     grid: tuple[int, int, int]
@@ -51,13 +51,13 @@ class Run:
     readings: dict[int, int] = field(default_factory=dict)  # how often each program has read a clock
     changes: int = 0  # rises whenever memory may have changed: a program that spins can do nothing until it does
     raised: bool = False  # set by NumPy when the CPU flags an overflow, a division by zero or an invalid operation
-    _hearers: dict[str, list[Callable[..., None]]] = field(default_factory=dict)
+    _handlers: dict[str, list[Callable[..., None]]] = field(default_factory=dict)
 
-    def hearers(self, event: str) -> list[Callable[..., None]]:
+    def handlers(self, event: str) -> list[Callable[..., None]]:
         """The methods of the listeners that do something at an event."""
-        if (known := self._hearers.get(event)) is None:
+        if (known := self._handlers.get(event)) is None:
             own = _overriding(tuple(map(type, self.listeners)), event)
-            known = self._hearers[event] = [getattr(self.listeners[n], event) for n in own]
+            known = self._handlers[event] = [getattr(self.listeners[n], event) for n in own]
         return known
 
 
@@ -69,7 +69,7 @@ class Batch:
 
 
 class Frame(Programs):
-    def __init__(self, run: Run, batch: Batch, rows: Array, env: dict[Var, Value], trip: int | None = None) -> None:
+    def __init__(self, run: TileRun, batch: Batch, rows: Array, env: dict[Var, Value], trip: int | None = None) -> None:
         super().__init__(batch.first, rows, trip)
         self.run, self.batch, self.env = run, batch, env
 
@@ -80,6 +80,6 @@ class Frame(Programs):
 
     def announce(self, op: Op, operands: Sequence[Value], result: Value, raised: bool = False) -> Value:
         if raised or result.taint is not None:
-            for hear in self.run.hearers("computed"):
-                hear(self, op, operands, result, raised)
+            for handle in self.run.handlers("on_arithmetic"):
+                handle(self, op, operands, result, raised)
         return result

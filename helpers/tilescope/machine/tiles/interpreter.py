@@ -16,7 +16,7 @@ from ..paging import keep_freed_memory
 from ..programs import Programs
 from ..traps import Trap
 from ..values import Value, reunited
-from .frame import Batch, Frame, Run
+from .frame import Batch, Frame, TileRun
 from .plan import Step
 from .table import CannotExecute
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 Running = Generator[tuple[Op, bool], None, T]
 
 
-def execute(run: Run, arguments: Sequence[Value]) -> None:
+def execute(run: TileRun, arguments: Sequence[Value]) -> None:
     """Runs every program of the grid to its end."""
     programs, plan = math.prod(run.grid), run.plan
     for limit, size, what in (
@@ -59,15 +59,15 @@ def execute(run: Run, arguments: Sequence[Value]) -> None:
 class _Waiting:
     """Holds the batches that have started and wait for others, and gives them turns."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: TileRun) -> None:
         self._run, self._tasks = run, deque[tuple[Running[list[Value]], Programs]]()
         self._bounded = run.resident is not None and bool(run.plan.polling)
 
     def start(self, batch: Batch) -> None:
         run, rows = self._run, np.arange(batch.size)
         programs = Programs(batch.first, rows)
-        for hear in run.hearers("starting"):
-            hear(programs)
+        for handle in run.handlers("on_batch_start"):
+            handle(programs)
         self._advance(run_function(Frame(run, batch, rows, {}), run.plan.module.kernel, run.arguments), programs)
 
     def make_room(self) -> None:
@@ -75,8 +75,8 @@ class _Waiting:
         run, count = self._run, len(self._tasks)
         if self._bounded and run.resident and count >= _FEWEST_RESIDENT and count >= run.resident():
             if (loop := self._take_turns(_PATIENCE * count)) is not None:
-                for hear in run.hearers("stalled"):
-                    hear(loop, count)
+                for handle in run.handlers("on_stall"):
+                    handle(loop, count)
             self._bounded = len(self._tasks) < count
 
     def finish(self) -> None:
@@ -103,8 +103,8 @@ class _Waiting:
         if (paused := next(task, None)) is not None:
             self._tasks.append((task, programs))
             return paused
-        for hear in self._run.hearers("ended"):
-            hear(programs)
+        for handle in self._run.handlers("on_batch_end"):
+            handle(programs)
         self._run.tick(len(programs.rows))
         return None
 
@@ -170,8 +170,8 @@ def sides(frame: Frame, op: Op, condition: Value) -> list[tuple[int, np.ndarray 
     """The sides taken (0 for true), each with the positions of its programs, or None if all take it."""
     decide(frame, op, condition)
     truth = condition.data
-    for hear in frame.run.hearers("choosing"):
-        hear(frame, op, truth)
+    for handle in frame.run.handlers("on_branch"):
+        handle(frame, op, truth)
     if truth.all():
         return [(0, None)]
     if not truth.any():
@@ -182,8 +182,8 @@ def sides(frame: Frame, op: Op, condition: Value) -> list[tuple[int, np.ndarray 
 def decide(frame: Frame, op: Op, *deciders: Value) -> None:
     for value in deciders:
         if value.taint is not None:
-            for hear in frame.run.hearers("branching"):
-                hear(frame, op, value)
+            for handle in frame.run.handlers("on_tainted_branch"):
+                handle(frame, op, value)
 
 
 def too_many_trips(frame: Frame, op: Op) -> CannotExecute:

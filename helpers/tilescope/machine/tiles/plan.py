@@ -102,8 +102,8 @@ def is_plain(loop: Op, stores: bool) -> bool:
 
 def _hint(frame: Any, step: Op, value: Value) -> Value:
     value = copy.copy(value)  # the op may have handed on a constant, or its operand
-    for hear in frame.run.hearers("hinted"):
-        hear(frame, step.parent, value)
+    for handle in frame.run.handlers("on_hint"):
+        handle(frame, step.parent, value)
     return value
 
 

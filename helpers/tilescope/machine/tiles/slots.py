@@ -28,11 +28,11 @@ class Queue:
     def __init__(self, programs: int) -> None:
         self.issued = np.zeros(programs, np.int64)
         self.done = np.zeros(programs, np.int64)
-        self.flights: list[Flight] = []
+        self.flights: list[AsyncOp] = []
 
 
 @dataclass(eq=False)
-class Flight:
+class AsyncOp:
     op: Op
     queue: Queue
     tickets: Array  # for each program of the batch; 0 where it takes no part
@@ -51,7 +51,7 @@ class Slot:
     number: int
     content: Value | None = None
     unwritten: Array | None = None  # by program and element, while only a part of its content has been written
-    flights: list[Flight] = field(default_factory=list)
+    flights: list[AsyncOp] = field(default_factory=list)
     barrier: Queue | None = None  # where the slot holds an mbarrier
     writers: dict[Slot, Array] = field(default_factory=dict)  # the loans that wrote it last, and in which programs
 
@@ -243,7 +243,7 @@ class Shared:
                     "reading shared memory through another reinterpretation than wrote it is not modelled"
                 )
 
-    def touch(self, frame: Frame, op: Op, desc: Value, action: str, queue: Queue | None = None) -> list[Flight]:
+    def touch(self, frame: Frame, op: Op, desc: Value, action: str, queue: Queue | None = None) -> list[AsyncOp]:
         """Announces a use, with whatever it collides with. With a `queue`, the use stays in flight on it."""
         writes, started, window = action in ("fill", "store"), [], self.window(desc)
         for _, slot, rows in self._beneath(frame, desc):
@@ -255,12 +255,12 @@ class Shared:
                 if collides and (pending := flight.pending(rows)).any() and window.overlaps(flight.window):
                     event = replace(event, rows=rows[pending], in_flight=flight.op)
                     break
-            for hear in frame.run.hearers("slot"):
-                hear(frame, event)
+            for handle in frame.run.handlers("on_shared_access"):
+                handle(frame, event)
             if queue is not None:
                 tickets = np.zeros(self.programs, np.int64)
                 tickets[rows] = queue.issued[rows] + 1
-                started.append(Flight(op, queue, tickets, slot, writes, window))
+                started.append(AsyncOp(op, queue, tickets, slot, writes, window))
                 slot.flights.append(started[-1])
                 queue.flights.append(started[-1])
         return started
@@ -277,8 +277,8 @@ class Shared:
                 flight.finish()
             slot = flight.slot
             event = SlotEvent("landed" if flight.writes else "end-read", flight.op, slot.buffer, slot.number, rows)
-            for hear in frame.run.hearers("slot"):
-                hear(frame, event)
+            for handle in frame.run.handlers("on_shared_access"):
+                handle(frame, event)
             if not (flight.tickets > queue.done).any():
                 slot.flights.remove(flight)
                 queue.flights.remove(flight)
@@ -294,7 +294,7 @@ class Shared:
         window, value = self._sized(desc, shape), _spread(value, shape)
         if self._loans:
             self._claim(frame, desc)
-        if frame.run.hearers("read_unwritten"):
+        if frame.run.handlers("on_unwritten_shared_read"):
             self._mark_written(frame, desc, math.prod(window.shape or shape))
         if window.changes:
             desc, shape = self.allocate(window.buffer, desc.data), window.shape
@@ -331,14 +331,14 @@ class Shared:
     def get(self, frame: Frame, op: Op, desc: Value, type: Type) -> Value:
         """Reads what a memdesc shows, and announces the lanes that nothing wrote."""
         value, window = self._content(frame, desc, type.element, type.shape), self.window(desc)
-        for slot, positions in self.slots(frame, desc) if frame.run.hearers("read_unwritten") else ():
+        for slot, positions in self.slots(frame, desc) if frame.run.handlers("on_unwritten_shared_read") else ():
             in_ring = 0 <= slot.number < self._rings.get(slot.buffer, 1)
             if in_ring and (slot.content is None or slot.unwritten is not None):
                 lanes = np.zeros((len(frame.rows), type.size), np.bool_)
                 cells = window.cells.ravel() if window.changes else slice(None)
                 lanes[positions] = True if slot.unwritten is None else slot.unwritten[frame.rows[positions]][:, cells]
-                for hear in frame.run.hearers("read_unwritten") if lanes.any() else ():
-                    hear(frame, op, slot.buffer, lanes.reshape(-1, *type.shape), value)
+                for handle in frame.run.handlers("on_unwritten_shared_read") if lanes.any() else ():
+                    handle(frame, op, slot.buffer, lanes.reshape(-1, *type.shape), value)
         return value
 
     def _content(self, frame: Frame, desc: Value, element: str, shape: tuple[int, ...]) -> Value:

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from ...toolchain.targets import GPU_BYTES
-from ...util.lock import TURN
+from ...util.lock import DEVICE_LOCK
 from .streams import TIMELINE, Stream
 
 ALIGNMENT = 512  # bytes; the caching allocator rounds addresses and sizes to this
@@ -33,7 +33,7 @@ _DataPtr: Any = ctypes.c_size_t * 3  # the address, then the deleter and what it
 _pools = itertools.count(1)
 
 
-class Block(weakref.ref):
+class AllocatedBlock(weakref.ref):
     """A weak reference to a storage, with what the allocator knows about it."""
 
     __slots__ = "key", "recorded", "size", "stream", "uses"
@@ -48,9 +48,11 @@ class Allocations:
     """A weak set of storages that keeps count of their bytes."""
 
     def __init__(self) -> None:
-        self.blocks: dict[int, Block] = {}  # by the storage's `id`
+        self.blocks: dict[int, AllocatedBlock] = {}  # by the storage's `id`
         self.current = self.peak = 0
-        self.freed: list[Block] = []  # those that died since the script made a side stream, until somebody clears it
+        self.freed: list[
+            AllocatedBlock
+        ] = []  # those that died since the script made a side stream, until somebody clears it
         self.borrowers: weakref.WeakSet[Any] = weakref.WeakSet()  # objects of ours that hold storages for a launch
 
     def __contains__(self, storage: object) -> bool:
@@ -62,7 +64,7 @@ class Allocations:
 
     def add(self, storage: Any) -> None:
         if storage is not None and id(storage) not in self.blocks:
-            block = self.blocks[id(storage)] = Block(storage, self._free)
+            block = self.blocks[id(storage)] = AllocatedBlock(storage, self._free)
             block.key, block.size = id(storage), -(-storage.nbytes() // ALIGNMENT) * ALIGNMENT
             block.stream, block.recorded, block.uses = TIMELINE.current, (), {}
             self.current += block.size
@@ -84,7 +86,7 @@ class Allocations:
             gc.collect()
             self.borrowers.clear()
 
-    def _free(self, block: Block) -> None:
+    def _free(self, block: AllocatedBlock) -> None:
         if self.blocks.pop(block.key, None) is not None:
             self.current -= block.size
             if TIMELINE.has_side_streams and block.uses:
@@ -100,7 +102,7 @@ def align(storage: Any, keep_contents: bool = True) -> None:
     The storage trades its memory for that of a larger one. torch's own ways to do so would leave it unable to grow.
     """
     if storage.data_ptr() % ALIGNMENT and storage.resizable() and (at := _pointer_offset()):  # NumPy's loans must stay
-        with TURN:
+        with DEVICE_LOCK:
             room = torch.UntypedStorage(storage.nbytes() + ALIGNMENT)
             address = room.data_ptr() + -room.data_ptr() % ALIGNMENT
             if keep_contents:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..torch.placement import Placement
-from ..triton.autotuning import Trials
+from ..triton.autotuning import ConfigChecker
 from ..triton.launches import Launcher
 
 
@@ -14,7 +14,7 @@ from ..triton.launches import Launcher
 class Hooks:
     placement: Placement
     launcher: Launcher
-    trials: Trials
+    trials: ConfigChecker
     release: tuple[int, ...]  # of the Triton that compiles the kernels
     not_generated: Callable[[str], None]  # hears why some GPU work ran as torch's own ops
 

@@ -14,22 +14,22 @@ from ...util.tensors import storage_of, unobserved
 from ..cuda.allocator import align, new_pool
 
 
-class Pool:
+class GraphPool:
     """A private pool. Its memory lives for as long as any graph that shares it."""
 
-    _by_handle: ClassVar[weakref.WeakValueDictionary[Any, Pool]] = weakref.WeakValueDictionary()
+    _by_handle: ClassVar[weakref.WeakValueDictionary[Any, GraphPool]] = weakref.WeakValueDictionary()
 
     def __init__(self, handle: Any) -> None:
         self.handle = handle
         self.storages: set[Any] = set()
 
     @classmethod
-    def of(cls, handle: Any) -> Pool:
+    def of(cls, handle: Any) -> GraphPool:
         handle = tuple(handle or new_pool())
         return cls._by_handle.setdefault(handle, cls(handle))
 
 
-class Address:
+class CapturedAddress:
     """Where a tensor was when it was captured."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
@@ -39,7 +39,7 @@ class Address:
         self.size, self.dtype, self.shape = storage.nbytes(), tensor.dtype, tensor.shape
         self.captured: Place | None = caller()
 
-    def tensor(self, freed: Callable[[Address], Any]) -> torch.Tensor:
+    def tensor(self, freed: Callable[[CapturedAddress], Any]) -> torch.Tensor:
         """Views that memory again. If it has been freed or has moved, `freed` gives a storage in its place."""
         storage = self._storage()
         if storage is None or storage.data_ptr() != self._start:
@@ -51,16 +51,16 @@ class Address:
 class GraphMemory:
     """Decides how one capture keeps each tensor. `earlier` are the storages that the allocator had before it."""
 
-    def __init__(self, pool: Pool, earlier: Iterable[Any]) -> None:
+    def __init__(self, pool: GraphPool, earlier: Iterable[Any]) -> None:
         self._pool, self._earlier = pool, weakref.WeakSet(earlier)
 
-    def keep(self, tensor: torch.Tensor) -> Address | torch.Tensor:
+    def keep(self, tensor: torch.Tensor) -> CapturedAddress | torch.Tensor:
         """The result keeps its shape whatever happens to the original, and autograd does not see it change."""
         storage = storage_of(tensor)
         if storage is None or tensor.is_conj() or tensor.is_neg():
             return tensor.data
         if storage in self._earlier and storage.nbytes():
             align(storage)
-            return Address(tensor)
+            return CapturedAddress(tensor)
         self._pool.storages.add(storage)
         return tensor.data

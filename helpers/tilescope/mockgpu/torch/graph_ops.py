@@ -14,12 +14,14 @@ from torch.utils._pytree import tree_map_only
 from ...util.tensors import bytes_of, mapped, storage_of, tensors_in, unobserved
 from ..cuda.streams import TIMELINE, Capture, not_while_capturing
 from .cuda_only import call, python_kernel
-from .graph_memory import Address, GraphMemory
+from .graph_memory import CapturedAddress, GraphMemory
 from .modes import DispatchMode
 from .placement import Placement
 
 __tracebackhide__ = True  # for pytest
-Freed = Callable[[Address, str | None], Any]  # gives a storage in place of one that a replay of an op finds freed
+Freed = Callable[
+    [CapturedAddress, str | None], Any
+]  # gives a storage in place of one that a replay of an op finds freed
 # Told by their Python names: underneath, the CPU's ops also read values where CUDA's do not.
 _READS = frozenset({"item", "tolist", "equal", "allclose", "__bool__", "__int__", "__float__", "__index__", "__repr__"})
 _SIZED_BY_VALUES = ("nonzero", "masked_select", "_unique2", "unique_dim", "unique_consecutive", "bincount")
@@ -101,7 +103,7 @@ class Recorder(DispatchMode):
             refill = torch.ops.aten.copy_.default
             self.capture.add(functools.partial(_repeat, self._freed, refill, (whole, whole.clone()), {}, []))
 
-    def _kept(self, tensor: torch.Tensor) -> Address | torch.Tensor:
+    def _kept(self, tensor: torch.Tensor) -> CapturedAddress | torch.Tensor:
         by_value = not tensor.dim() and not self._on_device(tensor) and storage_of(tensor) not in self.placement.pinned
         return tensor.detach().clone() if by_value else self.memory.keep(tensor)
 
@@ -128,10 +130,10 @@ def _rehearsed(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[
 
 
 def _repeat(freed: Freed, func: Any, args: Any, kwargs: dict[str, Any], made: list[torch.Tensor | None]) -> None:
-    def viewed(address: Address) -> torch.Tensor:
+    def viewed(address: CapturedAddress) -> torch.Tensor:
         return address.tensor(lambda gone: freed(gone, func.overloadpacket.__name__))
 
-    args, kwargs = mapped(args, Address, viewed), mapped(kwargs, Address, viewed)
+    args, kwargs = mapped(args, CapturedAddress, viewed), mapped(kwargs, CapturedAddress, viewed)
     with torch.autocast("cuda", enabled=False), torch._C.DisableTorchFunction(), torch.inference_mode():
         for kept, output in zip(made, tensors_in(func(*args, **kwargs))):
             if kept is not None:

@@ -17,7 +17,7 @@ from ...util.patching import Patches
 from ...util.tensors import unobserved
 from ..cuda.allocator import new_pool
 from ..cuda.streams import DEFAULT, TIMELINE, Capture, Stream, StreamContext, not_while_capturing
-from .graph_memory import Address, GraphMemory, Pool
+from .graph_memory import CapturedAddress, GraphMemory, GraphPool
 from .graph_ops import Freed, Recorder
 from .placement import Placement
 
@@ -42,7 +42,7 @@ class Graphs:
         patches.set(torch.cuda.graphs, "torch", _WarmingUpOnZeros())
         patches.set(CUDAGraph, "_gpu", self)
 
-    def begin(self, pool: Pool) -> Capture:
+    def begin(self, pool: GraphPool) -> Capture:
         if TIMELINE.capture is not None:
             raise not_while_capturing("another capture")
         if TIMELINE.current is DEFAULT:
@@ -85,12 +85,12 @@ def _with_tensors(launch: Launch, kind: type, change: Callable[[Any], Any]) -> L
     return dataclasses.replace(launch, args={name: map_leaves(value, changed) for name, value in launch.args.items()})
 
 
-def _freed(address: Address, op: str | None = None) -> Any:
+def _freed(address: CapturedAddress, op: str | None = None) -> Any:
     return _gpu().freed(address, op)  # the check that replays may not be the one that captured
 
 
 def _launch_again(launch: Launch) -> None:
-    _gpu().launch(_with_tensors(launch, Address, lambda address: address.tensor(_freed)))
+    _gpu().launch(_with_tensors(launch, CapturedAddress, lambda address: address.tensor(_freed)))
 
 
 def _gpu() -> Graphs:
@@ -102,7 +102,7 @@ def _gpu() -> Graphs:
 class CUDAGraph:
     _gpu: ClassVar[Graphs | None] = None
     _capture: Capture | None = None
-    _pool: Pool | None = None
+    _pool: GraphPool | None = None
 
     def __init__(self, keep_graph: bool = False) -> None:
         pass
@@ -110,7 +110,7 @@ class CUDAGraph:
     def capture_begin(self, pool: Any = None, *args: Any, **kwargs: Any) -> None:
         if self._capture is not None:
             raise RuntimeError("This CUDAGraph instance already owns a captured graph.")
-        self._pool = Pool.of(pool)
+        self._pool = GraphPool.of(pool)
         self._capture = _gpu().begin(self._pool)
 
     def capture_end(self) -> None:

@@ -18,7 +18,7 @@ from torch.utils._device import DeviceContext, _device_constructors
 from ...model.launch import RawPointer, tensor_of
 from ...oracle.comparisons import CALLS, Comparisons
 from ...util.callers import is_machinery
-from ...util.lock import TURN
+from ...util.lock import DEVICE_LOCK
 from ...util.patching import Patches
 from ...util.tensors import storage_of, tensors_in
 from ..cuda.allocator import Allocations, align
@@ -352,7 +352,7 @@ class _Results(DispatchMode):
         if is_composite(func):
             with self:
                 return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-        with TURN, torch._C.DisableTorchFunction():
+        with DEVICE_LOCK, torch._C.DisableTorchFunction():
             tensors = list(tensors_in((args, tuple(kwargs.values())) if kwargs else args))
             storages, blocks = list(map(storage_of, tensors)), placement.on_gpu.blocks
             resident = [id(storage) in blocks for storage in storages]

@@ -21,7 +21,7 @@ from . import autocast
 from .placement import Placement
 
 
-class Threads:
+class HostThreads:
     def __init__(self, unchecked: Callable[[str], None], failed: Callable[[Exception], None]) -> None:
         self._unchecked, self._failed = unchecked, failed
         self._started: weakref.WeakSet[threading.Thread] = weakref.WeakSet()

@@ -28,7 +28,7 @@ class Candidate:
         return ", ".join(f"{name}={value}" for name, value in self.settings.items() if name != "num_ctas")
 
 
-class Trials(Protocol):
+class ConfigChecker(Protocol):
     all_configs: bool
 
     def tuning(self) -> contextlib.AbstractContextManager[None]:
@@ -75,7 +75,7 @@ class _Cache(dict):
         return known
 
 
-def intercept_tuning(patches: Patches, trials: Trials) -> None:
+def intercept_tuning(patches: Patches, trials: ConfigChecker) -> None:
     real_run, real_bench, real_prune = Autotuner.run, Autotuner._bench, Autotuner.prune_configs
     caches: dict[Any, _Cache] = {}
     originals = patches.enter_context(Patches())

@@ -17,12 +17,12 @@ from ...model.source import ORIGINS
 from ...util.import_hooks import when_imported
 from ...util.patching import Patches
 from ..torch.fake_tensors import lend_a_device_guard
-from .autotuning import Candidate, Trials
+from .autotuning import Candidate, ConfigChecker
 
 _SOURCE = re.compile(r"\s*# src\[(.+?):(\d+)[-\d]*\]")
 
 
-def intercept_helion(patches: Patches, trials: Trials, skip: Callable[[str], None]) -> None:
+def intercept_helion(patches: Patches, trials: ConfigChecker, skip: Callable[[str], None]) -> None:
     later = patches.enter_context(Patches())
 
     def autotune(bound: Any, args: Any, *, force: bool = True, **options: Any) -> Any:

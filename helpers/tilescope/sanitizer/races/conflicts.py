@@ -96,25 +96,25 @@ class Conflicts(Listener):
         self._splatted = _splatted(graph)
         self._found = np.empty((0, 2), np.int64)
 
-    def barrier(self, frame: Programs) -> None:
+    def on_barrier(self, frame: Programs) -> None:
         if self.within_program:
             self._fences[:, frame.programs] = self._count
 
-    def fenced(self, frame: Programs, order: Order) -> None:
+    def on_fence(self, frame: Programs, order: Order) -> None:
         for ordering in self._orderings:
             ordering.fenced(frame.programs, order, self._count - 1)
 
-    def combined(self, frame: Programs, op: Op, results: Sequence[Value]) -> None:
+    def on_reduction(self, frame: Programs, op: Op, results: Sequence[Value]) -> None:
         """Every thread contributes to a reduction to a scalar. If it spans warps, it holds a real barrier."""
         if self.within_program and op.name == "tt.reduce" and op.type.size == 1:
             self._fences[: 1 + (op.operands[0].type.size > self._warp_size), frame.programs] = self._count
 
-    def loaded(self, access: Access, result: Value) -> None:
+    def on_load(self, access: Access, result: Value) -> None:
         """A scalar atomic's result is handed to all threads through shared memory, behind a barrier."""
         if access.kind == "atomic" and not access.shape and any(var.users for var in access.op.results):
-            self.barrier(access.frame)
+            self.on_barrier(access.frame)
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         cells = self._cells_of(access.view.allocation)
         if cells is None:
             return
@@ -152,8 +152,8 @@ class Conflicts(Listener):
                 cells.deferred = []
             self._judge(access, first, self._observe(cells, visit))
 
-    def spilling(self, access: Access, changed: Array) -> None:
-        self.accessing(access)
+    def on_row_overrun(self, access: Access, changed: Array) -> None:
+        self.on_access(access)
 
     def _cells_of(self, allocation: Allocation) -> _Cells | None:
         if allocation not in self._cells:

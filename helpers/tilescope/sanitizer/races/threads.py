@@ -23,7 +23,7 @@ _GARBLE = np.uint8(0x5B)
 
 
 @dataclass(eq=False)
-class Entry:
+class AccessTable:
     touch: Touch
     serial: int  # its place among all of the run's touches
     time: int
@@ -40,7 +40,7 @@ class Entry:
 class Side:
     """Some pieces of one touch: their rows there, and their bytes within the rows."""
 
-    entry: Entry
+    entry: AccessTable
     rows: Array
     columns: Array  # (pieces, bytes)
 
@@ -54,7 +54,7 @@ class Side:
 
 
 @dataclass(eq=False)
-class Race:
+class ThreadRace:
     earlier: Side
     later: Side
     geometry: Geometry
@@ -75,7 +75,7 @@ class Race:
         return side, np.where(alike, other ^ _GARBLE, other)
 
 
-class Races(ThreadListener):
+class ThreadRaces(ThreadListener):
     """Every touch is held against the store before it at that address, and every load against the store after it."""
 
     def __init__(
@@ -83,14 +83,14 @@ class Races(ThreadListener):
     ) -> None:
         """`leaders` are the programs that stand for a behaviour, and must be watched."""
         self._leaders = np.array(leaders, np.int64)
-        self.found: list[Race] = []
+        self.found: list[ThreadRace] = []
         self.reached: set[Instruction] = set()  # the accesses that were executed
         self._is_written, self._between_programs = is_written, between_programs
         self._serial = self._trip = 0
-        self._logs: defaultdict[Allocation, list[Entry]] = defaultdict(list)
+        self._logs: defaultdict[Allocation, list[AccessTable]] = defaultdict(list)
         self._rows: defaultdict[Allocation, int] = defaultdict(int)
 
-    def starting(self, geometry: Geometry) -> None:
+    def on_batch_start(self, geometry: Geometry) -> None:
         """Watches the leaders and their nearest neighbours, since clocks are kept for each pair of warps.
 
         Watched threads are numbered afresh, the leaders' first. Only those are watched in shared memory, which
@@ -107,39 +107,39 @@ class Races(ThreadListener):
         self._leading = len(leading) * self._size
         self._clocks = Clocks(len(self._watched) // WARP, self._size // WARP)
 
-    def touching(self, touch: Touch) -> None:
+    def on_access(self, touch: Touch) -> None:
         self._serial += 1
         touch.serial = self._serial
         self.reached.add(touch.instruction)
         if touch.area.storage is None or self._is_written(touch.area):
-            self.completed(touch)
+            self.on_async_complete(touch)
 
-    def completed(self, touch: Touch) -> None:
+    def on_async_complete(self, touch: Touch) -> None:
         clocks, area = self._clocks, touch.area
-        self._logs[area].append(Entry(touch, touch.serial, clocks.time, self._trip, clocks.known, clocks.joined))
+        self._logs[area].append(AccessTable(touch, touch.serial, clocks.time, self._trip, clocks.known, clocks.joined))
         clocks.time += 1
         self._rows[area] += len(touch.offsets)
         if len(self._logs[area]) > _MOST_ENTRIES or self._rows[area] > _MOST_ROWS:
             self._search(area)
 
-    def met(self, threads: Array | None, group: int) -> None:
+    def on_barrier(self, threads: Array | None, group: int) -> None:
         self._clocks.meet(None if threads is None else threads[self._watched], group)
         if threads is None and group == self._size:
             for area in [area for area in self._logs if area.storage is None]:
                 self._search(area)
 
-    def released(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
+    def on_release(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
         if mbarrier or self._between_programs:
             self._clocks.release(self._numbers[threads], addresses)
 
-    def acquired(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
+    def on_acquire(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
         if mbarrier or self._between_programs:
             self._clocks.acquire(self._numbers[threads], addresses, mbarrier)
 
-    def looping(self) -> None:
+    def on_back_edge(self) -> None:
         self._trip += 1
 
-    def ended(self) -> None:
+    def on_batch_end(self) -> None:
         for area in list(self._logs):
             self._search(area)
 
@@ -157,7 +157,7 @@ class Races(ThreadListener):
             for earlier, own in _grouped(pieces.entries[a[open_]]):
                 self._note(pieces.side(earlier, a[open_][own]), pieces.side(later, b[open_][own]))
 
-    def _unordered(self, times: Array, theirs: Array, ours: Array, entry: Entry) -> Array:
+    def _unordered(self, times: Array, theirs: Array, ours: Array, entry: AccessTable) -> Array:
         """Between programs, only what the programs as wholes have ordered counts. The rest is the race check's."""
         a, b, width = theirs // WARP, ours // WARP, self._clocks.per_program
         unordered = times >= np.where(a == b, entry.joined[b], entry.known[b, a])
@@ -176,13 +176,13 @@ class Races(ThreadListener):
             if not (differs := (earlier.of(a.touch.data) != later.of(b.touch.data)).any(1)).any():
                 return
             earlier, later = (Side(each.entry, each.rows[differs], each.columns[differs]) for each in (earlier, later))
-        self.found.append(Race(earlier, later, self._geometry))
+        self.found.append(ThreadRace(earlier, later, self._geometry))
 
 
 class _Pieces:
     """A log's touches, cut to the size of the smallest, and sorted by address and then by time."""
 
-    def __init__(self, log: list[Entry], numbers: Array, watched: int) -> None:
+    def __init__(self, log: list[AccessTable], numbers: Array, watched: int) -> None:
         self._log, self._size = log, min(entry.touch.data.shape[1] for entry in log)
         columns: list[list[Array]] = [[], [], [], []]
         for entry in log:
@@ -228,12 +228,12 @@ def _grouped(keys: Array) -> Iterator[tuple[int, Array]]:
 class OtherOrder(ThreadListener):
     """In a second run, lets some races fall the other way."""
 
-    def __init__(self, races: Sequence[Race]) -> None:
+    def __init__(self, races: Sequence[ThreadRace]) -> None:
         self._serial, self._changes = 0, defaultdict[int, list[tuple[Side, Array]]](list)
         for change in filter(None, (race.other_order() for race in races)):
             self._changes[change[0].entry.serial].append(change)
 
-    def touching(self, touch: Touch) -> None:
+    def on_access(self, touch: Touch) -> None:
         self._serial += 1
         for side, other in self._changes.get(self._serial, ()):
             if touch.instruction is side.touch.instruction and touch.data.shape == side.touch.data.shape:

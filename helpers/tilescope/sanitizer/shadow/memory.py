@@ -1,4 +1,4 @@
-"""Which bytes are spoilt, and what has been computed from them, across launches and torch ops.
+"""Which bytes are poisoned, and what has been computed from them, across launches and torch ops.
 
 Garbage is no fault in itself: unwritten memory, a NaN or the winner of a race may be padding. So it only opens a
 Suspicion, whose code then travels with the data. The suspicion becomes a finding when the script looks at such a
@@ -21,7 +21,7 @@ from ...machine.access import Access
 from ...machine.dtypes import WORDS, Array
 from ...machine.memory import Allocation
 from ...machine.paging import zeros
-from ...model.diagnostics import Fact
+from ...model.diagnostics import Diagnostic
 from ...model.findings import Finding
 from ...model.source import Place
 
@@ -31,7 +31,7 @@ _PIECE = 1 << 20
 
 
 @dataclass(eq=False)
-class Output:
+class LastWrite:
     """The last launch that was to write a tensor. Copies of the tensor share it."""
 
     kernel: str
@@ -54,7 +54,7 @@ class Shadow:
     siblings: Iterable[Shadow] = ()  # the other outputs of the op that made it; reading one is reading the result
     poison: int | None = None  # the byte that fills every unwritten element, if that is known
     distinctive: bool = False  # no program would write an element of those bytes
-    output: Output | None = None
+    output: LastWrite | None = None
     consumed: bool = False  # a kernel reads it, as it would a workspace or a cache
 
     def copy(self) -> Shadow:
@@ -136,7 +136,7 @@ def _sparse_copy(codes: Array, dtype: Any) -> Array:
 
 @dataclass(eq=False)
 class Suspicion:
-    fact: Fact  # it must keep no tensor alive
+    diagnostic: Diagnostic  # it must keep no tensor alive
     computed: bool = True  # a plain copy of unwritten bytes is no result of anything
     fades: bool = False  # a NaN or an infinity, which does no harm once it has become finite
     overflowed: bool = False  # a sum or a product that overflowed, which does harm as a divisor
@@ -148,7 +148,9 @@ class Suspicion:
 
 @dataclass
 class Shadows:
-    tell: Callable[[list[Fact]], list[Finding]] = lambda facts: []  # hears of the suspicions that are confirmed
+    tell: Callable[[list[Diagnostic]], list[Finding]] = (
+        lambda diagnostics: []
+    )  # hears of the suspicions that are confirmed
     by_storage: weakref.WeakKeyDictionary[Any, Shadow] = field(default_factory=weakref.WeakKeyDictionary)
     suspicions: dict[int, Suspicion] = field(default_factory=dict)
     unread: set[Shadow] = field(default_factory=set)
@@ -234,9 +236,9 @@ class Shadows:
 
     def count(self, code: int, lanes: int) -> None:
         if suspicion := self.suspicions.get(code):
-            suspicion.fact.count += lanes
+            suspicion.diagnostic.count += lanes
             if suspicion.confirmed:
-                self.tell([dataclasses.replace(suspicion.fact, count=lanes)])
+                self.tell([dataclasses.replace(suspicion.diagnostic, count=lanes)])
 
     def confirm(self, codes: Iterable[int], use: tuple[Place, str] | None = None) -> None:
         """Tells of them together, so that those with one cause make one finding."""
@@ -253,7 +255,7 @@ class Shadows:
         self.report(fresh, "error", use)
 
     def settle(self, copies_count: bool = False) -> None:
-        """Reports the spoilt values that were left, unread, as a result."""
+        """Reports the poisoned values that were left, unread, as a result."""
         codes = [code for code in _codes_in(self.unread) if code in self.suspicions]
         self.unread.clear()
         self.confirm(code for code in codes if copies_count or self.suspicions[code].computed)
@@ -283,14 +285,14 @@ class Shadows:
     def report(self, suspicions: list[Suspicion], severity: str, use: tuple[Place, str] | None = None) -> None:
         if not suspicions:
             return
-        facts = [
-            dataclasses.replace(s.fact, severity=severity, places=[*s.fact.places, *filter(None, [use])])
+        diagnostics = [
+            dataclasses.replace(s.diagnostic, severity=severity, places=[*s.diagnostic.places, *filter(None, [use])])
             for s in suspicions
         ]
-        heard = {finding.kind for finding in self.tell(facts)}
+        heard = {finding.kind for finding in self.tell(diagnostics)}
         for suspicion in suspicions:
             if suspicion.kinds is not None:
-                suspicion.kinds[:] = sorted({*suspicion.kinds, *heard & {suspicion.fact.kind}})
+                suspicion.kinds[:] = sorted({*suspicion.kinds, *heard & {suspicion.diagnostic.kind}})
 
 
 def _codes_in(shadows: Iterable[Shadow]) -> list[int]:

@@ -1,4 +1,4 @@
-"""Spoilage: carries the shadows' codes into a launch as taint, and its taint back into the shadows."""
+"""ShadowPropagation: carries the shadows' codes into a launch as taint, and its taint back into the shadows."""
 
 from __future__ import annotations
 
@@ -21,15 +21,15 @@ from ...machine.values import Value, either, tainted
 from ...model.source import Place
 from ...util.errors import Unsupported
 from .memory import UNKNOWN, UNWRITTEN, WRITTEN, Shadow, Shadows
-from .taint import Origin, Taints, steering_taint, taint_in
+from .taint import TaintOrigin, Taints, steering_taint, taint_in
 
 # The kinds of taint that outlast a launch. `born` holds only while a lane is NaN or infinite.
-SPOILT = ("unwritten", "born", "spoilt", "unknown")
+POISONED = ("unwritten", "born", "poisoned", "unknown")
 
 
 @dataclass(frozen=True)
-class Use:
-    """An op that stores spoilt lanes, or is steered by them."""
+class PoisonUse:
+    """An op that stores poisoned lanes, or is steered by them."""
 
     op: Op
     remark: str
@@ -39,15 +39,15 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Source:
-    """The facts of every origin of a SPOILT kind. A check gives its own, which open a suspicion at each use."""
+class PoisonSource:
+    """The diagnostics of every origin of a POISONED kind. A check gives its own, which open a suspicion at each use."""
 
-    accuse: Callable[[Use], int]
+    accuse: Callable[[PoisonUse], int]
     overflowed: bool = False  # as in Suspicion
     carried: bool = False  # from memory, where it was under suspicion already
 
 
-class Spoilage(Listener):
+class ShadowPropagation(Listener):
     """It hears of an event before any check does."""
 
     def __init__(self, kernel: str, place: Callable[[Op], Place], shadows: Shadows, taints: Taints) -> None:
@@ -56,13 +56,13 @@ class Spoilage(Listener):
         self._before_atomic: dict[Access, list[tuple[int, Array]]] = {}
         self._last_load: dict[Any, int] = {}  # by storage, an op's number
         self._last_store: dict[Any, int] = {}
-        self._spoilt: set[Any] = set()
+        self._poisoned: set[Any] = set()
 
-    def loaded(self, access: Access, result: Value) -> None:
+    def on_load(self, access: Access, result: Value) -> None:
         for bit, lanes in self._read(access) if access.kind == "load" else self._before_atomic.pop(access):
             result.add_taint(access.tile(lanes), bit)
 
-    def accessing(self, access: Access) -> None:
+    def on_access(self, access: Access) -> None:
         if access.guard is not None and access.guard.taint is not None:
             self._require_known(access.guard.taint)
         if (steering := steering_taint(access)) is not None:
@@ -76,43 +76,43 @@ class Spoilage(Listener):
             before = self._before_atomic[access] = self._read(access)
             if access.op.attrs.get("atomic_rmw_op") != EXCHANGE:
                 taint = either(taint, *(tainted(lanes, bit) for bit, lanes in before))
-        self._write(access, [] if taint is None else list(self._taints.origins(taint, *SPOILT)))
+        self._write(access, [] if taint is None else list(self._taints.origins(taint, *POISONED)))
 
-    def branching(self, frame: Programs, op: Op, condition: Value) -> None:
+    def on_tainted_branch(self, frame: Programs, op: Op, condition: Value) -> None:
         self._steer(condition.taint, op, "it decides this branch or loop", lambda lanes: int(frame.each(lanes).sum()))
 
-    def misled(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
+    def on_broken_assumption(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
         self._require_known(either(*(value.taint for value in operands)))
 
-    def described(self, frame: Programs, op: Op, desc: Value, column: Value) -> None:
+    def on_descriptor_access(self, frame: Programs, op: Op, desc: Value, column: Value) -> None:
         self._require_known(desc.taint)
         self._require_known(column.taint)
 
-    def strayed(self, frame: Programs, op: Op, index: Array, result: Value) -> None:
+    def on_gather_out_of_range(self, frame: Programs, op: Op, index: Array, result: Value) -> None:
         self._require_known(result.taint)
 
-    def spoil(self, storage: Any, offsets: Array, itemsize: int, code: int) -> None:
+    def mark_poisoned(self, storage: Any, offsets: Array, itemsize: int, code: int) -> None:
         """Puts the elements at these byte offsets under a suspicion, unless their content is in doubt already."""
         shadow = self._shadows.open(storage, itemsize, None)
         shadow.refine(itemsize)
         at = (offsets[:, None] + np.arange(0, itemsize, shadow.granule)) // shadow.granule
         shadow.codes[at[shadow.codes[at] <= WRITTEN]] = code
-        self._spoilt.add(storage)
+        self._poisoned.add(storage)
         self._last_load.pop(storage, None)  # which of two stores won is settled only when the launch is over
 
-    def spoil_lanes(self, access: Access, lanes: Array, code: int) -> None:
+    def mark_lanes_poisoned(self, access: Access, lanes: Array, code: int) -> None:
         """Puts the elements that these lanes of a store write under a suspicion."""
         offsets = access.full(access.index)[access.full(lanes)] * access.itemsize
-        self.spoil(access.view.allocation.storage, offsets, access.itemsize, code)
+        self.mark_poisoned(access.view.allocation.storage, offsets, access.itemsize, code)
 
     def finish(self) -> None:
         """A tensor that the kernel updates is its result, and only a load after the last store reads that."""
-        for storage in {*self._last_load, *self._spoilt}:
+        for storage in {*self._last_load, *self._poisoned}:
             if storage is None or (shadow := self._shadows.shadow(storage)) is None:
                 continue
             if self._last_load.get(storage, 0) > self._last_store.get(storage, 0):
                 self._shadows.was_read(shadow)
-            elif storage in self._spoilt:
+            elif storage in self._poisoned:
                 self._shadows.unread.add(shadow)
 
     def _require_known(self, taint: Array | None) -> None:
@@ -123,14 +123,18 @@ class Spoilage(Listener):
         self, taint: Array | None, op: Op, remark: str, count: Callable[[Array], int], access: Access | None = None
     ) -> None:
         self._require_known(taint)
-        found = self._taints.origins(taint, *SPOILT)
+        found = self._taints.origins(taint, *POISONED)
         counted: dict[Hashable, Array] = {}
-        codes = [self._accuse(origin, Use(op, remark, lanes, access, True), count, counted) for origin, lanes in found]
+        codes = [
+            self._accuse(origin, PoisonUse(op, remark, lanes, access, True), count, counted) for origin, lanes in found
+        ]
         self._shadows.confirm(codes, (self._place(op), remark))
 
-    def _accuse(self, origin: Origin, use: Use, count: Callable[[Array], int], counted: dict[Hashable, Array]) -> int:
+    def _accuse(
+        self, origin: TaintOrigin, use: PoisonUse, count: Callable[[Array], int], counted: dict[Hashable, Array]
+    ) -> int:
         """Opens the suspicion for a use. A lane that several lines of one finding reach is counted once."""
-        source: Source = origin.facts
+        source: PoisonSource = origin.data
         code = source.accuse(use)
         if suspicion := self._shadows.suspicions.get(code):
             copy = (
@@ -138,7 +142,7 @@ class Spoilage(Listener):
             )
             suspicion.computed |= not copy
             if not source.carried:
-                finding = suspicion.fact.kind, suspicion.fact.origin or code
+                finding = suspicion.diagnostic.kind, suspicion.diagnostic.origin or code
                 known = counted.get(finding, np.zeros((), np.bool_))
                 self._shadows.count(code, count(use.lanes & ~known))
                 counted[finding] = known | use.lanes
@@ -160,29 +164,29 @@ class Spoilage(Listener):
             if code == UNWRITTEN:
                 taint.append((self.unwritten(access, lanes, shadow), lanes))
                 continue
-            kinds = {"unknown" if code == UNKNOWN else "spoilt": lanes}
+            kinds = {"unknown" if code == UNKNOWN else "poisoned": lanes}
             if (
                 suspicion
                 and suspicion.fades
                 and (data := dtypes.from_bits(access.gather(access.words), access.element)).dtype.kind == "f"
             ):
-                kinds = {"spoilt": lanes & np.isfinite(data), "born": lanes & ~np.isfinite(data)}
-            source = functools.partial(Source, _always(code), bool(suspicion and suspicion.overflowed), True)
+                kinds = {"poisoned": lanes & np.isfinite(data), "born": lanes & ~np.isfinite(data)}
+            source = functools.partial(PoisonSource, _always(code), bool(suspicion and suspicion.overflowed), True)
             taint += [(self._taints.bit(kind, access.op, source, code), on) for kind, on in kinds.items() if on.any()]
         return taint
 
-    def _write(self, access: Access, spoilt: list[tuple[Origin, Array]]) -> None:
+    def _write(self, access: Access, poisoned: list[tuple[TaintOrigin, Array]]) -> None:
         storage = access.view.allocation.storage
-        if storage is None or (not spoilt and self._shadow(access) is None):
+        if storage is None or (not poisoned and self._shadow(access) is None):
             return
         marks: list[tuple[int, Array]] = []
         counted: dict[Hashable, Array] = {}
         known = np.ones((1, 1, 1), np.bool_)  # what an unknown value selects, or is mixed with, proves nothing
-        for origin, lanes in spoilt:
+        for origin, lanes in poisoned:
             known = known & ~lanes if origin.kind == "unknown" else known
-        for origin, lanes in spoilt:
+        for origin, lanes in poisoned:
             if origin.kind != "unknown" and (lanes := lanes & known).any():
-                use = Use(access.op, f"it reaches {access.view.name} here", lanes, access)
+                use = PoisonUse(access.op, f"it reaches {access.view.name} here", lanes, access)
                 code = self._accuse(origin, use, access.count, counted)
                 self._shadows.cover([other for other, theirs in marks if (theirs & lanes).any()], code)
                 marks.append((code, lanes))
@@ -191,13 +195,13 @@ class Spoilage(Listener):
         shadow.scatter(access, WRITTEN)
         for code, lanes in reversed(marks):  # in a second pass, so that among colliding atomics the taint wins
             shadow.scatter(access, code, lanes)
-            self._spoilt.add(storage)
+            self._poisoned.add(storage)
         if not known.all():
             shadow.scatter(access, UNKNOWN, ~known)
         self._shadows.wrote(storage, shadow, len(access.frame.rows) * access.height * access.width * access.itemsize)
 
 
-def _always(code: int) -> Callable[[Use], int]:
+def _always(code: int) -> Callable[[PoisonUse], int]:
     return lambda use: code
 
 

@@ -15,26 +15,26 @@ from ...machine.values import Value, either, restricted
 
 
 @dataclass(frozen=True)
-class Origin:
+class TaintOrigin:
     """Where a taint was set, and whatever its check wants to remember about that."""
 
     kind: str
     op: Op
-    facts: Any
+    data: Any
 
 
 class Taints:
     def __init__(self) -> None:
-        self._origins: list[Origin] = []
+        self._origins: list[TaintOrigin] = []
         self._bits: dict[Hashable, int] = {}
         self._kinds: dict[str, int] = {}
 
-    def bit(self, kind: str, op: Op, facts: Callable[[], Any], variant: Hashable = None) -> int:
+    def bit(self, kind: str, op: Op, data: Callable[[], Any], variant: Hashable = None) -> int:
         """The bit that stands for this op's taint of this kind."""
         key = kind, op.location or op, variant
         if key not in self._bits:
             self._bits[key] = 1 << len(self._origins)
-            self._origins.append(Origin(kind, op, facts()))
+            self._origins.append(TaintOrigin(kind, op, data()))
             self._kinds[kind] = self._kinds.get(kind, 0) | self._bits[key]
         return self._bits[key]
 
@@ -45,7 +45,7 @@ class Taints:
         """The lanes that carry none of these kinds."""
         return np.asarray(restricted(taint, self.bits(*kinds)) == 0)
 
-    def origins(self, taint: Array | None, *kinds: str) -> Iterator[tuple[Origin, Array]]:
+    def origins(self, taint: Array | None, *kinds: str) -> Iterator[tuple[TaintOrigin, Array]]:
         """Each origin of these kinds that is in `taint`, the oldest first, with its lanes."""
         if taint is None or not self.bits(*kinds):
             return

@@ -27,7 +27,7 @@ class NoBackend(Exception):
 
 
 @dataclass
-class Pipeline:
+class CompilerStages:
     """`steps` run in order, each on the result of the one before. The first is the front end."""
 
     steps: dict[str, Callable[[Any], Any]]
@@ -66,7 +66,7 @@ def assembler(arch: int) -> str | None:
     return getattr(chosen, "path", None) or os.environ.get("TRITON_PTXAS_PATH")
 
 
-def pipeline(request: Any, rebuilder: Rebuilder) -> Pipeline:
+def pipeline(request: Any, rebuilder: Rebuilder) -> CompilerStages:
     options = {name: rebuilder.value(value) for name, value in request["options"].items()}
     if VERSION >= (3, 0):
         return _triton3(request, rebuilder, options)
@@ -149,7 +149,7 @@ def _steps(stages: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Callab
     return {name: bind(stage) for name, stage in stages.items()}
 
 
-def _triton3(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipeline:
+def _triton3(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> CompilerStages:
     from triton.backends.compiler import GPUTarget
     from triton.compiler.compiler import make_backend
 
@@ -178,7 +178,7 @@ def _triton3(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipel
 
     metadata = {"target": target, "hash": "", **options.__dict__}
     unknown = [name for name in given if name not in options.__dict__]
-    plan = Pipeline({"source": front_end, **_steps(stages, metadata)}, metadata, dialects, unknown)
+    plan = CompilerStages({"source": front_end, **_steps(stages, metadata)}, metadata, dialects, unknown)
     if first := request["functions"][0].get("starts_at"):
         path = Path(f"given.{first}")
         path.write_text(request["functions"][0]["ir"])
@@ -187,7 +187,7 @@ def _triton3(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipel
     return plan
 
 
-def _triton23(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipeline:
+def _triton23(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> CompilerStages:
     from triton.compiler.backends.cuda import CUDABackend
 
     backend = CUDABackend(tuple(request["target"][:2]))
@@ -196,7 +196,7 @@ def _triton23(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipe
     stages: dict[str, Any] = {}
     backend.add_stages(stages, options)
     metadata = {**options.__dict__, **source.metadata()}
-    return Pipeline({"source": lambda _: source.make_ir(options), **_steps(stages, metadata)}, metadata)
+    return CompilerStages({"source": lambda _: source.make_ir(options), **_steps(stages, metadata)}, metadata)
 
 
 class _AnnouncedPasses:
@@ -219,7 +219,7 @@ class _AnnouncedPasses:
             manager.run(module)
 
 
-def _triton2(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipeline:
+def _triton2(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> CompilerStages:
     c = importlib.import_module("triton.compiler" if VERSION == (2, 0) else "triton.compiler.compiler")
     if os.environ.get("MLIR_ENABLE_DUMP"):
         ir.pass_manager = _AnnouncedPasses
@@ -263,4 +263,4 @@ def _triton2(request: Any, rebuilder: Rebuilder, given: dict[str, Any]) -> Pipel
     steps["llir"] = lower_and_measure
     steps["ptx"] = lambda text: c.llir_to_ptx(text, arch)
     steps["cubin"] = lambda text: c.ptx_to_cubin(text, arch)
-    return Pipeline(steps, metadata)
+    return CompilerStages(steps, metadata)

@@ -70,9 +70,9 @@ def atomic(i: Instruction, name: str, change: str, type: str) -> Action:
         old = update(t, space, threads, addresses, change, type, [t.chosen(read(t)) for read in given])
         for listener in t.run.listeners:
             if order(t).releases:
-                listener.released(threads, addresses, False)
+                listener.on_release(threads, addresses, False)
             if order(t).acquires:
-                listener.acquired(threads, addresses, False)
+                listener.on_acquire(threads, addresses, False)
         if write is not None:
             write(t, t.spread(old))
             t.polled, t.changes = True, t.changes + 1

@@ -24,7 +24,7 @@ _MBARRIER = np.dtype([("count", "u2"), ("pending", "i2"), ("bytes", "i4")])
 def warp_barrier(i: Instruction, name: str) -> Action:
     def act(t: Threads) -> None:
         for listener in t.run.listeners:
-            listener.met(t.on, WARP)
+            listener.on_barrier(t.on, WARP)
 
     return act
 
@@ -78,7 +78,7 @@ def signal(t: Threads, threads: Array, places: Array, arrivals: Any, more_bytes:
     states["pending"][ended] += (states["count"][ended] & 0x7FFF).astype(np.int16)
     t.changes += 1
     for listener in t.run.listeners:
-        listener.released(threads, places, True)
+        listener.on_release(threads, places, True)
 
 
 @instruction("mbarrier", f".(init|inval){_SCOPES}.b64", 10)
@@ -132,6 +132,6 @@ def wait(i: Instruction, name: str) -> Action:
         write(t, t.spread(over))
         t.polled |= not over.all()
         for listener in t.run.listeners if over.any() else ():
-            listener.acquired(t.active[over], at[over], True)
+            listener.on_acquire(t.active[over], at[over], True)
 
     return act

@@ -63,7 +63,7 @@ def call(i: Instruction, name: str) -> Action:
         start = int(values[0]) - spaces.WINDOWS["local"]
         local = t.local.words(1).reshape(t.count, -1)
         for listener in t.run.listeners:
-            listener.printed(i, _string(t, text[0]), local[threads, max(start, 0) :][:, :_MOST_PRINTED], threads)
+            listener.on_print(i, _string(t, text[0]), local[threads, max(start, 0) :][:, :_MOST_PRINTED], threads)
 
     return act
 

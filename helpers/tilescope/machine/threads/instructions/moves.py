@@ -62,7 +62,7 @@ def load(i: Instruction, name: str, type: str) -> Action:
         if polls:
             t.polled, t.changes = True, t.changes + 1
         for listener in t.run.listeners if order(t).acquires else ():
-            listener.acquired(threads, addresses, False)
+            listener.on_acquire(threads, addresses, False)
 
     return constant if isinstance(place.base, Variable) and space == "global" else act
 
@@ -77,7 +77,7 @@ def store(i: Instruction, name: str, type: str) -> Action:
         threads, addresses = t.active, t.chosen(where(t))
         spaces.store(t, space, threads, addresses, t.chosen(read(t)).view(np.uint8))
         for listener in t.run.listeners if order(t).releases else ():
-            listener.released(threads, addresses, False)
+            listener.on_release(threads, addresses, False)
 
     return act
 

@@ -44,8 +44,8 @@ def assembly(frame: Frame, op: Op, *operands: Value) -> list[Value]:
     except (Unsupported, StopIteration) as error:
         reason = str(error) or "it has too few output constraints"
         raise Unsupported(f"inline assembly `{' '.join(code.split())[:60]}` cannot be executed: {reason}") from None
-    for hear in run.hearers("fenced") if any(order_of_fences(code)) else ():
-        hear(frame, order_of_fences(code))
+    for handle in run.handlers("on_fence") if any(order_of_fences(code)) else ():
+        handle(frame, order_of_fences(code))
     results = []
     for var, column in zip(op.results, columns):
         size = dtypes.itemsize(var.type.element)

@@ -12,7 +12,7 @@ from ... import dtypes
 from ...programs import Programs, program_id
 from ...traps import Trap
 from ...values import Value, as_run, reunited
-from ..frame import Frame, Run
+from ..frame import Frame, TileRun
 from ..interpreter import Running, decide, run_block, run_function, sides, too_many_trips
 from ..table import CannotExecute, executes
 from .long_loops import run_together
@@ -57,8 +57,8 @@ class _Loop:
 @executes("scf.for")
 def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *initial: Value) -> Running[list[Value]]:
     decide(frame, op, start, stop, step)
-    for hear in frame.run.hearers("counting"):
-        hear(frame, op, start, stop, step)
+    for handle in frame.run.handlers("on_for_loop"):
+        handle(frame, op, start, stop, step)
     read = dtypes.unsigned if op.attrs.get("unsignedCmp") else np.asarray
     counter, end, stride = (read(value.data).astype(np.int64) for value in (start, stop, step))
     if (stride <= 0).any():
@@ -69,8 +69,8 @@ def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *init
     fewest, most = int(trips.min()), int(trips.max())
     if most > frame.run.limits.max_trips:
         raise too_many_trips(frame, op)
-    for hear in frame.run.hearers("looping"):
-        hear(frame, op, trips)
+    for handle in frame.run.handlers("on_trip_count"):
+        handle(frame, op, trips)
     loop, carried = _Loop(frame, op), list(initial)
     done = run_together(loop.frame, op, counter, stride, fewest, carried)
     counter = counter + done * stride
@@ -97,8 +97,8 @@ def while_loop(frame: Frame, op: Op, *initial: Value) -> Running[list[Value]]:
         changes, before = run.changes, carried
         condition, *passed = yield from run_block(loop.frame, op.regions[0][0], carried)
         taken = sides(loop.frame, op, condition)
-        for hear in run.hearers("looping") if taken[-1][0] == 1 else ():
-            hear(Programs(frame.first, loop.frame.rows[~loop.frame.each(condition.data)]), op, np.array([trip]))
+        for handle in run.handlers("on_trip_count") if taken[-1][0] == 1 else ():
+            handle(Programs(frame.first, loop.frame.rows[~loop.frame.each(condition.data)]), op, np.array([trip]))
         if taken[0][0] == 1:
             return loop.results(passed)
         if len(taken) == 2:
@@ -124,7 +124,7 @@ def _same(old: Value, new: Value) -> bool:
     return old is new or np.array_equal(old.data, new.data, equal_nan=old.dtype.kind == "f")
 
 
-def _ends_by_itself(run: Run, loop: Op) -> bool:
+def _ends_by_itself(run: TileRun, loop: Op) -> bool:
     """Whether no store, of its own or of a program that it waits for, can have a say in a loop's end."""
 
     def allocations(roots: list[int]) -> set[Any]:
@@ -143,8 +143,8 @@ def call(frame: Frame, op: Op, *arguments: Value) -> Running[list[Value]]:
 
 @executes("gpu.barrier")
 def barrier(frame: Frame, op: Op) -> None:
-    for hear in frame.run.hearers("barrier"):
-        hear(frame)
+    for handle in frame.run.handlers("on_barrier"):
+        handle(frame)
 
 
 @executes("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
@@ -159,8 +159,8 @@ def assume(frame: Frame, op: Op, condition: Value) -> None:
 
 def _mislead(frame: Frame, op: Op, operands: tuple[Value, ...], programs: dtypes.Array) -> None:
     if programs.any():
-        for hear in frame.run.hearers("misled"):
-            hear(frame, op, operands, frame.each(programs))
+        for handle in frame.run.handlers("on_broken_assumption"):
+            handle(frame, op, operands, frame.each(programs))
 
 
 @executes("tt.assert")
@@ -175,8 +175,8 @@ def device_assert(frame: Frame, op: Op, condition: Value) -> None:
 def device_print(frame: Frame, op: Op, *operands: Value) -> None:
     """One line for each program and lane, in the GPU's format."""
     if op.attrs["prefix"].startswith(PROBE):
-        for hear in frame.run.hearers("probed"):
-            hear(frame, op, operands)
+        for handle in frame.run.handlers("on_probe"):
+            handle(frame, op, operands)
         return
     lines = []
     signed = op.attrs.get("isSigned") or [1] * len(operands)

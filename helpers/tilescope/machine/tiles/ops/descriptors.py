@@ -41,8 +41,8 @@ def window(frame: Frame, op: Op, desc: Value, corner: Sequence[Value], tile: Typ
     """
     if desc.data.ndim != 2 or desc.data.shape[1] != 2 + 2 * len(corner):
         raise Unsupported("a tensor descriptor that was built as raw bytes is not modelled")
-    for hear in frame.run.hearers("described"):
-        hear(frame, op, desc, corner[-1])
+    for handle in frame.run.handlers("on_descriptor_access"):
+        handle(frame, op, desc, corner[-1])
     return _window(desc, corner, tile)
 
 
@@ -113,8 +113,8 @@ def _spill(
     for access in by_tensor(frame, op, "atomic" if change else "store", tile, pointer, lanes, value):
         old, new = dtypes.from_bits(access.gather(access.words), tile.element), access.flat(value.data)
         new = dtypes.rounded(change(old, new), tile.element)[0] if change else new
-        for hear in frame.run.hearers("spilling"):
-            hear(access, access.mask & (old != new) & ((old == old) | (new == new)))
+        for handle in frame.run.handlers("on_row_overrun"):
+            handle(access, access.mask & (old != new) & ((old == old) | (new == new)))
         frame.run.memory.about_to_write(access.view.allocation, *access.byte_bounds, access.byte_offsets)
         if change:
             take_turns(frame, access, change, (value,))

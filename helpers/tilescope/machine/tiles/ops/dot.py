@@ -37,14 +37,14 @@ def product(frame: Frame, op: Op, a: Value, b: Value, c: Value) -> Value:
 def _accumulate(frame: Frame, op: Op, x: Array, y: Array, operands: Sequence[Value]) -> Value:
     addend, raised = operands[2].data, False
     if op.type.is_float:
-        data, spoilt = product_plus(_dense(x), _dense(y), addend)
+        data, poisoned = product_plus(_dense(x), _dense(y), addend)
         data, raised = dtypes.rounded(data, op.type.element)
-        raised |= spoilt
+        raised |= poisoned
     else:
         data = np.matmul(x.astype(np.float64), y.astype(np.float64)).astype(np.int64).astype(addend.dtype) + addend
     result = frame.announce(op, operands, Value(data, spread([value.taint for value in operands])), raised)
-    for hear in frame.run.hearers("combined"):
-        hear(frame, op, [result])
+    for handle in frame.run.handlers("on_reduction"):
+        handle(frame, op, [result])
     return result
 
 

@@ -124,8 +124,8 @@ def _tracked(name: str, a: Value, b: Value) -> tuple[Value, Array | None]:
 
 
 def _tell_wrapped(frame: Frame, op: Op, operands: tuple[Value, ...], exact: Array, result: Value) -> None:
-    for hear in frame.run.hearers("wrapped"):
-        hear(frame, op, operands, exact, result)
+    for handle in frame.run.handlers("on_integer_wrap"):
+        handle(frame, op, operands, exact, result)
 
 
 _ORDERS = (operator.lt, operator.le, operator.gt, operator.ge)

@@ -26,8 +26,8 @@ def accesses(
     for access in by_tensor(frame, op, kind, tile, pointer, guard, value):
         if access.outside is not None and access.outside.any():
             memory.overrun.add(op)
-        for hear in frame.run.hearers("accessing"):
-            hear(access)
+        for handle in frame.run.handlers("on_access"):
+            handle(access)
         if kind != "load":
             memory.about_to_write(access.view.allocation, *access.byte_bounds, access.byte_offsets)
         yield access
@@ -85,8 +85,8 @@ def received(frame: Frame, parts: Sequence[tuple[Access, Array]], other: Value |
         value = Value(access.tile(data))
         if access.pointer.taint is not None:
             value.taint = tidy(access.pointer.taint * reached)
-        for hear in frame.run.hearers("loaded"):
-            hear(access, value)
+        for handle in frame.run.handlers("on_load"):
+            handle(access, value)
         if result is not None and not _is_plain_zero(result) and not all_of(reached):
             value = _overlaid(value, result, reached)
         result = value

@@ -29,8 +29,8 @@ _UFUNCS: dict[str, Any] = {
 @executes("tt.reduce", "tt.scan")
 def fold(frame: Frame, op: Op, *operands: Value) -> list[Value]:
     results = _with_ufunc(frame, op, operands) or _with_region(frame, op, operands)
-    for hear in frame.run.hearers("combined"):
-        hear(frame, op, results)
+    for handle in frame.run.handlers("on_reduction"):
+        handle(frame, op, results)
     return results
 
 
@@ -155,8 +155,8 @@ def histogram(frame: Frame, op: Op, source: Value, mask: Value | None = None) ->
     if (strays := active & (data != given) & (data < bins)).any():
         values, wrong = np.zeros(counts.shape, np.int64), (np.nonzero(strays)[0], data[strays])
         values[wrong] = given[strays]
-        for hear in frame.run.hearers("miscounted"):
-            hear(frame, op, values, result)
-    for hear in frame.run.hearers("combined"):
-        hear(frame, op, [result])
+        for handle in frame.run.handlers("on_histogram_out_of_range"):
+            handle(frame, op, values, result)
+    for handle in frame.run.handlers("on_reduction"):
+        handle(frame, op, [result])
     return result

@@ -127,15 +127,15 @@ def gather(frame: Frame, op: Op, source: Value, indices: Value) -> Value:
     result = combined([source], lambda arrays: np.take_along_axis(widened(arrays[0], shape), inside, axis + 1))
     result.taint = either(result.taint, indices.taint)
     if (inside != index).any():
-        for hear in frame.run.hearers("strayed"):
-            hear(frame, op, index, result)
+        for handle in frame.run.handlers("on_gather_out_of_range"):
+            handle(frame, op, index, result)
     return result
 
 
 @executes("arith.select")
 def select(frame: Frame, op: Op, condition: Value, yes: Value, no: Value) -> Value:
-    for hear in frame.run.hearers("choosing"):
-        hear(frame, op, condition.data)
+    for handle in frame.run.handlers("on_branch"):
+        handle(frame, op, condition.data)
     if condition.taint is None and condition.data.size == 1:
         return yes if condition.data.item() else no
     if op.type.shared and yes.owner != no.owner:
