@@ -37,5 +37,7 @@ def standing(as_reported, absent):
 
 
 def table(rows, source, *columns):
-    """Some columns of a sweep's table."""
+    """Some columns of a sweep's table. `verdict` is its outcome in plain words."""
+    if "verdict" in columns:
+        rows = rows.assign(verdict=rows.outcome.map(report.in_plain_words))
     return report.table(rows[list(columns)].rename(columns=_HEADINGS), source)

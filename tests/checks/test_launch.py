@@ -11,7 +11,7 @@ import triton.language as tl
 from launch_cases import LAUNCHES, OPS, cpu, fill, gpu, outcome
 
 import tilescope
-from tilescope.model.settings import Settings
+from tilescope.model.options import Settings
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 

@@ -10,7 +10,7 @@ import triton.language as tl
 from support import assert_clean, gpu, zeros
 
 import tilescope
-from tilescope.model.settings import Settings
+from tilescope.model.options import Settings
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from support import assert_clean, assert_finds, empty, expect, gpu, zeros
 
-from tilescope.model.settings import Settings
+from tilescope.model.options import Settings
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 

@@ -11,7 +11,7 @@ import tilescope
 from tilescope.commands.reduce.sizes import Sizes
 from tilescope.commands.reduce.standalone import relocated
 from tilescope.commands.reduce.symptoms import Symptom, Symptoms
-from tilescope.model.settings import Settings
+from tilescope.model.options import Settings
 from tilescope.runner.script import run_script
 from tilescope.runner.subject import read_script
 from tilescope.session.session import Session

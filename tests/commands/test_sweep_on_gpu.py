@@ -12,12 +12,11 @@ import tilescope
 from tilescope.commands.run import stored
 from tilescope.commands.sweep import command, on_gpu
 from tilescope.gpu import driver
-from tilescope.model.limits import Limits
+from tilescope.model.options import Limits
 from tilescope.runner.jobs import Job
 from tilescope.session.session import Session
 from tilescope.toolchain import environment
 from tilescope.toolchain.compiler import compile
-from tilescope.util.patching import Patches
 
 
 @triton.jit
@@ -61,9 +60,9 @@ def swept(checked, monkeypatch):
             yield tensors
 
         def attached():
-            with Patches() as patches:
-                result = on_gpu.attach(Session.active, patches)
-                script()
+            Session.active.plugins.append(plugin := on_gpu.GpuComparison(Session.active))
+            script()
+            result = plugin.result()
             assert "skipped" not in result and result["error"] > 0
 
         monkeypatch.setattr(driver, "describe", lambda: {"gpu": "a stand-in"})
@@ -126,7 +125,9 @@ def test_without_the_ptx_only_gross_errors_count_and_the_lowering_is_not_cleared
 
 
 def test_a_sweep_says_why_the_gpu_did_not_run_it(monkeypatch, tmp_path):
-    job = Job(tilescope.Report("3.6.0", "sm90"), extras={on_gpu.attach: {"skipped": "it might fault or hang there"}})
+    job = Job(
+        tilescope.Report("3.6.0", "sm90"), results={on_gpu.GpuComparison: {"skipped": "it might fault or hang there"}}
+    )
     monkeypatch.setattr(command, "run_job", lambda *args: job)
     (tmp_path / "script.py").write_text("import triton")
     (cell,) = tilescope.sweep(tmp_path / "script.py", triton=["3.6.0"]).cells

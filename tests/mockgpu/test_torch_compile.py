@@ -11,8 +11,7 @@ import triton
 import triton.language as tl
 
 import tilescope.report
-from tilescope.model.limits import Limits
-from tilescope.model.settings import Settings
+from tilescope.model.options import Limits, Settings
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 from tilescope.util.errors import KernelFailed

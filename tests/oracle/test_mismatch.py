@@ -14,9 +14,10 @@ import torch
 
 import tilescope
 from tilescope.model.findings import Report
-from tilescope.model.settings import Settings
+from tilescope.model.options import Settings
 from tilescope.render.accesses import picture
 from tilescope.runner.script import run_script
+from tilescope.session.plugins import Plugin
 from tilescope.session.session import Session
 
 HEAD = """\
@@ -71,12 +72,23 @@ FAILING = [
 ]
 
 
+class Listening(Plugin):
+    def __init__(self, heard):
+        self.heard, self.failures = heard, []
+
+    def on_comparison(self, comparison):
+        self.heard.append(comparison)
+
+    def on_assertion_failure(self, comparison):
+        self.failures.append(comparison)
+
+
 @pytest.fixture
 def check(tmp_path):
     def check(body):
         path, session, heard = tmp_path / "script.py", Session(Settings()), []
         path.write_text(HEAD + textwrap.dedent(body) + "\n")
-        session.on_comparison = heard.append
+        session.plugins.append(Listening(heard))
         run_script(session, path, [], lambda: 0)
         return session, heard
 
@@ -90,7 +102,7 @@ def test_what_people_write(check, test):
     assert (finding.kind, session.report.exit_status(), session.report.unchecked) == ("mismatch", 1, [])
     assert (finding.details["wrong"], finding.details["programs"]) == (32, [[2, 0, 0]])
     assert {STORE, LAUNCH} <= finding.lines
-    assert heard == session.failures and heard[0].raised
+    assert heard == session.plugins[0].failures and heard[0].raised
     assert (heard[0].actual - heard[0].expected).max() == pytest.approx(1, abs=0.01)
 
     session, heard = check(f"out = run(x, 0.0)\n{test}")
@@ -108,7 +120,7 @@ def test_what_people_write(check, test):
 )
 def test_a_failure_that_does_not_escape_changes_nothing(check, body):
     session, [comparison] = check(f"out = run(x)\n{body}")
-    assert session.report.exit_status() == 0 and not session.failures
+    assert session.report.exit_status() == 0 and not session.plugins[0].failures
     assert not pickle.loads(pickle.dumps(comparison)).passes
 
 
@@ -183,7 +195,7 @@ def test_a_constant_counts_only_if_it_raises(check):
 )
 def test_a_difference_in_numpy(check, test):
     session, heard = check(f"out = run(x)\n{test}")
-    assert session.report.findings[0].details["programs"] == [[2, 0, 0]] and heard == session.failures
+    assert session.report.findings[0].details["programs"] == [[2, 0, 0]] and heard == session.plugins[0].failures
 
 
 def test_elements_that_no_store_wrote(check):
@@ -200,7 +212,7 @@ def test_a_reference_that_is_the_worse_side(check):
 
 def test_a_proved_error_stands_alone(check):
     session, _ = check("out = torch.zeros_like(x)\ndouble[(5,)](x, out, 1.0, N=16)\nassert_close(out, ref)")
-    assert session.report.kinds == {"out-of-bounds"} and not session.report.unchecked and session.failures
+    assert session.report.kinds == {"out-of-bounds"} and not session.report.unchecked and session.plugins[0].failures
 
 
 @pytest.mark.parametrize(
@@ -251,6 +263,6 @@ def test_a_cell_compares_an_earlier_cells_result(tmp_path):
 @pytest.mark.parametrize("name", ["bug", "fixed"])
 def test_a_printed_error_is_judged_from_the_types(case, name):
     session, heard = Session(Settings()), []
-    session.on_comparison = heard.append
+    session.plugins.append(Listening(heard))
     run_script(session, Path(__file__).parents[2] / "corpus/wrong_answers" / case / f"{name}.py", [], lambda: 0)
     assert [comparison.passes for comparison in heard] == [name == "fixed"]

@@ -14,7 +14,7 @@ from tilescope.commands.sweep.cells import PLAIN, Cell
 from tilescope.commands.sweep.results import Sweep
 from tilescope.model.findings import KINDS, Finding, Report, Unchecked
 from tilescope.model.outcome import MISSING, ON_CPU, Measured
-from tilescope.report import Figure, grid, heatmaps, picture
+from tilescope.report import Figure, grid, heatmaps, in_plain_words, picture
 
 RELEASES = ["3.1.0", "3.2.0", "3.3.0", "3.4.0"]
 
@@ -70,7 +70,7 @@ def test_a_sweep_has_a_terse_sentence_and_a_plain_title(faults, terse, plain):
 def test_plain_words_are_for_the_page_and_not_for_the_terminal():
     assert set(KINDS) < set(PLAIN)
     sweep = swept(None, "pipeline", "pipeline (latent)", "unchecked")
-    assert dict(zip(sweep.table.outcome, sweep.table.verdict)) == {
+    assert {outcome: in_plain_words(outcome) for outcome in sweep.table.outcome} == {
         "clean": "no fault found",
         "pipeline": "pipelined wrongly",
         "pipeline (latent)": "hazard, hidden by the assembler",

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import stat
 import subprocess
 import sys
@@ -10,9 +11,11 @@ import sys
 import pytest
 from support import ADD, ADD_FIXED, ADD_LINE
 
+import tilescope
 from tilescope import TilescopeError
-from tilescope.cli import _parser, _script
-from tilescope.model.settings import Settings
+from tilescope.cli import _parser
+from tilescope.commands.arguments import subject
+from tilescope.model.options import Settings
 from tilescope.runner.script import run_script
 from tilescope.runner.subject import read_script
 from tilescope.session.session import Session
@@ -112,7 +115,7 @@ def test_bad_input(tmp_path, name, text, words):
 
 def test_our_option_after_the_script(tmp_path, capsys):
     (tmp_path / "a.py").write_text("own = '--arch'")
-    _script(_parser().parse_args(["check", "a.py", "--json=r.json", "--arch", "x", "--size"]))
+    subject(_parser().parse_args(["check", "a.py", "--json=r.json", "--arch", "x", "--size"]))
     assert [line.split()[1] for line in capsys.readouterr().err.splitlines()] == ["--json"]
     with pytest.raises(SystemExit):
         _parser().parse_args(["reduce", "a.py", "-o", "small.py"])
@@ -154,3 +157,61 @@ def test_a_missing_triton_is_named():
 def test_the_plugin_loads_nothing_heavy():
     code = "import sys, tilescope.pytest_plugin; print({'torch', 'numpy', 'triton', 'pandas'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+TESTS = """\
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def variance(x, out, n, BLOCK: tl.constexpr):
+    row, i = tl.program_id(0), tl.arange(0, BLOCK)
+    values = tl.load(x + row * n + i, mask=i < n, other=0.0)
+    centred = values - tl.sum(values) / n
+    tl.store(out + row, tl.sum(centred * centred) / n)
+
+
+@pytest.mark.parametrize("rows, n", [(48, 1024), (48, 1000)])
+def test_variance(rows, n):
+    x, out = torch.randn(rows, n, device="cuda") + 1, torch.empty(rows, device="cuda")
+    variance[(rows,)](x, out, n, BLOCK=triton.next_power_of_2(n))
+    torch.testing.assert_close(out, x.var(1, correction=0))
+"""
+FAILING = "test_ops.py::test_variance[48-1000]"
+
+
+def test_a_node_id_selects_its_test_whatever_the_project_adds_to_pytest(cli, tmp_path):
+    (tmp_path / "test_ops.py").write_text(TESTS)
+    (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --tilescope -n 2 --strict-markers\n")
+    done = cli("check", FAILING.replace("1000", "1024"))
+    assert done.returncode == 0 and "1 launch " in done.text
+
+
+def test_explain_takes_the_command_that_pytest_prints(cli, tmp_path):
+    (tmp_path / "test_ops.py").write_text(TESTS)
+    done = subprocess.run([sys.executable, "-m", "pytest", "--tilescope"], cwd=tmp_path, capture_output=True, text=True)
+    assert f"`tilescope explain '{FAILING}'`" in done.stdout
+    assert "suspect 1: test_ops.py:12" in cli("explain", FAILING).text
+
+
+def test_explain_edits_the_cells_of_a_notebook(tmp_path):
+    kernel, _, test = TESTS.partition("@pytest.mark")
+    cells = [kernel, test.partition("\n")[2], "test_variance(8, 1000)"]
+    notebook = {"nbformat": 4, "cells": [{"cell_type": "code", "source": cell} for cell in cells]}
+    (tmp_path / "work.ipynb").write_text(json.dumps(notebook))
+    first = tilescope.explain(tmp_path / "work.ipynb").suspects[0]
+    assert first.file.endswith("work.ipynb, cell 1") and first.line == 12 and first.patch and "centred" in first.code
+
+
+@pytest.mark.slow
+def test_the_other_commands_take_a_node_id(cli, tmp_path):
+    (tmp_path / "test_ops.py").write_text(TESTS)
+    assert "mismatch" in cli("sweep", "--triton", "3.6.0", FAILING).text
+    assert "48 ->" in cli("reduce", "-o", "small.py", FAILING).text
+    test = re.search(r"The test that fails is (.*)\.", (tmp_path / "small.py").read_text())[1]
+    assert test != FAILING.partition("::")[2] and cli("check", f"small.py::{test}").returncode == 1
+    assert cli("new", "-o", "case", FAILING).returncode == 1
+    assert "test_ops.py:12" in (tmp_path / "case/investigation.html").read_text()

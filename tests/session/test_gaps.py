@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tilescope.model.findings import KINDS
-from tilescope.model.settings import Settings
+from tilescope.model.options import Settings
 from tilescope.runner.jobs import run_job
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session

@@ -11,7 +11,7 @@ import torch
 from support import ADD_FIXED, gpu
 
 import tilescope
-from tilescope.model.settings import Settings
+from tilescope.model.options import Settings
 from tilescope.runner.jobs import run_job
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session

@@ -15,7 +15,7 @@ from ..machine.threads.scheduler import Refused
 from ..machine.tiles.table import CannotExecute
 from ..model.findings import Unchecked
 from ..model.launch import Launch
-from ..model.settings import Settings
+from ..model.options import Settings
 from ..sanitizer.diagnostic_log import DiagnosticLog
 from ..sanitizer.examples import Examples
 from ..sanitizer.races.conflicts import Conflicts

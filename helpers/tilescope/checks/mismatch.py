@@ -18,7 +18,8 @@ from ..oracle.replay import in_float64
 from ..util.files import shown
 
 _SAMPLES, _NAMED, _LISTED = 4, 4, 256
-_ADVICE = "`tilescope explain` runs experiments on the script, to find the line at fault"
+EXPLAIN = "`tilescope explain`"  # under pytest, the plugin adds the test's id
+_ADVICE = f"{EXPLAIN} runs experiments on the script, to find the line at fault"
 _REFERENCE = "compute the reference in a wider type, or allow for its rounding"
 
 

@@ -10,7 +10,7 @@ from ..machine.events import Listener
 from ..machine.execution import Execution
 from ..machine.tiles.frame import SCHEDULES
 from ..model.launch import Launch
-from ..model.limits import Limits
+from ..model.options import Limits
 from ..model.outcome import ON_CPU, Outcome, summarise
 from ..toolchain.compiler import Compiled, compile_edited
 from ..toolchain.passes import SOURCE, pass_by_pass

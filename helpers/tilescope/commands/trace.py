@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,8 @@ from ..debugger.divergence import TraceComparison, compare
 from ..debugger.probes import ProbedLaunch
 from ..debugger.variables import Moment, Variables
 from ..model.launch import Launch
-from ..model.limits import Limits
+from ..model.options import Limits
+from ..session.plugins import Plugin
 from ..session.session import Session
 from ..toolchain import releases, targets
 from ..util.errors import TilescopeError
@@ -132,17 +133,14 @@ def trace(launch: Launch, triton: str | None = None, arch: str | None = None, *,
     return result
 
 
-def keep_traces(session: Session) -> None:
+class Tracer(Plugin):
     """Gives the session's report a trace for each of its launches."""
-    inner, room = session.observer, _COPIES
 
-    def observe(launch: Launch, check: Callable[[], Any]) -> Any:
-        nonlocal room
+    def __init__(self, session: Session) -> None:
+        self._session, self._room = session, _COPIES
+
+    def on_launch(self, launch: Launch) -> None:
         storages = [tensor.untyped_storage() for tensor in launch.tensors().values()]
-        size = sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
-        report, kept = session.report, launch.copy() if room > 0 else None
-        room -= size
-        report.traces.append(Trace(launch.name, kept, report.triton, report.arch, session.settings.limits))
-        return inner(launch, check)
-
-    session.observer = observe
+        report, kept = self._session.report, launch.copy() if self._room > 0 else None
+        self._room -= sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+        report.traces.append(Trace(launch.name, kept, report.triton, report.arch, self._session.settings.limits))

@@ -24,7 +24,7 @@ from ..machine.programs import Programs
 from ..machine.tiles.plan import plan
 from ..machine.values import Value
 from ..model.launch import Launch
-from ..model.limits import Limits
+from ..model.options import Limits
 from ..model.outcome import ON_CPU
 from ..toolchain.compiler import compile
 from ..util.errors import TilescopeError, Unsupported

@@ -12,7 +12,7 @@ from ..ir import Module, Op
 from ..ir.mlir.flow import Flow, flow
 from ..ir.ptx.model import Instruction
 from ..model.launch import Launch
-from ..model.limits import Limits
+from ..model.options import Limits
 from ..model.source import Place
 from ..toolchain.compiler import Compiled, compile
 from ..toolchain.description import describe

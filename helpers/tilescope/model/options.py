@@ -1,109 +1,141 @@
-"""The options of `tilescope check` and `pytest --tilescope`, as `pyproject.toml`, flags and markers give them."""
+"""Every option, declared once.
+
+A field that `option` makes is a flag of `tilescope check` and of `pytest --tilescope`, and a key of `[tool.tilescope]`.
+One of `Settings` or `Limits` is also a keyword of the pytest marker and a flag of `%tilescope`.
+"""
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
-import difflib
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..util.errors import TilescopeError
-from ..util.files import nearest, shown
-from .findings import KINDS
-from .limits import Limits
-from .settings import DEPTHS, Settings
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+_TYPES = {"bool": bool, "int": int, "str": str, "str | None": str, "Path | None": Path, "tuple[str, ...]": list}
 
-_LIMITS = [limit.name for limit in dataclasses.fields(Limits)]
-_SETTINGS: dict[str, type] = {"triton": str, "arch": str, "all_configs": bool, "large": bool, "compiler": str}
-_OF_A_TEST = {**_SETTINGS, **dict.fromkeys(_LIMITS, int), "strict": bool, "ignore": list, "ignore_paths": list}
-_FILES = ("baseline", "json", "sarif")
-_OF_A_RUN = {**_OF_A_TEST, **dict.fromkeys(_FILES, str)}
-_WANTED = {str: "a string", bool: "true or false", int: "a whole number, at least 1", list: "a list of strings"}
+
+def option(default: Any, about: str, metavar: str = "", choices: tuple[str, ...] = ()) -> Any:
+    """Declares a dataclass field as an option. Its type comes from the field's annotation."""
+    return field(default=default, metadata={"about": about, "metavar": metavar, "choices": choices})
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bounds that turn a kernel or a compiler that never ends into a message."""
+
+    max_programs: int = option(1 << 24, "programs in one grid")
+    max_tile: int = option(1 << 20, "elements in one tile")
+    max_trips: int = option(1 << 20, "iterations of one loop")
+    compile_seconds: int = option(120, "CPU seconds before a compile counts as hung")
+    compile_megabytes: int = option(4096, "resident memory of the compiler")
+    max_configs: int = option(64, "autotune configs checked for one call")
+
+    def __post_init__(self) -> None:
+        for name, value in dataclasses.asdict(self).items():
+            if value < 1:
+                raise TilescopeError(f"{flag(name)} must be at least 1")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How launches are compiled and checked."""
+
+    triton: str | None = option(None, "compile with this release (default: the installed one)", "V")
+    arch: str | None = option(None, "compile for this architecture (default: the GPU present, else sm90)", "A")
+    all_configs: bool = option(False, "check every autotune config in every call, with no limit")
+    large: bool = option(False, "also find addresses that would wrap at larger sizes")
+    compiler: str = option(
+        "sample",
+        "compare the compiler's stages with the source in no, some or all programs",
+        "",
+        ("off", "sample", "all"),
+    )
+    limits: Limits = field(default_factory=Limits)
+    options: dict[str, int] = field(default_factory=dict)  # forced on every launch, by a sweep
+
+    def __post_init__(self) -> None:
+        for each in options_of(Settings):
+            if each.choices and (value := getattr(self, each.name)) not in each.choices:
+                raise TilescopeError(f"{each.name} is one of {', '.join(each.choices)}, and not {value!r}")
+
+    def updated(self, values: Mapping[str, Any]) -> Settings:
+        """Gives a copy with the settings and limits that `values` names. A value of None changes nothing."""
+        limits = dataclasses.replace(self.limits, **given(values, Limits))
+        return dataclasses.replace(self, limits=limits, **given(values, Settings))
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
 
 
 @dataclass(frozen=True)
 class Options:
+    """The settings, and what a run does with its findings."""
+
     root: Path  # the folder of `pyproject.toml`, from which `ignore_paths` start
     settings: Settings = field(default_factory=Settings)
-    strict: bool = False
-    ignore: tuple[str, ...] = ()
-    ignore_paths: tuple[str, ...] = ()
-    baseline: Path | None = None
-    json: Path | None = None
-    sarif: Path | None = None
-
-    @classmethod
-    def of_project(cls, folder: Path) -> Options:
-        """From the nearest `pyproject.toml` at or above `folder`, or failing that, the working directory."""
-        root = nearest(folder, "pyproject.toml") or nearest(Path.cwd(), "pyproject.toml")
-        if root is None:
-            return cls(Path.cwd())
-        path = root / "pyproject.toml"
-        try:
-            tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool")
-        except (OSError, ValueError) as error:
-            raise TilescopeError(f"cannot read {shown(path)}: {error}") from None
-        table, where = (
-            tools.get("tilescope", {}) if isinstance(tools, dict) else {},
-            f"[tool.tilescope] of {shown(path)}",
-        )
-        if not isinstance(table, dict):
-            raise TilescopeError(f"{where} must be a table")
-        _validate(table, {name.replace("_", "-"): kind for name, kind in _OF_A_RUN.items()}, where)
-        return cls(root)._with({key.replace("-", "_"): value for key, value in table.items()}, root)
-
-    def with_flags(self, flags: Mapping[str, Any], prefix: str = "") -> Options:
-        """A flag that was not given is None."""
-        given = {name: flags[prefix + name] for name in _OF_A_RUN if flags.get(prefix + name) is not None}
-        return self._with(given, Path.cwd())
-
-    def with_marker(self, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> Options:
-        """What a marker ignores is ignored on top of the rest."""
-        where = "pytest.mark.tilescope"
-        if arguments:
-            raise TilescopeError(f'{where} takes only keywords, as in ignore=["race"]')
-        _validate(keywords, _OF_A_TEST, where)
-        more = {name: (*getattr(self, name), *keywords.get(name, ())) for name in ("ignore", "ignore_paths")}
-        return self._with({**keywords, **more}, self.root)
-
-    def _with(self, values: Mapping[str, Any], folder: Path) -> Options:
-        def among(names: Iterable[str]) -> dict[str, Any]:
-            return {name: values[name] for name in names if name in values}
-
-        limits = dataclasses.replace(self.settings.limits, **among(_LIMITS))
-        changes = among(["strict"])
-        changes |= {name: tuple(value) for name, value in among(["ignore", "ignore_paths"]).items()}
-        changes |= {name: folder / value for name, value in among(_FILES).items()}
-        settings = dataclasses.replace(self.settings, limits=limits, **among(_SETTINGS))
-        return dataclasses.replace(self, settings=settings, **changes)
+    strict: bool = option(False, "warnings count as errors")
+    ignore: tuple[str, ...] = option((), "kinds of finding to leave out")
+    ignore_paths: tuple[str, ...] = option((), "files and folders whose findings are left out")
+    baseline: Path | None = option(None, "fail only on what this file does not accept", "FILE")
+    json: Path | None = option(None, "also write the report here", "FILE")
+    sarif: Path | None = option(None, "also write the report here, as SARIF", "FILE")
 
 
-def _validate(values: Mapping[str, Any], types: Mapping[str, type], where: str) -> None:
-    for key, value in values.items():
-        _require_among(key, types, f"{where}: unknown key")
-        if not _is_a(types[key], value):
-            raise TilescopeError(f"{where}: {key} must be {_WANTED[types[key]]}, and not {value!r}")
-    for kind in values.get("ignore", ()):
-        _require_among(kind, KINDS, f"{where}: ignore has the unknown kind")
-    _require_among(values.get("compiler", DEPTHS[0]), DEPTHS, f"{where}: compiler has the unknown value")
+@dataclass(frozen=True)
+class Option:
+    """One row of the table of options."""
+
+    name: str
+    type: type
+    default: Any
+    about: str
+    metavar: str
+    choices: tuple[str, ...]
 
 
-def _is_a(kind: type, value: Any) -> bool:
-    if kind is list:
-        return isinstance(value, list | tuple) and all(_is_a(str, item) for item in value)
-    return type(value) is kind and value != "" and not (isinstance(value, int) and kind is int and value < 1)
+def options_of(*owners: Any) -> list[Option]:
+    """Lists the options that these dataclasses declare."""
+    fields = (each for owner in owners for each in dataclasses.fields(owner) if each.metadata)
+    return [Option(each.name, _TYPES[str(each.type)], each.default, **each.metadata) for each in fields]
 
 
-def _require_among(word: str, known: Iterable[str], complaint: str) -> None:
-    if word not in (choices := list(known)):
-        close = difflib.get_close_matches(word, choices, 1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(choices)}"
-        raise TilescopeError(f"{complaint} {word!r}. {hint}")
+def given(values: Mapping[str, Any], owner: Any) -> dict[str, Any]:
+    """Picks the values that are options of `owner`, and are not None."""
+    return {each.name: values[each.name] for each in options_of(owner) if values.get(each.name) is not None}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_flags(add: Callable[..., Any], options: Iterable[Option], prefix: str = "") -> None:
+    """Declares options to argparse, through its `add`. A flag that is not given is None, so that settings can decide.
+
+    A list has no flag.
+    """
+    for each in options:
+        name = flag(prefix + each.name)
+        if each.type is bool:
+            add(name, action=argparse.BooleanOptionalAction, help=each.about)
+        elif each.type is int:
+            add(name, type=int, metavar="N", help=f"{each.about} (default: {each.default:,})")
+        elif each.choices:
+            add(name, choices=each.choices, help=f"{each.about} (default: {each.default})")
+        elif each.type is not list:
+            add(name, type=each.type, metavar=each.metavar, help=each.about)
+
+
+def add_baseline_flags(add: Callable[..., Any], prefix: str = "") -> None:
+    """Declares the two flags that write the baseline. They are actions, so no file of settings can hold them."""
+    for mode, about in ("update", "make the baseline what this run finds"), ("extend", "add that to the baseline"):
+        add(flag(f"{prefix}{mode}_baseline"), dest=f"{prefix}mode", action="store_const", const=mode, help=about)
+
+
+def add_pytest_flags(add: Callable[..., Any]) -> None:
+    add("--tilescope", action="store_true", help="run Triton kernels on the CPU, and check them")
+    add_flags(add, options_of(Settings, Options, Limits), "tilescope_")
+    add_baseline_flags(add, "tilescope_")

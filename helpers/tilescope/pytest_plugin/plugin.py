@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import shlex
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +12,11 @@ from typing import Any
 import pytest
 from _pytest.skipping import evaluate_xfail_marks
 
+from ..checks.mismatch import EXPLAIN
 from ..commands.check.reporting import Reporter
 from ..model.findings import Report, Unchecked
-from ..model.options import Options
-from ..model.settings import Settings
+from ..model.options import Options, Settings
+from ..model.project import with_marker
 from ..model.waivers import Waivers
 from ..session.suite import SharedWork, Suite
 from ..session.verdict import Verdict
@@ -35,6 +38,12 @@ def _expects_findings(item: pytest.Item) -> bool:
     return isinstance(xfail.raises, type | tuple) and issubclass(pytest.fail.Exception, xfail.raises)
 
 
+def _explain_command(item: pytest.Item) -> str:
+    """Gives the command that explains this test, from the folder in which pytest was called."""
+    file = os.path.relpath(item.path, item.config.invocation_params.dir)
+    return f"`tilescope explain {shlex.quote(file + '::' + item.nodeid.partition('::')[2])}`"
+
+
 @dataclass
 class _Fixture:
     """A fixture that outlives a test, from its set-up to its teardown."""
@@ -46,13 +55,13 @@ class _Fixture:
     teardown: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
 
-class Plugin:
-    def __init__(self, config: pytest.Config, gate: Reporter) -> None:
-        self.gate, options = gate, gate.options
-        self.suite = Suite(options.settings, gate.waivers(options))
+class PytestPlugin:
+    def __init__(self, config: pytest.Config, reporter: Reporter) -> None:
+        self.reporter, options = reporter, reporter.options
+        self.suite = Suite(options.settings, reporter.waivers(options))
         session = self.suite.session.__enter__()
         config.add_cleanup(session.__exit__)
-        self.selection = Selection(config, gate.baseline.root if gate.baseline else config.rootpath)
+        self.selection = Selection(config, reporter.baseline.root if reporter.baseline else config.rootpath)
         config.pluginmanager.register(self.selection)
         self.total = Verdict(Report(session.report.triton, session.report.arch))
         self.outside_tests = Verdict(Report(session.report.triton, session.report.arch))
@@ -66,18 +75,22 @@ class Plugin:
     @contextlib.contextmanager
     def _in_the_name_of(self, node: pytest.Item | pytest.Collector) -> Iterator[None]:
         """The baseline notes who met each of its entries."""
-        with self.gate.baseline.during(self.selection.name(node)) if self.gate.baseline else contextlib.nullcontext():
+        with (
+            self.reporter.baseline.during(self.selection.name(node))
+            if self.reporter.baseline
+            else contextlib.nullcontext()
+        ):
             yield
 
     def _options_of(self, node: Any) -> Options:
-        options = self.gate.options
+        options = self.reporter.options
         for marker in reversed(list(node.iter_markers("tilescope"))):
-            options = options.with_marker(marker.args, marker.kwargs)
+            options = with_marker(options, marker.args, marker.kwargs)
         return options
 
     def _take_outside_tests(self, survived: bool, settle: bool = False) -> None:
         report = self.suite.take(settle, survived)
-        self.gate.sift(report)
+        self.reporter.sift(report)
         self.outside_tests.absorb(report)
 
     @pytest.hookimpl(hookwrapper=True)
@@ -99,7 +112,7 @@ class Plugin:
 
     @pytest.hookimpl(hookwrapper=True)  # the newer `wrapper` needs pluggy 1.1
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        self.options = self.gate.options
+        self.options = self.reporter.options
         with self._in_the_name_of(item), self.during_the_test:
             yield
 
@@ -107,7 +120,7 @@ class Plugin:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         try:
             self.options = options = self._options_of(item)
-            waivers = self.gate.waivers(options, needs_findings=lambda: _expects_findings(item))
+            waivers = self.reporter.waivers(options, needs_findings=lambda: _expects_findings(item))
             self.during_the_test.enter_context(self.suite.under(options.settings, waivers))
         except TilescopeError as error:
             raise pytest.fail.Exception(f"tilescope: {error}", pytrace=False) from None
@@ -130,7 +143,7 @@ class Plugin:
 
     @property
     def _usual_waivers(self) -> Waivers:
-        return self.gate.waivers(self.gate.options)
+        return self.reporter.waivers(self.reporter.options)
 
     def _settings_for(self, name: str, request: Any) -> Settings:
         """A marker's settings reach a shared fixture only if every test that uses it has them."""
@@ -142,7 +155,7 @@ class Plugin:
             wanted = (self._options_of(item).settings for item in users if request.node in item.listchain())
             return self.options.settings if all(each == self.options.settings for each in wanted) else usual
         except TilescopeError:  # a wrong marker, which fails its own test
-            return self.gate.options.settings
+            return self.reporter.options.settings
 
     @contextlib.contextmanager
     def _tearing_down(self, fixture: _Fixture) -> Iterator[None]:
@@ -151,7 +164,7 @@ class Plugin:
         with self.suite.apart(work, fixture.settings, self._usual_waivers):
             yield
         report = self.outside_tests.report
-        verdicts = [work.judged(report, self.gate.waivers(options)) for options in fixture.judges]
+        verdicts = [work.judged(report, self.reporter.waivers(options)) for options in fixture.judges]
         if verdicts:
             self.outside_tests.absorb(max(verdicts, key=lambda each: (each.exit_status(), len(each.findings))))
         else:
@@ -168,8 +181,8 @@ class Plugin:
                 fixture.judges.append(self.options)
 
     def _is_lenient(self, item: pytest.Item) -> bool:
-        usual = self.gate.options
-        return _expects_findings(item) or self.gate.waivers(self.options) != self.gate.waivers(usual)
+        usual = self.reporter.options
+        return _expects_findings(item) or self.reporter.waivers(self.options) != self.reporter.waivers(usual)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
@@ -188,7 +201,9 @@ class Plugin:
         if call.excinfo is not None and not item.get_closest_marker("xfail"):
             self.suite.session.traced(item.name, call.excinfo.value)
         report = self.suite.take(settle=call.when == "call", survived=not outcome.failed)
-        self.gate.sift(report)
+        self.reporter.sift(report)
+        for finding in report.findings:
+            finding.advice = finding.advice.replace(EXPLAIN, _explain_command(item))
         if report.exit_status(self.options.strict) == 1 and not outcome.failed:
             outcome.outcome, outcome.longrepr = "failed", str(report)
             if item.get_closest_marker("xfail"):  # which looks for an exception
@@ -217,13 +232,13 @@ class Plugin:
         ORIGINALS.update(left["files"])
         self.outside_tests.absorb(Report.from_json(left["rest"]))
         self.selection.absorb(left["selection"])
-        if self.gate.baseline is not None:
-            self.gate.baseline.meet(left["met"])
+        if self.reporter.baseline is not None:
+            self.reporter.baseline.meet(left["met"])
 
     @pytest.hookimpl(trylast=True)  # after pytest has torn down what an early stop left standing
     def pytest_sessionfinish(self, session: Any) -> None:
         self.suite.session.threads.report_the_busy()
-        passed, baseline = session.exitstatus == pytest.ExitCode.OK, self.gate.baseline
+        passed, baseline = session.exitstatus == pytest.ExitCode.OK, self.reporter.baseline
         self._take_outside_tests(survived=passed, settle=True)
         rest, total = self.outside_tests.report, self.total.report
         if hasattr(session.config, "workeroutput"):
@@ -235,7 +250,7 @@ class Plugin:
             }
             return
         self.total.absorb(rest)
-        status = 1 if rest.exit_status(self.gate.options.strict) == 1 else 0  # each test has answered for its own
+        status = 1 if rest.exit_status(self.reporter.options.strict) == 1 else 0  # each test has answered for its own
         runs_tests = not any(session.config.getoption(name, None) for name in _RUNS_NO_TEST)
         if reason := self._why_not_all_ran(session, runs_tests):
             self.total.skip(Unchecked("", reason))
@@ -244,7 +259,7 @@ class Plugin:
         if passed:
             session.exitstatus = status or (2 if total.unchecked and runs_tests else 0)
         try:
-            remarks = self.gate.close(total, self.whole and not reason, self.selection.is_settled)
+            remarks = self.reporter.close(total, self.whole and not reason, self.selection.is_settled)
         except TilescopeError as error:
             remarks, session.exitstatus = [f"tilescope: {error}"], pytest.ExitCode.USAGE_ERROR
         self.lines = [str(total), *remarks]

@@ -9,21 +9,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.findings import Report, Unchecked
-from ..model.settings import Settings
+from ..model.options import Settings
 from ..toolchain import releases, targets
 from ..util.progress import Progress
 from .subject import ScriptLike, read_script
 from .worker import Died, OutOfTime, Worker
 
-# Called with the Session and its Patches, in the job's process. It returns a value that it goes on to fill.
-Probe = Callable[..., Any]
+PluginType = Callable[..., Any]  # makes a session's Plugin from the session, in the job's process
 
 
 @dataclass
 class Job:
     report: Report
     output: str = ""
-    extras: dict[Probe, Any] = field(default_factory=dict)  # what each probe gathered
+    results: dict[PluginType, Any] = field(default_factory=dict)  # what each plugin gathered
     modules: dict[str, str] = field(default_factory=dict)  # the user's own imported files, and their hashes
     finished: bool = True
 
@@ -32,7 +31,7 @@ def run_job(
     script: ScriptLike,
     arguments: Sequence[str],
     settings: Settings,
-    probes: Sequence[Probe] = (),
+    plugins: Sequence[PluginType] = (),
     deadline: float | None = None,
     cancelled: threading.Event | None = None,
     *,
@@ -47,7 +46,9 @@ def run_job(
         Progress(f"Checking {script.name}", patience=math.inf if cancelled else 3) as progress,
     ):
         try:
-            job: Job = worker.call("check", settings, probes, progress=progress, deadline=deadline, cancelled=cancelled)
+            job: Job = worker.call(
+                "check", settings, plugins, progress=progress, deadline=deadline, cancelled=cancelled
+            )
             if not isolated:
                 worker.finish()
         except (Died, OutOfTime) as stop:

@@ -6,14 +6,12 @@ import ast
 import atexit
 import contextlib
 import dataclasses
-import linecache
 import os
 import re
 import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -30,6 +28,7 @@ from ..util.files import shown, temporary_folder
 from ..util.patching import Patches
 from .nesting import INSIDE, NestedRun, refuse_inside_a_run
 from .subject import Script, ScriptLike, read_script
+from .tests import file_for_pytest, holds_only_tests, run_tests
 
 _REFUSED = re.compile(r"cannot be opened|unable to open|readonly database|Permission denied")  # by torch, and SQLite
 
@@ -104,13 +103,11 @@ def _may_be_a_refusal(error: BaseException | None) -> bool:
 
 
 def _run(session: Session, script: Script, arguments: Sequence[str]) -> None:
-    if not script.is_plain_file:  # Triton and our findings read source through this cache
-        for piece in script.pieces:
-            lines = [f"{line}\n" for line in piece.text.split("\n")]
-            linecache.cache[piece.file] = (len(piece.text), None, lines, piece.file)
-    if holds_only_tests(ast.parse(script.text)):
+    script.cache_lines()
+    if script.node or holds_only_tests(ast.parse(script.text)):
         with temporary_folder() as folder:
-            _run_tests(session, _file_for_pytest(script, folder), arguments)
+            tests = "::".join(filter(None, [str(file_for_pytest(script, folder)), script.node]))
+            run_tests(session, tests, arguments)
     elif script.module:
         runpy.run_module(script.module, run_name="__main__", alter_sys=True)
     elif script.is_plain_file and files.mirror is None:
@@ -128,15 +125,6 @@ def _run(session: Session, script: Script, arguments: Sequence[str]) -> None:
                     _note_the_rest(session, error)
         finally:
             sys.modules["__main__"] = ours
-
-
-def _file_for_pytest(script: Script, folder: Path) -> Path:
-    """pytest collects only from Python files. In the stand-in, the code keeps its own file names and lines."""
-    if script.path is not None and script.is_plain_file and script.path.suffix == ".py":
-        return script.path
-    path = folder / f"test_{folder.name.replace('-', '_')}.py"
-    path.write_text("".join(f"exec(compile({p.text!a}, {p.file!a}, 'exec'))\n" for p in script.pieces))
-    return path
 
 
 @contextlib.contextmanager
@@ -185,55 +173,6 @@ def _leave_the_fork(ending: BaseException | None) -> None:
     status = ending.code if isinstance(ending, SystemExit) else ending
     sys.stdout.flush()
     os._exit(status if isinstance(status, int) else int(status is not None))
-
-
-def holds_only_tests(tree: ast.Module) -> bool:
-    """It defines tests, and neither has a main block nor calls them itself."""
-    definitions = (ast.FunctionDef, ast.ClassDef)
-    tests = {node.name for node in tree.body if isinstance(node, definitions) and node.name.lower().startswith("test")}
-    others = {node.name for node in tree.body if isinstance(node, definitions)} - tests
-    rest = [inner for node in tree.body if not isinstance(node, definitions) for inner in ast.walk(node)]
-    if any(isinstance(node, ast.Attribute) and node.attr == "main" for node in rest):  # pytest.main, unittest.main
-        return bool(tests)
-    named = {node.id for node in rest if isinstance(node, ast.Name)}
-    calls = {
-        ast.unparse(node.value.func) for node in rest if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
-    }
-    return bool(tests) and not named & tests and not calls & others and "__name__" not in named
-
-
-def _run_tests(session: Session, path: Path, arguments: Sequence[str]) -> None:
-    try:
-        import pytest
-    except ImportError:
-        raise TilescopeError("it holds only tests, and running them needs pytest: pip install pytest") from None
-
-    interrupts: list[BaseException] = []
-
-    class Outcomes:
-        def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
-            interrupts.append(excinfo.value)
-
-        def pytest_runtest_makereport(self, item: Any, call: Any) -> None:
-            session.shadows.settle()
-            error = call.excinfo and call.excinfo.value
-            if (
-                isinstance(error, Exception | pytest.fail.Exception)
-                and not isinstance(error, KernelFailed)
-                and not item.get_closest_marker("xfail")
-                and not session.traced(item.name, error)
-            ):
-                message = f"{type(error).__name__}: {error}".partition("\n")[0]
-                session.verdict.skip(stopped(error, f"{item.name} stopped early, with {message}"))
-
-    flags = ["-q", "-s", "--tb=line", "--no-header", "-p", "no:cacheprovider", "-p", "no:tilescope"]
-    status = pytest.main(
-        [str(path), *flags, "-W", "ignore::pytest.PytestAssertRewriteWarning", *arguments], [Outcomes()]
-    )
-    if any(type(error) is KeyboardInterrupt for error in interrupts):  # pytest has a subclass for its own stops
-        raise KeyboardInterrupt
-    if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
-        session.verdict.skip(Unchecked("", f"pytest could not run the tests ({pytest.ExitCode(status).name.lower()})"))
 
 
 def _show(error: BaseException) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.machinery
 import importlib.util
 import json
+import linecache
 import os
 import sys
 from dataclasses import dataclass
@@ -26,6 +28,7 @@ class Script:
     pieces: tuple[Piece, ...]  # one, or a notebook's code cells
     source: str  # as the user gave it
     module: str | None = None  # with `-m`
+    node: str | None = None  # of a pytest node id, what follows the file, such as `test_norm[fp16-1000]`
 
     @property
     def text(self) -> str:
@@ -42,6 +45,12 @@ class Script:
         """Where its imports are looked for first."""
         return Path.cwd() if self.path is None or self.module else self.path.resolve().parent
 
+    def cache_lines(self) -> None:
+        """Puts code that no Python file holds into `linecache`, through which Triton and our findings read source."""
+        for piece in () if self.is_plain_file else self.pieces:
+            lines = [f"{line}\n" for line in piece.text.split("\n")]
+            linecache.cache[piece.file] = (len(piece.text), None, lines, piece.file)
+
     def is_at(self, path: Path) -> bool:
         return self.path is not None and path.exists() and path.samefile(self.path)
 
@@ -50,9 +59,13 @@ ScriptLike = Script | str | os.PathLike[str]
 
 
 def read_script(given: ScriptLike) -> Script:
-    """`given` is a file (Python, text with code fences, or a notebook), `-` for standard input, or `-m MODULE`."""
+    """Reads a file (Python, text with code fences, or a notebook), a pytest node id, `-` or `-m MODULE`."""
     if isinstance(given, Script):
         return given
+    file, colons, node = os.fspath(given).partition("::")
+    if colons and not os.path.exists(given):
+        script = read_script(file)
+        return dataclasses.replace(script, name=f"{script.name}::{node}", node=node)
     module = given[3:].strip() if isinstance(given, str) and given.startswith("-m ") else None
     piped = given == "-"
     path = Path(given) if module is None else _module_file(module)

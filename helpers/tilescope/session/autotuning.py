@@ -21,7 +21,7 @@ from ..mockgpu.triton.autotuning import Candidate
 from ..model.diagnostics import Diagnostic
 from ..model.findings import Finding, Unchecked
 from ..model.launch import Launch
-from ..model.settings import Settings
+from ..model.options import Settings
 from ..sanitizer.shadow.memory import UNKNOWN, WRITTEN, Shadow, Shadows
 from ..toolchain.compiler import Compiled, assembled_if_in_doubt, compile
 from ..toolchain.workers import side_by_side

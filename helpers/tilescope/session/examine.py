@@ -15,7 +15,7 @@ from ..machine.traps import Trap
 from ..model.diagnostics import Diagnostic
 from ..model.findings import Unchecked
 from ..model.launch import Launch
-from ..model.settings import Settings
+from ..model.options import Settings
 from ..sanitizer.reach import writable
 from ..sanitizer.shadow.memory import Shadows
 from ..toolchain.compiler import Compiled, assembled_if_in_doubt, compile

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import contextlib
-import dataclasses
 import shlex
 from typing import Any
 
 from IPython.core.magic_arguments import MagicArgumentParser
 
-from ..model.limits import Limits, flag
-from ..model.settings import Settings
+from ..model.options import Limits, Settings, add_flags, flag, options_of
 from ..util.ipython import show
 from .device import SHARED
 from .session import Session
@@ -76,29 +73,13 @@ class _Cells:
 
 
 def _changed(settings: Settings) -> list[str]:
-    """The options that are not at their defaults."""
-    words = ["every autotune config"] * settings.all_configs + ["--large"] * settings.large
-    defaults = {"compiler": Settings.compiler, **dataclasses.asdict(Limits())}
-    values = {"compiler": settings.compiler, **dataclasses.asdict(settings.limits)}
-    return words + [f"{flag(name)} {value}" for name, value in values.items() if value != defaults[name]]
+    """Spells the options that are not at their defaults as flags. The release and the architecture are said anyway."""
+    values = {**vars(settings), **vars(settings.limits), "triton": None, "arch": None}
+    changed = (each for each in options_of(Settings, Limits) if values[each.name] != each.default)
+    return [flag(each.name) + (f" {values[each.name]}" if each.type is not bool else "") for each in changed]
 
 
 def _amended(settings: Settings, line: str) -> Settings:
     parser = MagicArgumentParser(prog="%tilescope")
-    parser.add_argument("--triton", default=settings.triton)
-    parser.add_argument("--arch", default=settings.arch)
-    parser.add_argument("--all-configs", action=argparse.BooleanOptionalAction, default=settings.all_configs)
-    parser.add_argument("--large", action=argparse.BooleanOptionalAction, default=settings.large)
-    parser.add_argument("--compiler", default=settings.compiler)
-    limits = dataclasses.asdict(settings.limits)
-    for name, value in limits.items():
-        parser.add_argument(flag(name), type=int, default=value)
-    given = parser.parse_args(shlex.split(line, comments=True))
-    return Settings(
-        given.triton,
-        given.arch,
-        given.all_configs,
-        Limits(**{name: getattr(given, name) for name in limits}),
-        large=given.large,
-        compiler=given.compiler,
-    )
+    add_flags(parser.add_argument, options_of(Settings, Limits))
+    return settings.updated(vars(parser.parse_args(shlex.split(line, comments=True))))

@@ -51,7 +51,7 @@ class Results:
             self._written = {**{a.storage: Writes("") for a in passed}, **context.stores.by_storage}
 
     def executed_unchecked(self, ops: Iterable[Op], written: Iterable[Any]) -> None:
-        """By an observer, which names the storages that the launch may have written."""
+        """Notes a launch that a plugin executed, with the storages that it may have written."""
         self._rounding, self._written = rounding.of_kernel(tuple(ops)), dict.fromkeys(written)
 
     def behind(self, error: BaseException) -> Pair | None:

@@ -8,7 +8,7 @@ import gc
 import math
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -40,7 +40,7 @@ from ..model.comparison import Comparison
 from ..model.diagnostics import Diagnostic
 from ..model.findings import Finding, Report, Unchecked
 from ..model.launch import Launch, map_leaves
-from ..model.settings import Settings
+from ..model.options import Settings
 from ..oracle.blame import tile_of
 from ..oracle.numpy_comparisons import watch_numpy
 from ..oracle.pairs import Pair
@@ -55,13 +55,12 @@ from . import static_prints
 from .autotuning import Autotuning
 from .device import Device
 from .examine import examine
+from .plugins import Plugin
 from .results import Results
 from .unchecked_work import UncheckedWork, cut_short, here, stopped
 from .unreached_launches import may_have_launched_more
 from .verdict import Verdict
 
-# Wraps the check of each launch: called with the launch, and a function that checks it.
-Observer = Callable[[Launch, Callable[[], Any]], Any]
 _PLAIN = (int, float, type(None), torch.Tensor)
 _COMPILED = "torch.compile ran its function as it is, so the kernels that it would generate are not checked"
 
@@ -81,16 +80,14 @@ class Session:
         self.target = targets.target(settings.arch)
         self.verdict = Verdict(Report(releases.resolve(settings.triton), self.target.name))
         self.shadows = device.shadows
-        self.on_comparison: Callable[[Comparison], None] | None = None  # hears each as the script makes it
-        self.failures: list[Comparison] = []  # those that raised
+        self.plugins: list[Plugin] = []
         self._results = Results(self._compared)
-        self.executed_unchecked = self._results.executed_unchecked  # for an observer that executes a launch itself
+        self.executed_unchecked = self._results.executed_unchecked  # for a plugin that executes a launch itself
         self._flow = TorchFlow(self.shadows, device.storages, _in_backward)
         self._races = StreamRaces(device.storages, device.pinned, self._admit, self._skip)
         self._freed = FreedMemory(self.shadows, device.storages, self._admit)
         self.placement = Placement(self._flow, self._races, device.storages, device.pinned, self._results.comparisons)
         self.progress = Progress("", patience=math.inf)  # until `count_launches`
-        self.observer: Observer = lambda launch, check: check()
         self.threads = HostThreads(self._skip, lambda error: self.ended_by("a thread", error))
         self._failure: Exception | None = None  # the last that a launch raised
         self.uncaught = 0  # how many exceptions ended a thread or an exit handler
@@ -154,9 +151,9 @@ class Session:
         self._skip(f"{_COMPILED}: {why}")
 
     def _compared(self, pair: Pair) -> None:
-        if self.on_comparison is not None and not pair.quiet:
+        for plugin in () if pair.quiet else self.plugins:
             with unobserved():
-                self.on_comparison(pair.comparison())
+                plugin.on_comparison(pair.comparison())
 
     def tile_of(self, comparison: Comparison) -> list[int] | None:
         """For a comparison that has just been made."""
@@ -172,9 +169,10 @@ class Session:
             comparison = pair.comparison()
             if not comparison.raised:
                 comparison.raised = True
-                self.failures.append(comparison)
-                if pair.quiet and self.on_comparison is not None:
-                    self.on_comparison(comparison)
+                for plugin in self.plugins:
+                    if pair.quiet:
+                        plugin.on_comparison(comparison)
+                    plugin.on_assertion_failure(comparison)
             kernels = pair.actual.version.origin.kernels if pair.actual.version.origin else frozenset()
             causes = [f for f in self.report.findings if f.severity == "error" and f.kind != "mismatch"]
             if not any(cause.kernel in kernels for cause in causes) and not self.verdict.admit(
@@ -279,8 +277,16 @@ class Session:
         return memory
 
     def check(self, launch: Launch, memory: Memory) -> Compiled | None:
+        compiled, raised = None, True
         with self._results.around(launch, len(self.report.launches)):
-            compiled: Compiled | None = self.observer(launch, lambda: self._examine(launch, memory))
+            for plugin in self.plugins:
+                plugin.on_launch(launch)
+            try:
+                instead = (plugin.execute(launch, memory) for plugin in self.plugins)
+                compiled, raised = next(filter(None, instead), None) or self._examine(launch, memory), False
+            finally:
+                for plugin in self.plugins:
+                    plugin.on_launch_end(launch, compiled, raised)
         self.progress.advance()
         return compiled
 

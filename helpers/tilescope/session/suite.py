@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ..model.diagnostics import Diagnostic
 from ..model.findings import Finding, Report
-from ..model.settings import Settings
+from ..model.options import Settings
 from ..model.waivers import Waivers
 from ..sanitizer.shadow.memory import Shadow
 from .device import Device

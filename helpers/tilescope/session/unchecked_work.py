@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ..mockgpu.subprocesses.children import Children
 from ..model.findings import Report, Unchecked
-from ..model.settings import Settings
+from ..model.options import Settings
 from ..util.callers import caller, is_machinery
 from ..util.errors import TilescopeError
 from ..util.files import SCRATCH, shown

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
 import time
-from dataclasses import dataclass
-from pathlib import Path
 
-_PERIOD = 0.25  # seconds between two looks, since each reads all of /proc
+import psutil
+
+_PERIOD = 0.25  # seconds between two looks, since each lists all processes
 
 
 class WorkClock:
@@ -25,10 +25,8 @@ class WorkClock:
 
     def seconds(self) -> float:
         if time.monotonic() >= self._due:
-            family = _family(self.pid)
-            cpu = max(self._cpu, sum(member.cpu for member in family))
-            threads = [thread for member in family for thread in _read(f"/proc/{member.pid}/task")]
-            asleep = {thread.state for thread in threads} - {"Z"} == {"S"}
+            used, states = _look_at_family(self.pid)
+            cpu, asleep = max(self._cpu, used), states - {psutil.STATUS_ZOMBIE} == {psutil.STATUS_SLEEPING}
             if asleep and self._was_asleep and cpu == self._cpu:
                 self._slept += _PERIOD  # not the time that passed: we may have been held up ourselves
             if self._start is None:
@@ -38,39 +36,23 @@ class WorkClock:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of one process and the children that it has waited for."""
-    return sum(task.cpu for task in _read("/proc", [str(pid)]))
+    """Gives the CPU time of one process and the children that it has waited for, or 0 if it has gone."""
+    with contextlib.suppress(psutil.Error):
+        return float(sum(psutil.Process(pid).cpu_times()[:4]))
+    return 0.0
 
 
-@dataclass(frozen=True)
-class _Task:
-    pid: int
-    parent: int
-    state: str
-    cpu: float  # with that of the children that it has waited for
+def resident_megabytes(pid: int) -> float:
+    with contextlib.suppress(psutil.Error):
+        return float(psutil.Process(pid).memory_info().rss / 2**20)
+    return 0.0
 
 
-def _family(pid: int) -> list[_Task]:
-    everyone = _read("/proc")
-    family = [task for task in everyone if task.pid == pid]
-    for member in family:
-        family += [task for task in everyone if task.parent == member.pid]
-    return family
-
-
-def _read(folder: str, names: list[str] | None = None) -> list[_Task]:
-    """The processes in /proc, or the threads of one. Any of them may end while we read."""
+def _look_at_family(pid: int) -> tuple[float, set[str]]:
+    """Gives the CPU time of a process and its descendants, and the states of all their threads."""
     try:
-        names = names or [name for name in os.listdir(folder) if name.isdigit()]
-    except OSError:
-        return []
-    tasks = []
-    for name in names:
-        try:
-            state, parent, *rest = Path(folder, name, "stat").read_bytes().rpartition(b")")[2].split()
-        except (OSError, ValueError):
-            continue
-        tasks.append(
-            _Task(int(name), int(parent), state.decode(), sum(map(int, rest[9:13])) / os.sysconf("SC_CLK_TCK"))
-        )
-    return tasks
+        family = [root := psutil.Process(pid), *root.children(recursive=True)]
+        states = {psutil.Process(thread.id).status() for member in family for thread in member.threads()}
+    except psutil.Error:  # one of them has just ended, so they are not stuck
+        return cpu_seconds(pid), set()
+    return sum(cpu_seconds(member.pid) for member in family), states

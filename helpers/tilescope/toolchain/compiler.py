@@ -18,7 +18,7 @@ from ..ir.lifting import lift_assembly
 from ..ir.ptx.model import Instruction, Kernel
 from ..ir.ptx.parser import parse_ptx
 from ..model.launch import Launch
-from ..model.limits import Limits
+from ..model.options import Limits
 from ..util.errors import TilescopeError, Unsupported
 from ..util.files import cache_load, cache_store, digest
 from . import environment, releases, targets, workers

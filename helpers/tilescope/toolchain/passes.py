@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..model.launch import Launch
-from ..model.limits import Limits
+from ..model.options import Limits
 from ..util.errors import Unsupported
 from .compiler import Compiled, compile
 

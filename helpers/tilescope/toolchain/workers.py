@@ -19,13 +19,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from ..model.limits import Limits, flag
+from ..model.options import Limits, flag
 from ..util.errors import TilescopeError
 from ..util.files import temporary_folder
-from ..util.process import child, how_it_ended, python_running, resident_megabytes
+from ..util.process import child, how_it_ended, python_running
 from ..util.progress import Progress
 from . import environment, releases
-from .clock import WorkClock, cpu_seconds
+from .clock import WorkClock, cpu_seconds, resident_megabytes
 
 T = TypeVar("T")
 _STARTUP_SECONDS = 300  # importing Triton is not the compiler hanging; 2.0.0 imports torch

@@ -7,7 +7,7 @@ import os
 import pdb
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
@@ -20,12 +20,15 @@ from ...debugger.variables import when
 from ...machine.programs import program_id
 from ...model.launch import Launch
 from ...runner.subject import Script
+from ...session.plugins import Plugin
 from ...session.session import Session
 from ...toolchain.description import describe
 from ...util.errors import TilescopeError
 
 
-class Breakpoint:
+class Breakpoint(Plugin):
+    """Opens pdb in each launch that reaches a line."""
+
     def __init__(self, session: Session, place: str, program: Sequence[int] | None, script: Script) -> None:
         file, _, line = place.rpartition(":")
         if not file or not line.isdecimal():
@@ -40,7 +43,6 @@ class Breakpoint:
         self._folder = os.getcwd()  # the script may leave it
         self._debugger = _Debugger()
         self._reasons: dict[str, None] = {}
-        self._inner, session.observer = session.observer, self._observe
 
     def missed(self) -> str | None:
         """Why it never stopped, if so."""
@@ -48,7 +50,7 @@ class Breakpoint:
             return None
         return f"--break {self._place} never stopped: " + ("; ".join(self._reasons) or "it is in no launched kernel")
 
-    def _observe(self, launch: Launch, check: Callable[[], Any]) -> Any:
+    def on_launch(self, launch: Launch) -> None:
         if self._debugger.mode != "quit":
             try:
                 self._debug(launch)
@@ -56,7 +58,6 @@ class Breakpoint:
                 self._reasons[str(error)] = None
                 if self._debugger.stops:
                     print(f"tilescope: --break leaves this launch of {launch.name}: {error}", file=sys.stderr)
-        return self._inner(launch, check)
 
     def _is_file(self, file: str) -> bool:
         return self._file in (file, os.path.realpath(os.path.join(self._folder, file)))

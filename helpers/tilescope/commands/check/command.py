@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ...machine.memory import Memory
 from ...model.findings import Report
 from ...model.launch import Launch
-from ...model.limits import Limits
-from ...model.settings import Settings
+from ...model.options import Limits, Settings
 from ...runner.jobs import run_job
 from ...runner.subject import ScriptLike
 from ...sanitizer.shadow.memory import Shadows
@@ -21,7 +21,7 @@ from ...toolchain import releases, targets
 from ...util.errors import KernelFailed, is_refusal
 from ...util.ipython import show
 from ...util.tensors import unobserved
-from ..trace import keep_traces
+from ..trace import Tracer
 
 
 def check(
@@ -30,14 +30,15 @@ def check(
     *,
     triton: str | None = None,
     arch: str | None = None,
-    all_configs: bool = False,
-    large: bool = False,
-    compiler: str = "sample",
     limits: Limits | None = None,
+    **more: Any,
 ) -> Report:
-    """Checks a Launch, on copies of its tensors; or a script with its `arguments`, in a process of its own."""
+    """Checks a Launch, on copies of its tensors; or a script with its `arguments`, in a process of its own.
+
+    `more` are the other settings of the command line, such as `large=True`, `all_configs=True` or `compiler="all"`.
+    """
     triton, arch = releases.resolve(triton), targets.target(arch).name
-    settings = Settings(triton, arch, all_configs, limits or Limits(), large=large, compiler=compiler)
+    settings = Settings(triton, arch, limits=limits or Limits(), **more)
     if not isinstance(subject, Launch):
         job = run_job(subject, arguments, settings, isolated=False)
         print(job.output, end="")
@@ -63,20 +64,18 @@ def checking(
     *,
     triton: str | None = None,
     arch: str | None = None,
-    all_configs: bool = False,
-    large: bool = False,
-    compiler: str = "sample",
     limits: Limits | None = None,
     trace: bool = False,
+    **more: Any,
 ) -> Iterator[Report]:
     """Inside, `device="cuda"` works with no GPU and every launch is checked. Shows the report on leaving.
 
     A later block finds this one's tensors on the GPU, and knows which of their elements are unwritten.
-    With `trace`, `report.traces` has a trace of each launch.
+    With `trace`, `report.traces` has a trace of each launch. `more` are the other settings, as for `check`.
     """
-    session = Session(Settings(triton, arch, all_configs, limits or Limits(), large=large, compiler=compiler), SHARED)
+    session = Session(Settings(triton, arch, limits=limits or Limits(), **more), SHARED)
     if trace:
-        keep_traces(session)
+        session.plugins.append(Tracer(session))
     try:
         with SHARED.watched(), session, session.count_launches():
             yield session.report

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 from ...model.comparison import Comparison
 from ...model.findings import Report, Unchecked
-from ...model.limits import Limits
-from ...model.settings import Settings
+from ...model.options import Limits, Settings
 from ...render.text import counted
 from ...runner.pool import Pool
 from ...runner.subject import ScriptLike, read_script

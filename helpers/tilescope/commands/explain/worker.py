@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,14 @@ import triton.testing
 
 from ...machine.events import Listener
 from ...machine.execution import Execution
+from ...machine.memory import Memory
 from ...model.comparison import Comparison
-from ...model.findings import Report
 from ...model.launch import Launch
-from ...model.settings import Settings
+from ...model.options import Settings
 from ...runner.edited import swapped
 from ...runner.script import rerun_script
 from ...runner.subject import Script
+from ...session.plugins import Plugin
 from ...session.session import Session
 from ...toolchain import workers
 from ...toolchain.compiler import Compiled, compile, drafting, naming_passes
@@ -48,13 +49,45 @@ class _TookTooLong(BaseException):
     """An edit made a loop endless."""
 
 
-@dataclass
-class _Run:
-    comparisons: list[Comparison] = field(default_factory=list)
-    launches: list[Any] = field(default_factory=list)
-    report: Report = field(default_factory=lambda: Report("", ""))
-    output: str = ""
-    unrounded: Unrounded = field(default_factory=Unrounded)
+class _Recording(Plugin):
+    """Records one run of the script. Unless the run is to be checked, it executes the launches itself."""
+
+    def __init__(self, session: Session, trial: Run, observer: Observer | None) -> None:
+        self._session, self._trial, self._observer, self._unrounded = session, trial, observer, Unrounded()
+        self.comparisons: list[Comparison] = []
+        self.launches: list[Any] = []
+        self.report, self.output = session.report, ""
+
+    def on_comparison(self, comparison: Comparison) -> None:
+        self.comparisons.append(comparison)
+
+    def execute(self, launch: Launch, memory: Memory) -> Compiled | None:
+        session, trial, observer = self._session, self._trial, self._observer
+        if trial.checked:
+            return None
+        report, limits = session.report, session.settings.limits
+        with Patches() as patches:
+            patches.callback(drafting.reset, drafting.set(True))
+            compiled = compile(launch, report.triton, report.arch, until="ttir", limits=limits)
+        if compiled.failure is not None:
+            raise KernelFailed(str(compiled.failure))
+        report.launches.append({"kernel": launch.name, "kinds": []})
+        described = compiled.description
+        self.launches.append(
+            [described.functions, [getattr(value, "shape", value) for _, value in described.runtime_args]]
+        )
+        module = compiled.module("ttir") if trial.rounding is None else widened(compiled, trial.rounding)
+        listeners: list[Listener] = [] if trial.rounding is None else [self._unrounded]
+        if observer is not None:
+            listeners.append(observer)
+            observer.launching(launch, compiled)
+        execution = Execution(launch, compiled, limits, memory)
+        execution.execute(module, listeners, print)
+        written = (each.storage for each in memory.allocations.values() if execution.usage.is_written(each))
+        session.executed_unchecked(execution.graph.ops, written)
+        for allocation in memory.allocations.values():
+            session.shadows.forget(allocation.storage)
+        return compiled
 
 
 class ExperimentWorker:
@@ -115,12 +148,10 @@ class ExperimentWorker:
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
 
-    def _run(self, trial: Run, observer: Observer | None = None, as_it_is: bool = False) -> _Run:
+    def _run(self, trial: Run, observer: Observer | None = None, as_it_is: bool = False) -> _Recording:
         one_config = replace(self.settings, limits=replace(self.settings.limits, max_configs=1))
-        run, session, output = _Run(), Session(self.settings if as_it_is else one_config), io.StringIO()
-        session.on_comparison = run.comparisons.append
-        if not trial.checked:
-            session.observer = lambda launch, check: self._execute(session, launch, trial, run, observer)
+        session, output = Session(self.settings if as_it_is else one_config), io.StringIO()
+        session.plugins.append(run := _Recording(session, trial, observer))
         for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
             seed(0)
         with Patches() as patches, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
@@ -130,36 +161,11 @@ class ExperimentWorker:
                 for owner, name in _ASSERTIONS:
                     patches.set(owner, name, _carrying_on(getattr(owner, name), run))
             rerun_script(session, swapped(patches, self.script, trial.texts), self.arguments)
-        run.report, run.output = session.report, output.getvalue()
+        run.output = output.getvalue()
         return run
 
-    def _execute(self, session: Session, launch: Launch, trial: Run, run: _Run, observer: Observer | None) -> Compiled:
-        report, limits, memory = session.report, self.settings.limits, session.memory()
-        with Patches() as patches:
-            patches.callback(drafting.reset, drafting.set(True))
-            compiled = compile(launch, report.triton, report.arch, until="ttir", limits=limits)
-        if compiled.failure is not None:
-            raise KernelFailed(str(compiled.failure))
-        report.launches.append({"kernel": launch.name, "kinds": []})
-        described = compiled.description
-        run.launches.append(
-            [described.functions, [getattr(value, "shape", value) for _, value in described.runtime_args]]
-        )
-        module = compiled.module("ttir") if trial.rounding is None else widened(compiled, trial.rounding)
-        listeners: list[Listener] = [] if trial.rounding is None else [run.unrounded]
-        if observer is not None:
-            listeners.append(observer)
-            observer.launching(launch, compiled)
-        execution = Execution(launch, compiled, limits, memory)
-        execution.execute(module, listeners, print)
-        written = (each.storage for each in memory.allocations.values() if execution.usage.is_written(each))
-        session.executed_unchecked(execution.graph.ops, written)
-        for allocation in memory.allocations.values():
-            session.shadows.forget(allocation.storage)
-        return compiled
 
-
-def _carrying_on(assertion: Callable[..., None], run: _Run) -> Callable[..., None]:
+def _carrying_on(assertion: Callable[..., None], run: _Recording) -> Callable[..., None]:
     """A later comparison that passes says as much about the fault as the one that fails."""
 
     def wrapper(*args: Any, **kwargs: Any) -> None:

@@ -19,8 +19,7 @@ from typing import Any
 import pandas as pd
 
 from ...model.findings import COMPILER_KINDS, KINDS, Finding, Report
-from ...model.limits import Limits
-from ...model.settings import Settings
+from ...model.options import Limits, Settings
 from ...render import display, excerpts
 from ...render.display import Html
 from ...render.text import counted, unchecked_text
@@ -48,7 +47,7 @@ def investigate(
 ) -> Case:
     """Checks a script, and keeps its output and its comparisons too."""
     script, settings = read_script(script), Settings(triton, arch, limits=limits or Limits())
-    return Case(script, list(arguments), settings.limits, run_job(script, arguments, settings, [comparing.attach]))
+    return Case(script, list(arguments), settings.limits, run_job(script, arguments, settings, [comparing.Observer]))
 
 
 def _paragraphs(*markup: str) -> Html:
@@ -100,7 +99,7 @@ class Case:
 
     def files(self) -> list[Path]:
         """What the script imported, read, or was given by name; less Python's own and installed packages."""
-        opened = self._witness.opened
+        opened = self._observed.opened
         main = [str(self.script.path)] if self.script.module else []
         names = dict.fromkeys(map(os.path.abspath, (*main, *self.job.modules, *opened, *self.named_files())))
         files = (Path(name) for name in names if not is_machinery(name) and not name.startswith(("/proc/", "/sys/")))
@@ -137,7 +136,7 @@ class Case:
         parts += [f"<p><strong>Not checked:</strong> {e(unchecked_text(entry))}.</p>" for entry in report.unchecked]
         if self.is_wrong:
             lead = wrong_answer.first_suspect(self.explanation) if self._is_explained else []
-            parts = [part.markup for part in (wrong_answer.headline(self._witness.seen[0]), *lead)] + parts
+            parts = [part.markup for part in (wrong_answer.headline(self._observed.seen[0]), *lead)] + parts
         scope = display.say(self._scope()).markup.removeprefix('<p class="said">').removesuffix("</p>")
         if parts:
             return _paragraphs(*parts, f"<p>This comes from {scope}.</p>")
@@ -155,10 +154,10 @@ class Case:
     @property
     def is_wrong(self) -> bool:
         """Whether a comparison fails, even one that the script only prints."""
-        return self._witness.fails
+        return self._observed.fails
 
     def headline(self) -> str:
-        return re.sub(r"[*`]", "", wrong_answer.headline(self._witness.seen[0]).plain) if self.is_wrong else ""
+        return re.sub(r"[*`]", "", wrong_answer.headline(self._observed.seen[0]).plain) if self.is_wrong else ""
 
     @functools.cached_property
     def explanation(self) -> Explanation:
@@ -215,15 +214,15 @@ class Case:
     @_section
     def fix(self) -> Html:
         return (
-            display.joined(*wrong_answer.after_the_fix(self.explanation, self._witness.seen))
+            display.joined(*wrong_answer.after_the_fix(self.explanation, self._observed.seen))
             if self.is_wrong
             else _PASSES
         )
 
     @property
-    def _witness(self) -> comparing.Observed:
-        witness: comparing.Observed = self.job.extras.get(comparing.attach, comparing.Observed())
-        return witness
+    def _observed(self) -> comparing.Observed:
+        observed: comparing.Observed = self.job.results.get(comparing.Observer, comparing.Observed())
+        return observed
 
     @property
     def _is_explained(self) -> bool:
@@ -251,7 +250,7 @@ class Case:
 
     @_section
     def comparisons(self) -> Html:
-        parts = [part.markup for part in wrong_answer.errors(self._witness.seen)]
+        parts = [part.markup for part in wrong_answer.errors(self._observed.seen)]
         if not parts:
             return _paragraphs(
                 "<p>The script compared no two tensors after a launch, so there is no error to draw.</p>"

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from ...model.findings import Report
-from ...model.limits import Limits
+from ...model.options import Limits
 from ...render import display
 from ...render.text import summary
 from ...runner.subject import ScriptLike
 from ...toolchain import releases
 from ...util.errors import TilescopeError
 from ...util.files import shown, write_atomically
-from ..verify import KERNELSPEC, require_jupyter, verify
+from ..verify.command import KERNELSPEC, require_jupyter, verify
 from .case import Case, investigate
 from .inputs import Inputs, gather, seal
 

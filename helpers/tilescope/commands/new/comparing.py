@@ -1,4 +1,4 @@
-"""A probe that keeps what a page shows of a script's comparisons, and notes which files the script reads."""
+"""Keeps what a page shows of a script's comparisons, and notes which files the script reads."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import Any
 from ...model.comparison import Comparison
 from ...model.source import Place, related
 from ...oracle.error_picture import error_picture
+from ...session.plugins import Plugin
 from ...session.session import Session
 from ...util.files import unmirrored
-from ...util.patching import Patches
 from ..explain.assertions import are_asserted, fail, without_twins
 from ..explain.results import largest_error
 
@@ -37,15 +37,6 @@ class Observed:
     opened: list[str] = field(default_factory=list)
     seen: list[Seen] = field(default_factory=list)  # the worst first
     fails: bool = False
-    made: list[tuple[Comparison, list[int] | None]] = field(default_factory=list)  # each with a program's tile
-
-    def __getstate__(self) -> dict[str, Any]:
-        """It is judged as it leaves the job's process, since only then is it known which comparison raised."""
-        comparisons = [comparison for comparison, _ in self.made]
-        fails = fail(comparisons, are_asserted(comparisons))
-        seen = [_seen(*self.made[i], fails) for i in without_twins(comparisons)]
-        worst = {(s.place, str(s.shape)): s for s in sorted(seen, key=_badness)}
-        return vars(Observed(self.opened, sorted(worst.values(), key=_badness, reverse=True)[:_SHOWN], fails))
 
 
 def _badness(seen: Seen) -> tuple[bool, bool, bool, float]:
@@ -58,20 +49,28 @@ def _seen(comparison: Comparison, tile: list[int] | None, fails: bool) -> Seen:
     return Seen(comparison.place, code, shape, largest_error(comparison), wrong, error_picture(comparison, tile))
 
 
-def attach(session: Session, patches: Patches) -> Observed:
-    witness = Observed()
+class Observer(Plugin):
+    """Keeps the script's comparisons, and notes the files that it reads."""
 
-    def compared(comparison: Comparison) -> None:
-        witness.made += [(comparison, session.tile_of(comparison))] * bool(comparison.actual.size)
-        while len(witness.made) > 1 and sum(each.actual.nbytes for each, _ in witness.made) > _KEPT_BYTES:
-            witness.made.remove(min(witness.made[:-1], key=lambda entry: not entry[0].passes))
+    def __init__(self, session: Session) -> None:
+        self._session, self._opened = session, dict[str, None]()
+        self._made: list[tuple[Comparison, list[int] | None]] = []  # each with a program's tile
+        sys.addaudithook(self._audit)
 
-    def audit(event: str, args: Any) -> None:
+    def on_comparison(self, comparison: Comparison) -> None:
+        made = self._made
+        made += [(comparison, self._session.tile_of(comparison))] * bool(comparison.actual.size)
+        while len(made) > 1 and sum(each.actual.nbytes for each, _ in made) > _KEPT_BYTES:
+            made.remove(min(made[:-1], key=lambda entry: not entry[0].passes))
+
+    def _audit(self, event: str, args: Any) -> None:
         reads = event == "open" and isinstance(args[0], str) and not args[2] & (os.O_WRONLY | os.O_RDWR)
         if reads and Session.active and "-packages/" not in args[0]:
-            path = unmirrored(os.path.abspath(args[0]))
-            witness.opened += [path] * (path not in witness.opened)
+            self._opened[unmirrored(os.path.abspath(args[0]))] = None
 
-    session.on_comparison = compared
-    sys.addaudithook(audit)
-    return witness
+    def result(self) -> Observed:
+        comparisons = [comparison for comparison, _ in self._made]
+        fails = fail(comparisons, are_asserted(comparisons))
+        seen = [_seen(*self._made[i], fails) for i in without_twins(comparisons)]
+        worst = {(s.place, str(s.shape)): s for s in sorted(seen, key=_badness)}
+        return Observed(list(self._opened), sorted(worst.values(), key=_badness, reverse=True)[:_SHOWN], fails)

@@ -42,7 +42,7 @@ def gather(case: Case, draft: Path, reserved: str) -> Inputs:
     script = case.script
     name = script.path.name if script.path else "script.ipynb" if script.source.startswith("{") else "script.py"
     name = f"original_{name}" if name == reserved else name
-    inputs = Inputs(f"-m {script.module}" if script.module else name)
+    inputs = Inputs(f"-m {script.module}" if script.module else "::".join(filter(None, [name, script.node])))
     places: dict[Path, str] = {}
     code = [] if script.module else [name]
     if not script.module:

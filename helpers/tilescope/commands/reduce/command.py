@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...model.findings import KINDS, Finding, Report
-from ...model.limits import Limits
-from ...model.settings import Settings
+from ...model.options import Limits, Settings
 from ...render.text import unchecked_text
 from ...runner.jobs import Job, run_job
 from ...runner.pool import Pool
@@ -56,7 +55,7 @@ def reduce(
         raise TilescopeError(f"unknown kind {kind!r}; choose from {', '.join(KINDS)}")
     deadline = float("inf") if timeout is None else time.monotonic() + timeout
     settings = Settings(triton, arch, limits=limits or Limits())
-    job = run_job(script, arguments, settings, [extract.attach, symptoms.attach])
+    job = run_job(script, arguments, settings, [extract.Extractor, symptoms.SymptomRecorder])
     if _keeps_a_comparison(job, kind):
         return shrink_shapes(script, arguments, settings, job, path, deadline)
     target = _target(job.report, kind)
@@ -65,7 +64,7 @@ def reduce(
         Pool(f"{__package__}.interestingness:CandidateChecker", progress=progress, size=1) as pool,
     ):
         judge = InterestingnessTest(target, settings, pool)
-        first = _first(judge, job.extras[extract.attach])
+        first = _first(judge, job.results[extract.Extractor])
         search = _Search(judge, first, job.report, None if stream else path, deadline, progress)
         finished = search.run()
     if stream is not None:
@@ -77,7 +76,7 @@ def reduce(
 
 def _keeps_a_comparison(job: Job, kind: str | None) -> bool:
     """By default an error in a kernel comes first: it may be the cause, and its kernel can be cut down."""
-    found = job.extras.get(symptoms.attach)
+    found = job.results.get(symptoms.SymptomRecorder)
     if found is None or not found.failing:
         return False
     if kind is not None:

@@ -1,4 +1,4 @@
-"""A probe that writes each distinct launch of a script down as a Blueprint."""
+"""Writes each distinct launch of a script down as a Blueprint."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import ast
 import base64
 import math
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,10 +13,11 @@ import torch
 
 from ...model.launch import Launch, RawPointer, tensor_of
 from ...sanitizer.shadow.memory import UNWRITTEN
+from ...session.plugins import Plugin
 from ...session.session import Session
 from ...toolchain import description
+from ...toolchain.compiler import Compiled
 from ...util.errors import Unsupported
-from ...util.patching import Patches
 from .blueprint import Blueprint, Buffer
 
 _MOST = 24  # for each kernel; a launch with a new kind of finding is always kept
@@ -32,27 +32,29 @@ class Extract:
     kinds: set[str] = field(default_factory=set)  # that were found or suspected in the launch
 
 
-def attach(session: Session, patches: Patches) -> list[Extract]:
-    found: list[Extract] = []
+class Extractor(Plugin):
+    """Writes down each distinct launch, with the kinds of fault that it had."""
 
-    def observe(launch: Launch, check: Callable[[], Any]) -> Any:
-        entry = Extract(launch.name)
+    def __init__(self, session: Session) -> None:
+        self._session, self._found = session, list[Extract]()
+
+    def on_launch(self, launch: Launch) -> None:
+        self._entry = Extract(launch.name)
         try:
-            entry.blueprint = _Writer(session, launch).blueprint()
+            self._entry.blueprint = _Writer(self._session, launch).blueprint()
         except (Unsupported, TypeError) as error:  # the check judges an argument that no kernel can take
-            entry.reason = str(error)
-        try:
-            return check()
-        finally:
-            kinds = session.report.launches[-1]["kinds"]
-            suspected = [s.diagnostic.kind for s in session.shadows.suspicions.values() if s.kinds is kinds]
-            entry.kinds = {*kinds, *suspected}
-            siblings = [other for other in found if other.kernel == launch.name]
-            if entry not in found and (len(siblings) < _MOST or all(other.kinds != entry.kinds for other in siblings)):
-                found.append(entry)
+            self._entry.reason = str(error)
 
-    patches.set(session, "observer", observe)
-    return found
+    def on_launch_end(self, launch: Launch, compiled: Compiled | None, raised: bool) -> None:
+        session, entry, found = self._session, self._entry, self._found
+        kinds = session.report.launches[-1]["kinds"]
+        entry.kinds = {*kinds, *(s.diagnostic.kind for s in session.shadows.suspicions.values() if s.kinds is kinds)}
+        siblings = [other for other in found if other.kernel == launch.name]
+        if entry not in found and (len(siblings) < _MOST or all(other.kinds != entry.kinds for other in siblings)):
+            found.append(entry)
+
+    def result(self) -> list[Extract]:
+        return self._found
 
 
 class _Writer:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import linecache
 import re
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +11,13 @@ from ...machine.access import Access
 from ...machine.events import Listener
 from ...model.findings import COMPILER_KINDS, Finding, Report
 from ...model.launch import Launch
+from ...model.options import Settings
 from ...model.outcome import as_array
-from ...model.settings import Settings
 from ...runner.pool import Pool
 from ...runner.python_text import Piece
 from ...runner.script import rerun_script
 from ...runner.subject import Script
+from ...session.plugins import Plugin
 from ...session.session import Session
 from ...toolchain.compiler import Compiled, naming_passes
 from ..run import stored
@@ -75,7 +74,7 @@ class InterestingnessTest:
         return True
 
 
-class CandidateChecker:
+class CandidateChecker(Plugin):
     """Checks candidates in a worker, since they may import the user's modules."""
 
     def __init__(self) -> None:
@@ -85,19 +84,19 @@ class CandidateChecker:
     def check(self, text: str, settings: Settings, keep_the_launch: bool) -> Report:
         self._checked += 1
         name, session = f"candidate{self._checked}.py", Session(settings)
-
-        def observe(launch: Launch, check: Callable[[], Any]) -> Any:
-            self._last = launch.copy(), check()
-            return self._last[1]
-
-        if keep_the_launch:
-            session.observer = observe
+        session.plugins += [self] * keep_the_launch
         rerun_script(session, Script(name, None, (Piece(name, text),), text), ())
         linecache.cache.pop(name, None)
         return session.report
 
+    def on_launch(self, launch: Launch) -> None:
+        self._launch = launch.copy()
+
+    def on_launch_end(self, launch: Launch, compiled: Compiled | None, raised: bool) -> None:
+        self._compiled = compiled
+
     def shows_in_results(self) -> bool:
-        return _shows_in_results(*self._last)
+        return self._compiled is not None and _shows_in_results(self._launch, self._compiled)
 
 
 class _Collisions(Listener):

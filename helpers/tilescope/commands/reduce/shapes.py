@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...model.findings import Report
-from ...model.settings import Settings
+from ...model.options import Settings
 from ...render.text import unchecked_text
 from ...runner.jobs import Job
 from ...runner.pool import Pool
@@ -21,12 +22,11 @@ from ...session.session import Session
 from ...toolchain.compiler import naming_passes
 from ...util.errors import TilescopeError
 from ...util.files import is_stream, write_atomically
-from ...util.patching import Patches
 from ...util.progress import Progress
 from .results import ShapeReduction, changes
 from .sizes import Sizes
 from .standalone import relocated
-from .symptoms import Symptom, Symptoms, attach
+from .symptoms import Symptom, SymptomRecorder, Symptoms
 
 
 @dataclass
@@ -47,12 +47,12 @@ def shrink_shapes(
     """`job` is the run of the script as it is."""
     file = None if path is None or is_stream(path) else path  # a stream cannot take back a draft
     text = relocated(script, file, any(not script.is_at(Path(module)) for module in job.modules))
-    first = best = _Candidate(text, {}, job.extras[attach], job.report)
+    first = best = _Candidate(text, {}, job.results[SymptomRecorder], job.report)
     service = f"{__name__}:ScriptChecker", file or script.folder / "reduced.py", list(arguments), settings
     with Progress("Shrinking", None, "candidates") as progress, Pool(*service, progress=progress, size=1) as pool:
         pool.deadline, tried, finished = deadline, -1, True  # the first run is of the script as it is
         try:
-            for candidate in _search(pool, text, arguments):
+            for candidate in _search(pool, text, script.node, arguments):
                 if candidate is not best and file is not None:
                     write_atomically(file, candidate.text)
                 first, best, tried = first if candidate.sizes else candidate, candidate, tried + 1
@@ -76,12 +76,13 @@ def shrink_shapes(
     )
 
 
-def _search(pool: Pool, original: str, arguments: Sequence[str]) -> Iterator[_Candidate]:
+def _search(pool: Pool, original: str, node: str | None, arguments: Sequence[str]) -> Iterator[_Candidate]:
     """The best so far, after each run. The largest size goes first, which makes every later run cheaper."""
 
     def run(text: str, sizes: dict[int, int]) -> _Candidate:
-        text = _titled(text, sizes, arguments)
-        return _Candidate(text, sizes, *(pool.call("check", text) or (Symptoms(), Report("", ""))))
+        test = node and _with_sizes(node, sizes)
+        text = _titled(text, sizes, test, arguments)
+        return _Candidate(text, sizes, *(pool.call("check", text, test) or (Symptoms(), Report("", ""))))
 
     first = best = run(original, {})
     if not first.symptoms.failing:
@@ -108,11 +109,18 @@ def _faults(report: Report) -> set[tuple[object, ...]]:
     }
 
 
-def _titled(text: str, sizes: dict[int, int], arguments: Sequence[str]) -> str:
+def _with_sizes(node: str, sizes: dict[int, int]) -> str:
+    """Renames a parametrised test, whose id spells its sizes: `test_norm[fp16-1000]` becomes `test_norm[fp16-104]`."""
+    name, bracket, parameters = node.partition("[")
+    return name + bracket + re.sub(r"(?<![\w.])\d+(?![\w.])", lambda n: str(sizes.get(int(n[0]), n[0])), parameters)
+
+
+def _titled(text: str, sizes: dict[int, int], node: str | None, arguments: Sequence[str]) -> str:
     """Always as many lines, so that a comparison keeps its place from run to run."""
     lines = [
         f"Only sizes are shrunk ({changes(sizes) or 'none could be'}). The kernels and the reference are as they were."
     ]
+    lines += [f"The test that fails is {node}."] if node else []
     lines += [f"Run it with the arguments {shlex.join(arguments)!r}."] if arguments else []
     return "".join(f"# {line}\n" for line in lines) + text
 
@@ -124,10 +132,9 @@ class ScriptChecker:
         naming_passes.set(False)
         self.path, self.arguments, self.settings = path, arguments, settings
 
-    def check(self, text: str) -> tuple[Symptoms, Report]:
+    def check(self, text: str, node: str | None) -> tuple[Symptoms, Report]:
         session = Session(self.settings)
-        script = Script(self.path.name, self.path, (Piece(str(self.path), text),), source="")  # it is not on disk yet
-        with Patches() as patches:
-            symptoms = attach(session, patches)
-            rerun_script(session, script, self.arguments)
-        return symptoms, session.report
+        session.plugins.append(recorder := SymptomRecorder(session))
+        script = Script(self.path.name, self.path, (Piece(str(self.path), text),), "", node=node)  # not on disk yet
+        rerun_script(session, script, self.arguments)
+        return recorder.result(), session.report

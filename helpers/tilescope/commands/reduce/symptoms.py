@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import collections
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +12,8 @@ from ...model.comparison import Comparison
 from ...model.launch import Launch
 from ...model.source import Place
 from ...oracle.conditions import is_asserted
+from ...session.plugins import Plugin
 from ...session.session import Session
-from ...util.patching import Patches
 
 _GROWTH, _DECLINE = 2, 4  # the factors by which the largest error may change; the largest of fewer is smaller
 Key = tuple[tuple[Place, ...], int]  # a comparison's stack, and how many were made there before it
@@ -72,40 +70,33 @@ class Symptoms:
         """The same comparisons fail, each as it did, and what was right is still right."""
         if (self.failing, self.raised) != (first.failing, first.raised):
             return False
-        poisoned = any(
-            not s.passes and key in first.by_key and first.by_key[key].passes for key, s in self.by_key.items()
-        )
-        return not poisoned and all(self.by_key[key].is_like(first.by_key[key]) for key in first.failing)
+        broke = any(not s.passes and key in first.by_key and first.by_key[key].passes for key, s in self.by_key.items())
+        return not broke and all(self.by_key[key].is_like(first.by_key[key]) for key in first.failing)
 
 
-def attach(session: Session, patches: Patches) -> Symptoms:
-    """A probe. It keeps no arrays, since a script may make thousands of comparisons."""
-    found, counts = Symptoms(), collections.Counter[tuple[Place, ...]]()
-    keys: weakref.WeakKeyDictionary[Comparison, Key] = weakref.WeakKeyDictionary()
-    observer, traced = session.observer, session.traced
+class SymptomRecorder(Plugin):
+    """Summarises each comparison. It keeps no arrays, since a script may make thousands of comparisons."""
 
-    def note(comparison: Comparison) -> Key:
-        if comparison not in keys:
-            stack = tuple(comparison.stack)
-            keys[comparison] = stack, counts[stack]
-            counts[stack] += 1
-        found.by_key[keys[comparison]] = Symptom.of(comparison)
-        found.extents.update(comparison.actual.shape)
-        return keys[comparison]
+    def __init__(self, session: Session) -> None:
+        self._found, self._counts = Symptoms(), collections.Counter[tuple[Place, ...]]()
+        self._keys: weakref.WeakKeyDictionary[Comparison, Key] = weakref.WeakKeyDictionary()
 
-    def trace(who: str, error: BaseException) -> bool:
-        before = len(session.failures)
-        answer = traced(who, error)
-        found.raised += map(note, session.failures[before:])
-        return answer
-
-    def observe(launch: Launch, check: Callable[[], Any]) -> Any:
-        integers = {name: value for name, value in launch.args.items() if type(value) is int}
+    def on_launch(self, launch: Launch) -> None:
+        found, integers = self._found, {name: value for name, value in launch.args.items() if type(value) is int}
         found.extents.update(integers.values(), *(tensor.shape for tensor in launch.tensors().values()))
         found.blocks.update(integers[p.name] for p in launch.kernel.params if p.is_constexpr and p.name in integers)
-        return observer(launch, check)
 
-    patches.set(session, "on_comparison", note)
-    patches.set(session, "traced", trace)
-    patches.set(session, "observer", observe)
-    return found
+    def on_comparison(self, comparison: Comparison) -> None:
+        if comparison not in self._keys:
+            stack = tuple(comparison.stack)
+            self._keys[comparison] = stack, self._counts[stack]
+            self._counts[stack] += 1
+        self._found.by_key[self._keys[comparison]] = Symptom.of(comparison)
+        self._found.extents.update(comparison.actual.shape)
+
+    def on_assertion_failure(self, comparison: Comparison) -> None:
+        self.on_comparison(comparison)
+        self._found.raised.append(self._keys[comparison])
+
+    def result(self) -> Symptoms:
+        return self._found

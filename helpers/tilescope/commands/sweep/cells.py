@@ -37,6 +37,12 @@ PLAIN = {
 }
 
 
+def in_plain_words(outcome: str) -> str:
+    """Spells out a sweep's outcome for a reader: `pipeline` becomes "pipelined wrongly"."""
+    others = {"unchecked": "not fully checked", "clean": "no fault found", "compiles": "compiles"}
+    return "; ".join(others.get(word) or PLAIN[word].verdict for word in outcome.split(", "))
+
+
 def fault(finding: Finding) -> str:
     """The finding's key in `PLAIN`."""
     return f"{finding.kind} (latent)" if finding.details.get("latent") else finding.kind
@@ -65,14 +71,6 @@ class Cell:
             return None
         words = self._faults + ["unchecked"] * bool(self.report.unchecked)
         return ", ".join(words) or ("compiles" if self.compiled_only else "clean")
-
-    @property
-    def verdict(self) -> str | None:
-        """The outcome in plain words."""
-        if self.report is None:
-            return None
-        words = [PLAIN[name].verdict for name in self._faults] + ["not fully checked"] * bool(self.report.unchecked)
-        return "; ".join(words) or ("compiles" if self.compiled_only else "no fault found")
 
     @property
     def _faults(self) -> list[str]:

@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 
 from ...model.findings import Report, Unchecked
-from ...model.limits import Limits
-from ...model.settings import Settings
-from ...runner.jobs import Probe, run_job
+from ...model.options import Limits, Settings
+from ...runner.jobs import PluginType, run_job
 from ...runner.nesting import refuse_inside_a_run
 from ...runner.subject import Script, read_script
 from ...runner.worker import cores
@@ -112,7 +111,7 @@ def _sweep_script(
     """Finished cells are kept until the whole sweep is, and no longer: a script may read anything, so they age."""
     refuse_inside_a_run()
     isolation.method()  # a refusal ends the sweep, and is no cell of it
-    identity = [_CACHE_LAYOUT, script.source, str(script.path), script.module, os.getcwd(), arguments]
+    identity = [_CACHE_LAYOUT, script.source, str(script.path), script.module, script.node, os.getcwd(), arguments]
     cancelled, keys = threading.Event(), []
 
     def work(cell: Cell) -> None:
@@ -127,13 +126,13 @@ def _sweep_script(
                 cell.report = _unavailable(cell, "the time ran out")
                 return
             try:
-                job = run_job(script, arguments, settings, _gpu_probes(cell.arch), deadline, cancelled)
+                job = run_job(script, arguments, settings, _gpu_plugins(cell.arch), deadline, cancelled)
             except TilescopeError as error:
                 cell.report = _unavailable(cell, error)
                 return
             saved = {
                 "report": job.report.to_json(),
-                "gpu": next(iter(job.extras.values()), None),
+                "gpu": next(iter(job.results.values()), None),
                 "modules": job.modules,
             }
             if job.finished:
@@ -149,13 +148,13 @@ def _sweep_script(
             (cache_dir() / "sweeps" / key).unlink()
 
 
-def _gpu_probes(arch: str) -> list[Probe]:
+def _gpu_plugins(arch: str) -> list[PluginType]:
     if targets.present_arch() != arch:
         return []
     from ...gpu.driver import available  # these import torch, which a sweep on the CPU leaves to its jobs
-    from .on_gpu import attach
+    from .on_gpu import GpuComparison
 
-    return [attach] if available() else []
+    return [GpuComparison] if available() else []
 
 
 def _in_parallel(work: Any, cells: list[Cell], progress: Progress, cancelled: threading.Event) -> None:

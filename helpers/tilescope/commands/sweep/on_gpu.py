@@ -15,13 +15,13 @@ from ...gpu import driver
 from ...ir.mlir.traits import ATOMICS
 from ...model.diagnostics import Diagnostic
 from ...model.launch import Launch
-from ...model.limits import Limits
+from ...model.options import Limits
 from ...model.outcome import Array, as_array
+from ...session.plugins import Plugin
 from ...session.session import Session
 from ...toolchain import environment
 from ...toolchain.compiler import Compiled, compile
 from ...util.errors import TilescopeError, Unsupported
-from ...util.patching import Patches
 from .ptx_envelope import PtxEnvelope, Tensors, gap, last_place
 
 _LARGEST = 1 << 30
@@ -42,40 +42,49 @@ _BLAME = {
 }
 
 
-def attach(session: Session, patches: Patches) -> dict[str, Any]:
-    """`error` is the largest difference from what the TTIR stores; elements that nobody wrote agree by construction."""
-    result: dict[str, Any] = {"gpu": driver.describe()["gpu"]}
-    spent = defaultdict[str, float](float)
+class GpuComparison(Plugin):
+    """Runs each launch on the GPU too, and reports where that differs from the CPU."""
 
-    def charge(ptx: str, units: float) -> float:
-        spent[ptx] += units
-        return _BUDGET - spent[ptx]
+    def __init__(self, session: Session) -> None:
+        self._session, self._spent = session, defaultdict[str, float](float)
+        self._result: dict[str, Any] = {"gpu": driver.describe()["gpu"]}
+        self._before: Launch | None = None
 
-    def observe(launch: Launch, check: Callable[[], Any]) -> Any:
-        if sum(tensor.untyped_storage().nbytes() for tensor in launch.tensors().values()) > _LARGEST:
-            result["skipped"] = "its tensors are too large to copy"
-            return check()
-        before = launch.copy()
-        compiled, report = check(), session.report
-        if report.kinds & {"out-of-bounds", "int-overflow"} or report.unchecked:
-            result["skipped"] = "it might fault or hang there"
-            return compiled
-        try:
-            found, meant = _on_gpu(before, report.triton), _arrays(launch.tensors())
-            errors = [float(gap(found[name], meant[name]).max(initial=0)) for name in meant]
-            result["error"] = max([result.get("error", 0.0), *errors])
-            if compiled and any(errors) and report.exit_status() == 0 and not report.kinds & _RACES:
-                assembled = compile(before, report.triton, report.arch, limits=session.settings.limits)
-                case, ptx = _Case(before, assembled, launch.tensors(), found, result["gpu"]), assembled.stages["ptx"]
-                if case.gross(found):  # however long other launches took, this one is worth its own budget
-                    spent[ptx] = 0
-                session.verdict.admit(case.diagnostics(session.settings.limits, functools.partial(charge, ptx)))
-        except TilescopeError as error:
-            result["skipped"] = str(error)
-        return compiled
+    def result(self) -> dict[str, Any]:
+        """`error` is the largest difference from what the TTIR stores. `skipped` says why a launch was left out."""
+        return self._result
 
-    patches.set(session, "observer", observe)
-    return result
+    def on_launch(self, launch: Launch) -> None:
+        fits = sum(tensor.untyped_storage().nbytes() for tensor in launch.tensors().values()) <= _LARGEST
+        self._before = launch.copy() if fits else None
+
+    def on_launch_end(self, launch: Launch, compiled: Compiled | None, raised: bool) -> None:
+        report, before, self._before = self._session.report, self._before, None
+        if before is None:
+            self._result["skipped"] = "its tensors are too large to copy"
+        elif not raised and (report.kinds & {"out-of-bounds", "int-overflow"} or report.unchecked):
+            self._result["skipped"] = "it might fault or hang there"
+        elif not raised:
+            try:
+                self._compare(before, launch, is_compiled=compiled is not None)
+            except TilescopeError as error:
+                self._result["skipped"] = str(error)
+
+    def _compare(self, before: Launch, after: Launch, is_compiled: bool) -> None:
+        report, limits = self._session.report, self._session.settings.limits
+        found, meant = _on_gpu(before, report.triton), _arrays(after.tensors())
+        errors = [float(gap(found[name], meant[name]).max(initial=0)) for name in meant]
+        self._result["error"] = max([self._result.get("error", 0.0), *errors])
+        if is_compiled and any(errors) and report.exit_status() == 0 and not report.kinds & _RACES:
+            assembled = compile(before, report.triton, report.arch, limits=limits)
+            case, ptx = _Case(before, assembled, after.tensors(), found, self._result["gpu"]), assembled.stages["ptx"]
+            if case.gross(found):  # however long other launches took, this one is worth its own budget
+                self._spent[ptx] = 0
+            self._session.verdict.admit(case.diagnostics(limits, functools.partial(self._charge, ptx)))
+
+    def _charge(self, ptx: str, units: float) -> float:
+        self._spent[ptx] += units
+        return _BUDGET - self._spent[ptx]
 
 
 def _arrays(tensors: dict[str, Any]) -> Tensors:
@@ -108,15 +117,15 @@ class _Case:
         if _hangs_on_order(self.compiled) or not any(self._off(name, self.found).any() for name in self.meant):
             return []
         try:
-            witness = PtxEnvelope(self.launch, self.compiled, limits, charge)
-            if wrong := self._rejected(witness, self.found):
-                unoptimised = self._unoptimised(lambda found: self._rejected(witness, found))
-                if self.gross(witness.values):
+            envelope = PtxEnvelope(self.launch, self.compiled, limits, charge)
+            if wrong := self._rejected(envelope, self.found):
+                unoptimised = self._unoptimised(lambda found: self._rejected(envelope, found))
+                if self.gross(envelope.values):
                     return self._told(wrong, "lowering, ptxas or hardware", unoptimised, " gives yet other values")
                 return self._told(wrong, "ptxas" if unoptimised == "right" else "ptxas or hardware", unoptimised)
             # The GPU does what the PTX says. That may still be far from what the source says.
             wrong = self.gross(self.found)
-            wrong = {name: wrong[name] for name in wrong if name in witness.rejects(_arrays(self.meant))}
+            wrong = {name: wrong[name] for name in wrong if name in envelope.rejects(_arrays(self.meant))}
             return self._told(wrong, "lowering", None)
         except Unsupported as error:
             wrong = self.gross(self.found)
@@ -141,9 +150,9 @@ class _Case:
     def _off(self, name: str, found: Tensors) -> Array:
         return np.asarray(gap(found[name], as_array(self.meant[name])) > last_place(self.meant[name]))
 
-    def _rejected(self, witness: PtxEnvelope, found: Tensors) -> dict[str, Array]:
+    def _rejected(self, envelope: PtxEnvelope, found: Tensors) -> dict[str, Array]:
         """A value that the source gives is right, whatever the PTX gives here."""
-        masks = {name: mask & self._off(name, found) for name, mask in witness.rejects(found).items()}
+        masks = {name: mask & self._off(name, found) for name, mask in envelope.rejects(found).items()}
         return {name: mask for name, mask in masks.items() if mask.any()}
 
     def _unoptimised(self, wrong_in: Callable[[Tensors], dict[str, Array]]) -> str | None:

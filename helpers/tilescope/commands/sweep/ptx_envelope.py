@@ -13,7 +13,7 @@ from ...machine.execution import Execution
 from ...machine.threads.scheduler import OverBudget
 from ...machine.threads.state import ThreadRun
 from ...model.launch import Launch
-from ...model.limits import Limits
+from ...model.options import Limits
 from ...model.outcome import Array, as_array, distance
 from ...toolchain.compiler import Compiled
 from ...util.errors import Unsupported

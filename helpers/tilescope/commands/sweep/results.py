@@ -12,7 +12,7 @@ import pandas as pd
 from ...model.findings import SCHEMA, Report, finite
 from ...model.outcome import ON_CPU
 from ...util.files import write_json
-from .cells import AXES, Cell
+from .cells import AXES, Cell, in_plain_words
 from .sentences import headline, sentence
 
 if TYPE_CHECKING:
@@ -40,7 +40,6 @@ class Sweep:
             {
                 **{axis: getattr(cell, axis) for axis in AXES},
                 "outcome": cell.outcome,
-                "verdict": cell.verdict,
                 "detail": cell.detail if cell.report else None,
                 "gpu_error": None if cell.gpu_errors is None else float(np.max(cell.gpu_errors)),
             }
@@ -84,7 +83,7 @@ class Sweep:
             return grid(errors, title or "The largest error on the GPU", self.source, label="absolute error")
         runs = named(self.pivot(lambda cell: cell if cell.report else None))
         title = title or headline(self.cells)
-        return grid(runs, title, tone=lambda cell: _tone(cell.report), text=lambda cell: cell.verdict)
+        return grid(runs, title, tone=lambda cell: _tone(cell.report), text=lambda cell: in_plain_words(cell.outcome))
 
     def exit_status(self) -> int:
         statuses = {cell.report.exit_status() for cell in self.cells if cell.report}
@@ -106,8 +105,7 @@ class Sweep:
         write_json(os.fspath(path), self.to_json())
 
     def __repr__(self) -> str:
-        table = self.table.drop(columns="verdict", errors="ignore")
-        table = table.map(lambda value: f"{value:.3g}" if isinstance(value, float) else str(value))
+        table = self.table.map(lambda value: f"{value:.3g}" if isinstance(value, float) else str(value))
         widths = [max(len(name), *table[name].map(len)) for name in table]
         rows = [list(table), *table.to_numpy().tolist()]
         lines = ["  ".join(text.ljust(width) for text, width in zip(row, widths)).rstrip() for row in rows]
@@ -116,6 +114,9 @@ class Sweep:
     def _repr_html_(self) -> str:
         from ...render.display import table
 
-        rows = table(self.table.drop(columns="outcome", errors="ignore"), self.source)._repr_html_()
+        frame = self.table
+        if "outcome" in frame:
+            frame = frame.assign(outcome=frame.outcome.map(in_plain_words)).rename(columns={"outcome": "verdict"})
+        rows = table(frame, self.source)._repr_html_()
         folded = f"<details{' open' * (len(self.cells) <= 6)}><summary>As a table</summary>{rows}</details>"
         return self.heatmap()._repr_html_() + folded

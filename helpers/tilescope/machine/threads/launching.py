@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...ir import Type
-from ...model.limits import Limits, flag
+from ...model.options import Limits, flag
 from ...toolchain.compiler import Compiled
 from ...toolchain.targets import target
 from ...util.errors import Unsupported

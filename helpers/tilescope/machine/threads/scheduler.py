@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.ptx.model import Instruction, Kernel
-from ...model.limits import flag
+from ...model.options import flag
 from ...util.errors import Unsupported
 from ..dtypes import Array
 from . import meetings

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ...ir import Op, Var
-from ...model.limits import Limits
+from ...model.options import Limits
 from ..dtypes import Array
 from ..events import Listener
 from ..memory import Memory

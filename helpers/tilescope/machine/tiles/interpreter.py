@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from ...ir import Block, Op
-from ...model.limits import flag
+from ...model.options import flag
 from ...util.errors import Unsupported
 from ..paging import keep_freed_memory
 from ..programs import Programs

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ...model.settings import Settings
+from ...model.options import Settings
 from ...util.files import temporary_folder
 from ...util.patching import Patches
 from ...util.process import CHILD_NOTES

@@ -14,11 +14,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..render.notebooks import NotebookRuns, find_notebooks, read_notebook, read_parameters, source_of, tags
-from ..runner.nesting import executing
-from ..util.errors import TilescopeError
-from ..util.files import SCRATCH, shown, temporary_folder, write_atomically, write_json
-from ..util.patching import Patches
+from ...render.notebooks import NotebookRuns, find_notebooks, read_notebook, read_parameters, source_of, tags
+from ...runner.nesting import executing
+from ...util.errors import TilescopeError
+from ...util.files import SCRATCH, shown, temporary_folder, write_atomically, write_json
+from ...util.patching import Patches
 
 KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _KERNEL = "tilescope"
@@ -52,7 +52,7 @@ def verify(
     require_jupyter("verify")
     import nbformat
 
-    from ..render import pages
+    from ...render import pages
 
     paths = find_notebooks(notebooks)
     loaded = [read_notebook(path) for path in paths]

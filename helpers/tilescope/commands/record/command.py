@@ -11,12 +11,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..gpu import driver, recordings
-from ..render.notebooks import NotebookRuns, find_notebooks, read_notebook, read_parameters, source_of, tags
-from ..runner.nesting import executing
-from ..util.errors import TilescopeError
-from ..util.files import shown
-from ..util.process import child, python_running
+from ...gpu import driver, recordings
+from ...render.notebooks import NotebookRuns, find_notebooks, read_notebook, read_parameters, source_of, tags
+from ...runner.nesting import executing
+from ...util.errors import TilescopeError
+from ...util.files import shown
+from ...util.process import child, python_running
 
 
 def record(

@@ -1,0 +1,19 @@
+# The public names. `lazy_loader` reads this file, and imports each on first use.
+from .commands.check.command import check as check
+from .commands.check.command import checking as checking
+from .commands.explain.command import explain as explain
+from .commands.new.command import new as new
+from .commands.record.command import record as record
+from .commands.reduce.command import reduce as reduce
+from .commands.run import run as run
+from .commands.sweep.command import sweep as sweep
+from .commands.trace import trace as trace
+from .commands.verify.command import verify as verify
+from .gpu.recordings import Recordings as Recordings
+from .model.findings import Finding as Finding
+from .model.findings import Report as Report
+from .model.launch import Launch as Launch
+from .model.options import Limits as Limits
+from .toolchain.compiler import compile as compile
+from .toolchain.releases import RELEASES as RELEASES
+from .util.errors import TilescopeError as TilescopeError

@@ -1,0 +1,1 @@
+"""`record`: refreshes the GPU recordings that notebooks replay."""

@@ -1,0 +1,1 @@
+"""`verify`: re-executes notebooks, and renders their pages."""
