@@ -1,1 +1,1 @@
-"""What users ask for, each put together from the layers below."""
+"""Holds one file or folder for each command. A folder's `cli.py` has its flags."""

@@ -1,4 +1,4 @@
-"""The arguments that several commands share, and the checks that are made on them before any work."""
+"""Declares the arguments that several commands share, and checks them before any work is done."""
 
 from __future__ import annotations
 

@@ -55,6 +55,8 @@ class TracedArray(np.ndarray[Any, Any]):
 
 
 class Trace:
+    """One launch, of which any variable can be looked up."""
+
     def __init__(self, kernel: str, launch: Launch | None, triton: str, arch: str, limits: Limits) -> None:
         self.kernel = kernel
         self._launch, self._settings = launch, (triton, arch, limits)

@@ -1,4 +1,4 @@
-"""GPU results for notebooks: live where there is a GPU, replayed from a folder where there is none."""
+"""Gives notebooks a GPU's results: live where there is a GPU, and replayed from a folder where there is none."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class ScriptRun:
 
 
 class Recordings:
-    """A recording is found by its inputs and options. It is stale, and an error, if the code has changed since."""
+    """A folder of GPU results, each found by its inputs and options. One whose code has changed is an error."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).absolute()

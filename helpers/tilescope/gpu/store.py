@@ -1,4 +1,4 @@
-"""The file format of a recording: a NumPy .npz of plain arrays, one of which holds a JSON header. No pickle."""
+"""Reads and writes a recording: a NumPy .npz of plain arrays, one of which holds a JSON header."""
 
 from __future__ import annotations
 

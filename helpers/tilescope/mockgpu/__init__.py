@@ -1,1 +1,1 @@
-"""Runs CUDA-minded Python with no GPU, and turns its kernel launches into Launch values."""
+"""Runs Python that was written for CUDA with no GPU, and turns its kernel launches into `Launch` values."""

@@ -1,4 +1,4 @@
-"""Launch: a kernel, its arguments, its grid and its options. The value that everything else takes."""
+"""Defines `Launch`: a kernel with its arguments, its grid and its options."""
 
 from __future__ import annotations
 
@@ -120,7 +120,7 @@ def _bound(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str
 
 @dataclass
 class RawPointer:
-    """Triton takes any object with `data_ptr()` and `dtype`. This is such an object, with its allocation as `base`."""
+    """A pointer argument that is no tensor, since Triton takes any object with `data_ptr()` and `dtype`."""
 
     base: torch.Tensor
     byte_offset: int

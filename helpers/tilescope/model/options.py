@@ -1,4 +1,4 @@
-"""Every option, declared once.
+"""Declares every option, once.
 
 A field that `option` makes is a flag of `tilescope check` and of `pytest --tilescope`, and a key of `[tool.tilescope]`.
 One of `Settings` or `Limits` is also a keyword of the pytest marker and a flag of `%tilescope`.

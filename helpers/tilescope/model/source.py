@@ -1,4 +1,4 @@
-"""The user's source lines, and the comment that silences a finding on one."""
+"""Reads the user's source lines, and the comment that silences a finding on one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`pytest --tilescope`: tests run on a pretended GPU, and an error finding fails the test that caused it.
+"""`pytest --tilescope`: tests run on a mock GPU, and an error finding fails the test that caused it.
 
 pytest imports this module wherever the package is installed, so nothing heavy loads until the flag is given.
 """

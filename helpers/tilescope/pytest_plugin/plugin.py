@@ -1,4 +1,4 @@
-"""The hooks of `pytest --tilescope`. They decide which test answers for a finding, and what the run comes to."""
+"""Decides which test answers for each finding, and gives the run its exit status."""
 
 from __future__ import annotations
 
@@ -56,6 +56,8 @@ class _Fixture:
 
 
 class PytestPlugin:
+    """The hooks that are registered once `--tilescope` is given."""
+
     def __init__(self, config: pytest.Config, reporter: Reporter) -> None:
         self.reporter, options = reporter, reporter.options
         self.suite = Suite(options.settings, reporter.waivers(options))

@@ -1,4 +1,4 @@
-"""Selection: which tests exist and which ran to their end, so that a baseline forgets only what was looked for."""
+"""Tracks which tests exist and which ran to their end, so that a baseline forgets only what was looked for."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _NAME = pytest.StashKey[str]()
 
 
 class Selection:
-    """A test is named by its file, from `root`, and the rest of its node id. A file's name stands for its import."""
+    """The tests of one run. Each is named by its file, from `root`, and the rest of its node id."""
 
     def __init__(self, config: pytest.Config, root: Path) -> None:
         self._config, self._root = config, root

@@ -1,4 +1,4 @@
-"""Text, figures and HTML. Importing this package registers how findings and reports display themselves."""
+"""Renders text, figures and HTML. Importing it registers how findings and reports display themselves."""
 
 from __future__ import annotations
 

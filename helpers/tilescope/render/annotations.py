@@ -1,4 +1,4 @@
-"""A report as workflow commands, which GitHub Actions shows beside the lines of a pull request."""
+"""Writes a report as workflow commands, which GitHub Actions shows beside the lines of a pull request."""
 
 from __future__ import annotations
 

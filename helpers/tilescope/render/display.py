@@ -1,4 +1,4 @@
-"""Prose, tables, logs and reports for a notebook. Whatever came from a user is escaped here."""
+"""Renders prose, tables, logs and reports for a notebook. Whatever came from a user is escaped here."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ PRE = "overflow-x:auto;white-space:pre;margin:.2em 0"
 
 @dataclass(frozen=True)
 class Html:
+    """A piece of HTML, with plain text for a terminal."""
+
     markup: str
     plain: str
 

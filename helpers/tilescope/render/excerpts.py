@@ -1,4 +1,4 @@
-"""Source and IR listings, in which faults, fixes and lines of interest each have a look."""
+"""Renders listings of source and IR, in which faults, fixes and lines of interest each have a look."""
 
 from __future__ import annotations
 

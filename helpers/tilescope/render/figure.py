@@ -1,4 +1,4 @@
-"""Figure: a finished picture, with alt text and the source of its numbers."""
+"""Turns a Matplotlib figure into a finished picture, with alt text and the source of its numbers."""
 
 from __future__ import annotations
 

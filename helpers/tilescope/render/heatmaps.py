@@ -1,4 +1,4 @@
-"""Heatmaps of arrays, and grids of labelled cells."""
+"""Draws heatmaps of arrays, and grids of labelled cells."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from ..util.files import shown
 
 @dataclass
 class NotebookRuns:
-    """One line for each notebook."""
+    """The result of `verify` or `record`, with one line for each notebook."""
 
     done: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)

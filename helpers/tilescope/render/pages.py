@@ -1,4 +1,4 @@
-"""Executed notebooks as HTML: each page one file that opens offline, with no script. And the index of a folder."""
+"""Renders executed notebooks as HTML files that open offline, and the index of a folder of them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A report as SARIF 2.1.0, which code scanning services and editors read."""
+"""Writes a report as SARIF 2.1.0, which code scanning services and editors read."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Findings and reports as text for a terminal."""
+"""Renders findings and reports as text for a terminal."""
 
 from __future__ import annotations
 

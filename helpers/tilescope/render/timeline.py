@@ -1,4 +1,4 @@
-"""The pipeline timeline: iterations across, slots of shared memory down, and the conflict marked."""
+"""Draws a pipeline's timeline: iterations across, slots of shared memory down, and the conflict marked."""
 
 from __future__ import annotations
 

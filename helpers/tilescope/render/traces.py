@@ -1,4 +1,4 @@
-"""A variable as a heatmap, a trace as a table, and where two traces part."""
+"""Renders a variable as a heatmap, a trace as a table, and the point at which two traces diverge."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The other end of `run_job`."""
+"""Checks a script inside a worker's process, for `run_job`."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from .subject import Script
 
 
 class Checker:
+    """Runs the script once, under the plugins that it is sent."""
+
     def __init__(self, script: Script, arguments: list[str]) -> None:
         self.script, self.arguments = script, arguments
 

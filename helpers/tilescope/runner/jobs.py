@@ -20,6 +20,8 @@ PluginType = Callable[..., Any]  # makes a session's Plugin from the session, in
 
 @dataclass
 class Job:
+    """What came of checking a script in a worker."""
+
     report: Report
     output: str = ""
     results: dict[PluginType, Any] = field(default_factory=dict)  # what each plugin gathered

@@ -1,4 +1,4 @@
-"""Pool: an isolated worker for each core, and the way to hand them calls."""
+"""Spreads calls over one isolated worker for each core."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Call = tuple[Any, ...]  # a method's name, and its arguments
 
 
 class Pool(contextlib.ExitStack):
-    """A worker that the script kills is replaced, and its call is answered with None."""
+    """A set of workers. One that the script kills is replaced, and its call is answered with None."""
 
     def __init__(self, service: str, *arguments: Any, progress: Progress, size: int | None = None) -> None:
         super().__init__()

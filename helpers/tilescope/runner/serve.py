@@ -1,4 +1,4 @@
-"""The other end of a Worker: isolates its process, and then answers calls."""
+"""Runs in a worker's process: isolates it, and then answers calls."""
 
 from __future__ import annotations
 

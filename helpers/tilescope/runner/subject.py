@@ -21,7 +21,7 @@ STDIN = "<stdin>"
 
 @dataclass(frozen=True)
 class Script:
-    """What to run. It holds its own text, since a pipe can be read only once."""
+    """A subject to run: a file, a notebook, a module or a test. It holds its text, since a pipe is read only once."""
 
     name: str  # for messages
     path: Path | None  # absolute; None if it came through a pipe

@@ -1,4 +1,4 @@
-"""Worker: a child process that runs the user's script on request, isolated from the user's files by default."""
+"""Starts a child process that runs the user's script on request, isolated from the user's files by default."""
 
 from __future__ import annotations
 

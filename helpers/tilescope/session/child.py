@@ -1,4 +1,4 @@
-"""A Python that a checked script starts gets a session of its own as it imports Triton, and reports to its parent."""
+"""Opens a session in a Python that a checked script has started, and reports its findings to the parent."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the pretended GPU holds, which outlasts a block or a cell."""
+"""Keeps the mock GPU's tensors and their shadow memory from one block or cell to the next."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _SEAL_BELOW = 1 << 29  # bytes; each block would wait while a larger storage is 
 
 
 class Device:
+    """The storages on the mock GPU, and what is known of their contents."""
+
     def __init__(self) -> None:
         self.storages, self.pinned = Allocations(), Allocations()
         self.shadows = Shadows()

@@ -1,4 +1,4 @@
-"""`%load_ext tilescope`: every cell runs on the pretended GPU, and shows what came of its launches."""
+"""Implements `%load_ext tilescope`: every cell runs on the mock GPU, and shows what came of its launches."""
 
 from __future__ import annotations
 

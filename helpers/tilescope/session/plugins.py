@@ -1,4 +1,4 @@
-"""The hooks by which a command extends a session."""
+"""Declares the hooks by which a command extends a session."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..toolchain.compiler import Compiled
 
 
 class Plugin:
-    """Hears of a session's launches and comparisons. Override some hooks, and add it to `Session.plugins`."""
+    """Is told of a session's launches and comparisons. Override some hooks, and add it to `Session.plugins`."""
 
     def on_launch(self, launch: Launch) -> None:
         """Called before a launch, while its tensors still hold its inputs."""

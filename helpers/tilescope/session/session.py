@@ -1,4 +1,4 @@
-"""Session: while it is open, torch has a pretended GPU and every kernel launch is checked."""
+"""Installs the mock GPU, and takes each launch that it intercepts through the checks."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ from ..checks.race.streams import StreamRaces
 from ..checks.uninitialised.in_results import note_outputs
 from ..checks.uninitialised.in_torch import TorchFlow
 from ..machine.memory import Memory
-from ..mockgpu.cuda.api import pretend_gpu
+from ..mockgpu.cuda.api import mock_gpu
 from ..mockgpu.cuda.streams import TIMELINE
 from ..mockgpu.inductor.hooks import Hooks
 from ..mockgpu.inductor.torch_compile import intercept_compile
-from ..mockgpu.torch.autocast import pretend_autocast
+from ..mockgpu.torch.autocast import mock_autocast
 from ..mockgpu.torch.checkpoint import allow_checkpoints
 from ..mockgpu.torch.fake_tensors import keep_fakes_off_the_gpu
 from ..mockgpu.torch.graphs import Graphs
@@ -71,6 +71,8 @@ def _in_backward() -> bool:
 
 
 class Session:
+    """While it is open, torch has a mock GPU and every kernel launch is checked."""
+
     active: Session | None = None
 
     def __init__(self, settings: Settings, device: Device | None = None, resident: bool = False) -> None:
@@ -114,10 +116,10 @@ class Session:
             self._outer_main = sys.modules.get("__main__")
             patches.set(Session, "active", self)
             self._unchecked_work = UncheckedWork(patches, self.settings)
-            pretend_gpu(patches, self.target, self.placement.on_gpu)
+            mock_gpu(patches, self.target, self.placement.on_gpu)
             self._graphs.install(patches, self._unchecked_work.refused)
             launch_directly(patches)
-            pretend_autocast(patches, self.placement.holds)
+            mock_autocast(patches, self.placement.holds)
             keep_fakes_off_the_gpu(patches)
             allow_checkpoints(patches)
             release = releases.order(self.report.triton)

@@ -1,4 +1,4 @@
-"""`tl.static_print` speaks as in Triton: once for each specialisation of a kernel, in each process."""
+"""Prints `tl.static_print` as Triton does: once for each specialisation of a kernel, in each process."""
 
 from __future__ import annotations
 

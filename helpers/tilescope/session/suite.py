@@ -1,4 +1,4 @@
-"""Suite: a session for a whole test suite, which steps aside while a test with settings of its own runs."""
+"""Keeps one session open for a whole test suite, and another while a test with settings of its own runs."""
 
 from __future__ import annotations
 
@@ -50,6 +50,8 @@ class _Recorder(Verdict):
 
 
 class Suite:
+    """The sessions of a test suite, which share one device."""
+
     def __init__(self, settings: Settings, waivers: Waivers) -> None:
         self._device = Device()
         self.session = Session(settings, self._device)

@@ -17,6 +17,8 @@ from .verdict import Verdict
 
 
 class UncheckedWork:
+    """Collects child processes and swallowed errors, and adds them to the report as unchecked."""
+
     def __init__(self, patches: Patches, settings: Settings) -> None:
         self.children = Children(patches, settings)
         self._refusals: dict[BaseException, Unchecked] = {}

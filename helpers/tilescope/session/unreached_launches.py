@@ -1,4 +1,4 @@
-"""Whether an exception kept a script from launches, judged from the code that had yet to run."""
+"""Judges from the code that had yet to run whether an exception kept a script from more launches."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Files, processes, progress, errors and numerics: what every other layer stands on."""
+"""Holds what every other layer stands on: files, processes, progress, errors, numerics and source editing."""

@@ -1,4 +1,4 @@
-"""The way back to the user's code, from inside ours and torch's."""
+"""Finds the user's own frames on the stack, among ours and torch's."""
 
 from __future__ import annotations
 

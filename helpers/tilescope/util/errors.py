@@ -1,4 +1,4 @@
-"""The exceptions that users are meant to read."""
+"""Defines the exceptions that users are meant to read."""
 
 import contextlib
 import importlib.util

@@ -1,4 +1,4 @@
-"""Where files live, how they are named to users, and how they are written."""
+"""Decides where files live and how they are named to users, and writes them atomically."""
 
 from __future__ import annotations
 

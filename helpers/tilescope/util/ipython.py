@@ -1,4 +1,4 @@
-"""The IPython shell that we run in, if any. It is never imported for the asking."""
+"""Finds the IPython shell that we run in, if any, without importing IPython."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Threads take turns at the pretended GPU, as on one stream."""
+"""Holds the lock under which the script's threads take turns at the mock GPU."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""Temporary changes to torch and Triton."""
+"""Changes attributes and environment variables for a while."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ _MISSING = object()
 
 
 class Patches(contextlib.ExitStack):
+    """A stack of temporary changes, which are undone when it closes."""
+
     def set(self, owner: Any, name: str, value: Any) -> None:
         """Sets an attribute until the stack closes."""
         old = vars(owner).get(name, _MISSING)

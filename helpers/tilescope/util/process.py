@@ -1,4 +1,4 @@
-"""Child processes that never outlive us."""
+"""Starts child processes that never outlive us."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Progress for work that turns out to be slow: in a terminal, in a notebook, or passed on to a parent process."""
+"""Shows the progress of work that turns out to be slow: in a terminal, in a notebook, or in a parent process."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _INTERVAL = 1.0
 
 
 class Progress:
-    """Silent for the first `patience` seconds, so quick work prints nothing and never imports tqdm.
+    """A progress bar. It is silent for `patience` seconds, so quick work prints nothing and never imports tqdm.
 
     TILESCOPE_QUIET keeps it out of captured output. Work with no patience, an install, then goes to the terminal.
     """

@@ -16,6 +16,8 @@ def as_html(value: object) -> str | None:
 
 
 class Shown:
+    """A base class for data that has a text and an HTML form."""
+
     def __str__(self) -> str:
         return as_text(self)
 

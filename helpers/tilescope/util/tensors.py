@@ -1,4 +1,4 @@
-"""Finds tensors and their storages, unseen by the torch modes that pretend a GPU."""
+"""Finds tensors and their storages, unseen by the torch modes that mock a GPU."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`check --break`: pdb inside a kernel. It runs on copies, before the launch is checked as ever."""
+"""Opens pdb inside a kernel, for `check --break`. It runs on copies, before the launch is checked."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`check` and `checking`."""
+"""Checks a script, a launch or a block of code, for `tilescope.check` and `tilescope.checking`."""
 
 from __future__ import annotations
 

@@ -17,6 +17,8 @@ from ...util.files import is_stream, nearest, shown, write_json
 
 
 class Reporter:
+    """Holds the baseline during a run, and writes the JSON, the SARIF and the annotations at its end."""
+
     def __init__(self, options: Options, mode: Mode = "read") -> None:
         """Refuses at once what would otherwise fail after the work."""
         files = [path for path in (options.baseline, options.json, options.sarif) if path and not is_stream(path)]

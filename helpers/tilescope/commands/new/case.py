@@ -1,4 +1,4 @@
-"""Case: one checked script, with a method for each section of the notebook that `new` writes."""
+"""Computes the sections of the notebook that `new` writes."""
 
 from __future__ import annotations
 
@@ -83,6 +83,8 @@ def _section(method: Callable[..., Any]) -> Callable[..., Html]:
 
 @dataclass
 class Case:
+    """One checked script, with a method for each section of its notebook."""
+
     script: Script
     arguments: list[str]
     limits: Limits

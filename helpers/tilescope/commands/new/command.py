@@ -30,6 +30,8 @@ _QUICK = ("verdict", "source", "output", "findings", "comparisons", "versions")
 
 @dataclass
 class Investigation:
+    """What `new` gives back: the report, and where the notebook and the page are."""
+
     report: Report
     notebook: Path
     page: Path

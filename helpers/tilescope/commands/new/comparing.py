@@ -34,6 +34,8 @@ class Seen:
 
 @dataclass
 class Observed:
+    """The files that a script read, and its worst comparisons."""
+
     opened: list[str] = field(default_factory=list)
     seen: list[Seen] = field(default_factory=list)  # the worst first
     fails: bool = False

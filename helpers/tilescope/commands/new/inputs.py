@@ -1,4 +1,4 @@
-"""Which of the user's files go into the folder, and which stay out."""
+"""Decides which of the user's files are copied into the folder, and masks the secrets in them."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _FORMAT_KEYS = ("cell_type", "output_type", "id", "name", "tags", "image/png")
 
 @dataclass
 class Inputs:
+    """The files that were copied, masked or left out."""
+
     script: str  # as the notebook names it
     arguments: list[str] = field(default_factory=list)
     copied: list[str] = field(default_factory=list)

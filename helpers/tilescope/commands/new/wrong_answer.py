@@ -1,4 +1,4 @@
-"""The sections of a page that tell of a wrong answer: its error, the experiments, the suspects and the fix."""
+"""Writes the sections of a page about a wrong answer: its error, the experiments, the suspects and the fix."""
 
 from __future__ import annotations
 

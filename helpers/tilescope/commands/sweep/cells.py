@@ -1,4 +1,4 @@
-"""Cell: one run of a sweep, and the words for how it came out."""
+"""Describes how one run of a sweep came out."""
 
 from __future__ import annotations
 
@@ -50,6 +50,8 @@ def fault(finding: Finding) -> str:
 
 @dataclass
 class Cell:
+    """One combination of release, architecture and options, with its result."""
+
     variant: str | None
     triton: str
     arch: str

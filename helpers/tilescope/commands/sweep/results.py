@@ -1,4 +1,4 @@
-"""A finished sweep: its table, its heatmap, and its JSON."""
+"""Presents a finished sweep as a table, a heatmap and JSON."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ def _tone(report: Report) -> str:
 
 @dataclass
 class Sweep:
+    """The result of `sweep`, with one cell for each run."""
+
     cells: list[Cell]
 
     @property

@@ -27,7 +27,7 @@ _PATIENCE = {"start_timeout": 3600, "iopub_timeout": 3600}
 
 
 class Interrupted(KeyboardInterrupt):
-    """It carries the notebook as far as it got."""
+    """Raised on Ctrl-C, with the notebook as far as it got."""
 
     def __init__(self, notebook: Any) -> None:
         self.notebook = notebook

@@ -1,4 +1,4 @@
-"""The pretended GPU's allocator: its storages, their alignment, and what `torch.cuda.memory` reports."""
+"""Mocks torch's CUDA allocator: its storages, their alignment, and what `torch.cuda.memory` reports."""
 
 from __future__ import annotations
 
@@ -127,6 +127,8 @@ def new_pool() -> tuple[int, int]:
 
 
 class MemPool:
+    """Stands in for `torch.cuda.MemPool`."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.id = new_pool()
 

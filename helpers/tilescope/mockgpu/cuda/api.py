@@ -16,8 +16,8 @@ import triton.testing
 from ...toolchain.targets import GPU_BYTES, Target
 from ...util.patching import Patches
 from .allocator import Allocations, memory_functions
-from .generators import pretend_generators
-from .profiling import pretend_profilers
+from .generators import mock_generators
+from .profiling import mock_profilers
 from .streams import TIMELINE, Event, Stream, current_handle, stream_functions
 
 _CLOCK_KHZ, _BUS_BITS = 1_500_000, 5120  # nominal, like every figure that only timing depends on
@@ -61,7 +61,7 @@ def _always(value: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-def pretend_gpu(patches: Patches, target: Target, held: Allocations) -> None:
+def mock_gpu(patches: Patches, target: Target, held: Allocations) -> None:
     major, minor = target.capability
     card = SimpleNamespace(
         name=f"{target.card} (tilescope, on the CPU)",
@@ -130,8 +130,8 @@ def pretend_gpu(patches: Patches, target: Target, held: Allocations) -> None:
     patches.set(torch, "Stream", Stream)
     patches.set(torch, "Event", Event)
     TIMELINE.reset()
-    pretend_generators(patches)
-    pretend_profilers(patches)
+    mock_generators(patches)
+    mock_profilers(patches)
     if hasattr(torch, "accelerator"):
         _pretend_accelerator(patches, torch.accelerator, stand_ins)
     _pretend_build(patches, target)

@@ -1,4 +1,4 @@
-"""The pretended GPU's random generators. They draw as the CPU's do, and keep an offset for libraries' own kernels."""
+"""Mocks CUDA's random generators. They draw as the CPU's do, and keep an offset for libraries' own kernels."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def refuse_foreign_generator(generator: Any, on_gpu: bool) -> None:
         raise RuntimeError(f"Expected a '{wanted}' device type for generator but found '{found}'")
 
 
-def pretend_generators(patches: Patches) -> None:
+def mock_generators(patches: Patches) -> None:
     generator = _Default()
     stand_ins = {
         "default_generators": (generator,),

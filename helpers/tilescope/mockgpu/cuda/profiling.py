@@ -1,4 +1,4 @@
-"""Lets scripts profile and annotate the pretended GPU. torch's profiler sees the CPU's side, and NVTX does nothing."""
+"""Lets scripts profile and annotate the mock GPU. torch's profiler sees the CPU's side, and NVTX does nothing."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class _Error(enum.IntEnum):
     success = 0
 
 
-def pretend_profilers(patches: Patches) -> None:
+def mock_profilers(patches: Patches) -> None:
     activities, ranges, depth = torch.profiler.ProfilerActivity, itertools.count(1), 0
 
     def push(message: str) -> int:

@@ -1,4 +1,4 @@
-"""Streams and events of the pretended GPU.
+"""Mocks CUDA's streams and events.
 
 Work is executed at once, in the script's order. Vector clocks record which part of that order a GPU would guarantee.
 """
@@ -141,6 +141,8 @@ _ids = itertools.count()
 
 
 class Event:
+    """Stands in for `torch.cuda.Event`."""
+
     cuda_event = event_id = 0
 
     def __init__(self, enable_timing: Any = False, *args: Any, **kwargs: Any) -> None:
@@ -190,6 +192,8 @@ class Event:
 
 
 class Stream:
+    """Stands in for `torch.cuda.Stream`."""
+
     device, device_type, device_index = torch.device("cuda", 0), 1, 0
 
     def __new__(cls, *args: Any, stream_id: int | None = None, **kwargs: Any) -> Stream:
@@ -277,6 +281,8 @@ class ExternalStream(Stream):
 
 
 class StreamContext:
+    """Makes a stream the current one, as `torch.cuda.stream` does."""
+
     def __init__(self, stream: Stream | None) -> None:
         self.stream = stream
 

@@ -1,1 +1,1 @@
-"""The kernels that `torch.compile` would generate. Most modules here import Dynamo, which takes seconds."""
+"""Generates and runs the kernels of `torch.compile`. Most modules here import Dynamo, which takes seconds."""

@@ -1,4 +1,4 @@
-"""What Inductor's stand-ins need from the check that is running."""
+"""Declares what the stand-ins for Inductor need from the session."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from ..triton.launches import Launcher
 
 @dataclass(frozen=True)
 class Hooks:
+    """The parts of the session that generated code and its tracing use."""
+
     placement: Placement
     launcher: Launcher
     trials: ConfigChecker

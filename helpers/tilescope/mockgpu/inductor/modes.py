@@ -1,4 +1,4 @@
-"""torch's tracers inspect the stacks of modes, so ours must leave them, and not merely be disabled."""
+"""Takes our torch modes off their stacks while torch traces, since its tracers inspect those stacks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs Inductor's generated Python on the pretended GPU, whether it was made here or comes as `output_code.py`."""
+"""Runs Inductor's generated Python on the mock GPU, whether it was made here or comes as `output_code.py`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`torch.compile` generates the GPU's kernels. Where it cannot, it runs its function as it is, and says so."""
+"""Intercepts `torch.compile`. Where no kernels can be generated, it runs the function as it is, and says so."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Lets Dynamo trace on the pretended GPU. Our modes are off while it traces, and on while anything runs."""
+"""Lets Dynamo trace on the mock GPU. Our modes are off while it traces, and on while anything runs."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ _OUR_DOING = re.compile(r"tilescope|torch\.cuda|torch\.accelerator")  # in the r
 
 
 class Tracing:
+    """Switches our modes and the tensors' devices as Dynamo starts and stops tracing."""
+
     def __init__(self, hooks: Hooks) -> None:
         self.hooks = hooks
         self.uses_gpu = False  # the frame that is being traced, so far

@@ -1,4 +1,4 @@
-"""Child processes tell the check what they did with the GPU, by lines of JSON in a file that they all append to."""
+"""Collects what child processes did with the GPU. They append lines of JSON to one shared file."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ def tell(notes: Path, note: dict[str, Any]) -> None:
 
 
 class Children:
+    """The parent's end of that file."""
+
     def __init__(self, patches: Patches, settings: Settings) -> None:
         self._pid, self._read = os.getpid(), 0
         self.folder = str(patches.enter_context(temporary_folder()))

@@ -1,4 +1,4 @@
-"""CUDA's ops on float16 and bfloat16 work in float32, and round once. Many of the CPU's round along the way."""
+"""Makes ops on float16 and bfloat16 work in float32 and round once, as CUDA's do and many of the CPU's do not."""
 
 from __future__ import annotations
 

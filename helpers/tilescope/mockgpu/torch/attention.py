@@ -1,4 +1,4 @@
-"""CUDA's fused attention ops, which Inductor's generated code calls by name, computed with plain torch ops."""
+"""Computes CUDA's fused attention ops with plain torch ops, since Inductor's code calls them by name."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`torch.autocast("cuda")` on the pretended GPU.
+"""Makes `torch.autocast("cuda")` work on the mock GPU.
 
 torch's own kernels for it pass over tensors in host memory. So the same ops get kernels from here, under the same
 dispatch key, and torch goes on keeping the state.
@@ -26,7 +26,7 @@ _WIDEST = (
 _BANNED = "aten::binary_cross_entropy"  # torch's kernel raises, wherever the tensors are
 
 
-def pretend_autocast(patches: Patches, on_gpu: Callable[[torch.Tensor], bool]) -> None:
+def mock_autocast(patches: Patches, on_gpu: Callable[[torch.Tensor], bool]) -> None:
     enter, later = torch.autocast.__enter__, patches.enter_context(Patches())
 
     @functools.cache

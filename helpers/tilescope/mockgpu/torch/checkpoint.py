@@ -1,4 +1,4 @@
-"""`torch.utils.checkpoint` asks a tensor for its device inside a torch call, and again outside. The two must agree."""
+"""Lets `torch.utils.checkpoint` work. It asks for a tensor's device inside a torch call and outside it."""
 
 from __future__ import annotations
 

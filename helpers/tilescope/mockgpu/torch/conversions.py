@@ -1,4 +1,4 @@
-"""CUDA's results where C++ leaves them undefined: a float that no integer holds, and an integer divided by zero.
+"""Gives CUDA's results where C++ has none: for a float that no integer holds, and an integer divided by zero.
 
 The rules are those that `tests/mockgpu/cuda_cases.json` records from an H100.
 """

@@ -1,4 +1,4 @@
-"""Ops that only CUDA has are computed in another way, and those that only the CPU has are refused on the GPU."""
+"""Computes the ops that only CUDA has in another way, and refuses on the GPU those that only the CPU has."""
 
 from __future__ import annotations
 

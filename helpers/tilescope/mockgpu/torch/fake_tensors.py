@@ -1,4 +1,4 @@
-"""Generators of kernels trace with torch's fake tensors. Those can be on `cuda` already, so nothing is pretended."""
+"""Leaves torch's fake tensors alone. Kernel generators trace with them, and they can be on `cuda` already."""
 
 from __future__ import annotations
 

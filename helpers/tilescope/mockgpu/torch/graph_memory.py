@@ -1,4 +1,4 @@
-"""A CUDA graph owns the memory that was allocated while it was captured, and only points at the rest."""
+"""Tracks a CUDA graph's memory. A graph owns what was allocated during its capture, and only points at the rest."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Torch's ops while a CUDA graph is captured. They change nothing, and their results are unwritten until a replay."""
+"""Records torch's ops while a CUDA graph is captured. Their results stay unwritten until a replay."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _SIZED_BY_VALUES = ("nonzero", "masked_select", "_unique2", "unique_dim", "uniqu
 
 
 class Recorder(DispatchMode):
+    """The torch mode that is active during a capture."""
+
     def __init__(self, placement: Placement, capture: Capture, memory: GraphMemory, freed: Freed) -> None:
         super().__init__()
         self.placement, self.capture, self.memory, self._freed = placement, capture, memory, freed

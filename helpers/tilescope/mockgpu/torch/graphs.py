@@ -1,4 +1,4 @@
-"""CUDA graphs. A capture notes torch's ops and kernel launches, and a replay repeats them on the same memory."""
+"""Mocks CUDA graphs. A capture notes ops and kernel launches, and a replay repeats them on the same memory."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ __tracebackhide__ = True  # for pytest
 
 
 class Graphs:
-    """The pretended GPU's one capture at a time. `launch` checks a launch, and `freed` hears of memory that is gone."""
+    """Runs one capture at a time. `launch` checks a launch, and `freed` is called for memory that is gone."""
 
     def __init__(self, placement: Placement, launch: Callable[[Launch], Any], freed: Freed) -> None:
         self._placement, self.launch, self.freed = placement, launch, freed
@@ -100,6 +100,8 @@ def _gpu() -> Graphs:
 
 
 class CUDAGraph:
+    """Stands in for `torch.cuda.CUDAGraph`."""
+
     _gpu: ClassVar[Graphs | None] = None
     _capture: Capture | None = None
     _pool: GraphPool | None = None
@@ -156,6 +158,8 @@ class _AcceleratorGraph(CUDAGraph):
 
 
 class graph:
+    """Stands in for `torch.cuda.graph`."""
+
     default_capture_stream = Stream.internal("the stream of the capture")
 
     def __init__(self, cuda_graph: CUDAGraph, pool: Any = None, stream: Any = None, *args: Any, **kwargs: Any) -> None:

@@ -1,4 +1,4 @@
-"""Which torch ops may take tensors from the host and from the GPU together, and how the others fail."""
+"""Raises, as a GPU would, for torch ops that take tensors from the host and from the GPU together."""
 
 from __future__ import annotations
 

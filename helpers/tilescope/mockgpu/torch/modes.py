@@ -1,4 +1,4 @@
-"""What our torch modes have in common."""
+"""Holds the base class of our torch modes, and a way to reorder them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 
 class DispatchMode(TorchDispatchMode):
-    """One that Dynamo need not know of."""
+    """A torch dispatch mode that Dynamo ignores."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

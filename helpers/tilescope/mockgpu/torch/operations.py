@@ -1,4 +1,4 @@
-"""One torch op as the pretended GPU sees it: where its tensors are, and whether the host waits for it."""
+"""Describes one torch op: where its tensors are, and whether the host waits for it."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _READ_BACK = ("linalg_", "_linalg_", "histc", "multinomial", "masked_scatter", "
 
 @dataclass(slots=True)
 class Operation:
+    """One call of a torch op."""
+
     func: Any
     args: Any
     kwargs: dict[str, Any]

@@ -1,6 +1,6 @@
-"""Calls of torch's Python API that a tensor on a GPU answers differently, before any op is dispatched.
+"""Overrides the calls of torch's Python API that a tensor on a GPU answers differently.
 
-Each stand-in runs on the pretended GPU, and gives NotImplemented to leave the call to torch.
+Each stand-in runs on the mock GPU, and gives NotImplemented to leave the call to torch.
 """
 
 from __future__ import annotations

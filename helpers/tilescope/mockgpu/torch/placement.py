@@ -32,8 +32,8 @@ from .mixed_devices import refuse_mixing
 from .modes import DispatchMode, restack
 from .operations import Operation, is_composite
 from .overrides import OVERRIDES
-from .serialization import pretend_serialization
-from .tensor_types import pretend_tensor_types
+from .serialization import mock_serialization
+from .tensor_types import mock_tensor_types
 
 __tracebackhide__ = True  # for pytest
 CUDA = torch.device("cuda", 0)
@@ -58,7 +58,7 @@ def _is_cuda(device: Any) -> bool:
 
 
 class TorchObserver(Protocol):
-    """Hears what the script does with tensors."""
+    """Is told what the script does with tensors."""
 
     def allocated(self, tensor: torch.Tensor, on_gpu: bool) -> None:
         """After `torch.empty` and its like."""
@@ -77,7 +77,7 @@ class TorchObserver(Protocol):
 
 
 class StreamObserver(Protocol):
-    """Hears of the work that the script gives to its streams, and of the host's own use of tensors."""
+    """Is told of the work that the script gives to its streams, and of the host's own use of tensors."""
 
     def looked_at(self, tensor: torch.Tensor) -> None:
         """Before its values leave torch."""
@@ -91,7 +91,7 @@ class _Call(threading.local):
 
 
 class Placement(TorchFunctionMode):
-    """Sees torch's Python API. `_Results` sees the ops underneath it, those of the backward pass too."""
+    """Intercepts torch's Python API. `_Results` intercepts the ops underneath it, those of the backward pass too."""
 
     def __init__(
         self,
@@ -144,8 +144,8 @@ class Placement(TorchFunctionMode):
             lambda: CUDA if self.default and _is_cuda(self.default) else torch.device("cpu"),
         )
         patches.set(torch.Tensor, "record_stream", lambda tensor, stream: self._record_stream(tensor, stream))
-        pretend_tensor_types(patches)
-        pretend_serialization(patches, self.on_gpu, self.on_host, self._saved)
+        mock_tensor_types(patches)
+        mock_serialization(patches, self.on_gpu, self.on_host, self._saved)
         patches.set(self, "installed", True)
         patches.enter_context(_Results(self))
         patches.enter_context(_beneath_the_others(self))

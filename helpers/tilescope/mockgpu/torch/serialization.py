@@ -1,4 +1,4 @@
-"""`torch.save`, `torch.load` and pickle on the pretended GPU. Files say which storages were on it, as a GPU's do."""
+"""Makes `torch.save`, `torch.load` and pickle keep track of which storages were on the GPU."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ...util.tensors import bytes_of, storage_of, unobserved
 from ..cuda.allocator import Allocations
 
 
-def pretend_serialization(
+def mock_serialization(
     patches: Patches, on_gpu: Allocations, on_host: weakref.WeakSet[Any], saved: Callable[[torch.Tensor], None]
 ) -> None:
     """`saved` hears of each tensor before its bytes are written."""

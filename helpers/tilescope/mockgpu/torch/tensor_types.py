@@ -1,4 +1,4 @@
-"""torch's old names for a type and a device in one, such as `torch.cuda.FloatTensor`, and the calls that take them."""
+"""Supports torch's old names for a type and a device in one, such as `torch.cuda.FloatTensor`."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def typed(tensor: torch.Tensor, dtype: Any = None, non_blocking: bool = False, *
     return NotImplemented if parsed is None else tensor.to(*parsed, non_blocking=non_blocking)
 
 
-def pretend_tensor_types(patches: Patches) -> None:
+def mock_tensor_types(patches: Patches) -> None:
     def set_default(kind: Any, own: Any = torch.set_default_tensor_type) -> None:
         if (parsed := _parsed(kind)) is None:
             own(kind)

@@ -1,4 +1,4 @@
-"""torch's modes belong to one thread. Threads that the script starts are given them too, and are waited for."""
+"""Extends our torch modes, which belong to one thread, to the threads that the script starts."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ from .placement import Placement
 
 
 class HostThreads:
+    """Keeps track of the script's threads, and waits for them."""
+
     def __init__(self, unchecked: Callable[[str], None], failed: Callable[[Exception], None]) -> None:
         self._unchecked, self._failed = unchecked, failed
         self._started: weakref.WeakSet[threading.Thread] = weakref.WeakSet()

@@ -1,4 +1,4 @@
-"""Triton's own autotuner runs, with its keys, pruning and hooks. Its configs are checked in place of being timed."""
+"""Runs Triton's own autotuner, with its keys, pruning and hooks, and has configs checked instead of timed."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ class Candidate:
 
 
 class ConfigChecker(Protocol):
+    """What the session does with an autotuner's configs."""
+
     all_configs: bool
 
     def tuning(self) -> contextlib.AbstractContextManager[None]:

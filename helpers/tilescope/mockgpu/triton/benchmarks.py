@@ -1,4 +1,4 @@
-"""`perf_report` runs its smallest point alone. The others are there to be timed, and would take hours."""
+"""Shortens `perf_report` to its smallest point. The others are there to be timed, and would take hours."""
 
 from __future__ import annotations
 

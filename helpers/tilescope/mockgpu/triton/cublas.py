@@ -1,4 +1,4 @@
-"""Triton's binding to cuBLAS, which scripts take as a reference, and which would load the GPU's library."""
+"""Stands in for Triton's binding to cuBLAS, which scripts take as a reference."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ...util.patching import Patches
 
 
 class CublasLt:
-    """As in the binding, `b` is given transposed, and the result goes into the last tensor."""
+    """Multiplies with torch. As in the binding, `b` is transposed, and the result goes into the last tensor."""
 
     def __init__(self, workspace: torch.Tensor) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Helion generates its kernels as it would beside a GPU. The configs that it is given are checked."""
+"""Lets Helion generate its kernels as it would beside a GPU, and has the configs that it is given checked."""
 
 from __future__ import annotations
 

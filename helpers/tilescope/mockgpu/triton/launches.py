@@ -28,7 +28,7 @@ _TRITONS_OWN = ("hash", "src", "kernel", "run", "function", "module", "packed_me
 
 
 class Launcher(Protocol):
-    """What becomes of the launches that are caught."""
+    """What the session does with an intercepted launch."""
 
     warned_of_timing: bool
 
@@ -133,7 +133,7 @@ def intercept(patches: Patches, launcher: Launcher) -> None:
     real_run, cached = JITFunction.run, dict[int, Any]()
 
     def forget() -> None:
-        """What was compiled for the pretended GPU must not meet a real one."""
+        """What was compiled for the mock GPU must not meet a real one."""
         for kernel in cached.values():
             (kernel.device_caches if hasattr(kernel, "device_caches") else kernel.cache).clear()
 

@@ -1,4 +1,4 @@
-"""Launches of what `triton.compile` gave. Triton's own compile runs as it is, with its cache, listeners and errors."""
+"""Intercepts launches of what `triton.compile` gave. Triton's own compile runs as it is."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`torch.library.wrap_triton` launches directly, as it does inside a `triton_op`, unless torch is tracing."""
+"""Makes `torch.library.wrap_triton` launch directly, as it does inside a `triton_op`, unless torch is tracing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Isolation without namespaces, as in a container: Landlock refuses writes, and seccomp refuses sockets."""
+"""Isolates a process without namespaces, as in a container: Landlock refuses writes, and seccomp sockets."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The Linux system calls that isolation needs and Python lacks."""
+"""Wraps the Linux system calls that isolation needs and Python lacks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Isolation by namespaces: the process sees a copy-on-write view of every file system, and a network of its own."""
+"""Isolates a process with namespaces: it gets a copy-on-write view of every file, and a network of its own."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ _CUT_SHORT = 16  # this much of a key's start or end is hidden too, since messag
 
 
 class Secrets:
-    """A secret is replaced wherever it stands, in any usual escaping.
+    """Finds a script's secrets, and replaces each wherever it stands, in any usual escaping.
 
     One that is an ordinary word is replaced only in quotes, after the name that it was found with, and in the script's
     output, so that code and prose which use the word stay whole.
