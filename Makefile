@@ -62,6 +62,7 @@ test-slow: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/defaults.py
 
 explain: $(READY)
 	$(BIN)/python benchmarks/wrong_answers.py
