@@ -147,7 +147,7 @@ def of_host(launch: Launch, compiled: Compiled, out_of_reach: Callable[[torch.Te
             "the kernel needs scratch memory, as for a tensor descriptor that it makes, and no allocator is set",
             'first call `triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))`',
         )
-    passed = {name for name, _ in compiled.description.runtime_args}
+    passed = {name for name, _ in compiled.spec.runtime_args}
     for index, (name, value) in enumerate(flatten(launch.args)):
         if name in passed and (tensor := tensor_of(value)) is not None and out_of_reach(tensor):
             at = f" (at {index})" if releases.order(compiled.triton) < (3, 7) else ""
@@ -180,7 +180,7 @@ def stale_handle(launch: Launch, compiled: Compiled, recompile: Callable[[Launch
     except TypeError:  # no plain launch would take them, so there is nothing to compare with
         return
     before = dict(flatten(launch.compiled_for))
-    for name, had in _leaves(compiled.description.params):
+    for name, had in _leaves(compiled.spec.params):
         needs, severity = wanted.get(name, had), "error"
         types = [entry.get("type", "").replace("*u", "*i") for entry in (had, needs)]  # a sign changes no address
         if "constant" in had and had != needs:

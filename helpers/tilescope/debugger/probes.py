@@ -146,7 +146,7 @@ class ProbedLaunch:
             if not op.attrs.get("prefix", "").startswith(PROBE):
                 continue
             fields = json.loads(bytes.fromhex(op.attrs["prefix"].removeprefix(PROBE)))
-            file, start = self.compiled.description.sources.files[fields["file"]]
+            file, start = self.compiled.spec.sources.files[fields["file"]]
             first, last = (start + line - 1 for line in fields["lines"])
             site = Site(fields["event"], fields["file"].partition(".")[0], file, first, last, fields["name"])
             loops += {"loop": 1, "loop-end": -1}.get(site.event, 0)

@@ -57,7 +57,7 @@ class CoverageCache:
 
     def of(self, compiled: Compiled) -> Coverage:
         """Launches of a kernel are of one kind if their whole numbers have the same signs, order and alignment."""
-        numbers = [value for _, value in compiled.description.runtime_args if isinstance(value, int)]
+        numbers = [value for _, value in compiled.spec.runtime_args if isinstance(value, int)]
         order = sorted({0, *numbers})
         traits = tuple((order.index(number) - order.index(0), number % 16 == 0) for number in numbers)
         return self._kinds[compiled.stages["ttgir"], traits]

@@ -72,7 +72,7 @@ def launches(
     launch = launch.copy()
     compiled = compile_edited(launch, triton, present_arch(), "binary", edit)
     metadata, memory, module = compiled.metadata, Memory(), compiled.module("ttgir")
-    values = Arguments(compiled.description.runtime_args, memory).parameters(compiled)
+    values = Arguments(compiled.spec.runtime_args, memory).parameters(compiled)
     if any(type.element == "desc" for _, type in values) or metadata.get("num_ctas", 1) > 1:
         raise Unsupported("host-side tensor descriptors and clusters cannot be launched on the GPU by tilescope")
     if any(op.name == "tt.int_to_ptr" for op in module.root.walk()):

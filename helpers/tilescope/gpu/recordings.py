@@ -71,14 +71,14 @@ class Recordings:
         """Launches `repeats` times. Keeps the errors against `launch.expected`, and whole outputs of `keep` runs."""
         if repeats < 1 or not (keep or launch.expected):
             raise TilescopeError("nothing would be recorded: give repeats >= 1, and keep= or Launch.expecting")
-        release, described = releases.resolve(triton), description.describe(launch)
+        release, spec = releases.resolve(triton), description.describe(launch)
         inputs = [
-            described.params,
-            described.options,
+            spec.params,
+            spec.options,
             launch.grid,
-            [_fingerprint(v) for _, v in described.runtime_args],
+            [_fingerprint(v) for _, v in spec.runtime_args],
         ]
-        code = [{**entry, "source": _tokens(entry["source"])} for entry in described.functions]
+        code = [{**entry, "source": _tokens(entry["source"])} for entry in spec.functions]
         # A reference is computed in floating point, so it cannot be hashed; its size still tells if it was replaced.
         sizes = [
             float(np.abs(np.nan_to_num(as_array(t), posinf=0, neginf=0)).sum(dtype=float))
@@ -91,7 +91,7 @@ class Recordings:
             runs = driver.launches(launch, release, repeats, edit)
             fields = {
                 "triton": release,
-                "options": described.options,
+                "options": spec.options,
                 "repeats": repeats,
                 "edit": edit,
                 "references": sizes,

@@ -42,8 +42,8 @@ class Execution:
     def __init__(self, launch: Launch, compiled: Compiled, limits: Limits, memory: Memory | None = None) -> None:
         self.launch = launch.copy() if memory is None else launch
         self.compiled, self.limits, self.memory = compiled, limits, Memory() if memory is None else memory
-        description = describe(self.launch) if memory is None else compiled.description
-        self.arguments = Arguments(description.runtime_args, self.memory)
+        spec = describe(self.launch) if memory is None else compiled.spec
+        self.arguments = Arguments(spec.runtime_args, self.memory)
         self._done: dict[Hashable, Any] = {}
 
     @functools.cached_property

@@ -147,7 +147,7 @@ def ir(
 
     def origin(location: str) -> int | None:
         for file, line, alias in re.findall(r'"([^"]+)":(\d+):\d+|(#loc\d*)', location):
-            place = None if alias else compiled.description.sources.locate(file, int(line))
+            place = None if alias else compiled.spec.sources.locate(file, int(line))
             if found := origin(aliases.get(alias, "")) if alias else place and place[1]:
                 return found
         return None

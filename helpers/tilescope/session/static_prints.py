@@ -15,8 +15,8 @@ def show(launch: Launch, compiled: Compiled) -> None:
     """A compile that fails is not kept by Triton, so it speaks each time."""
     if not compiled.printed:
         return
-    described, seen = compiled.description, _shown.setdefault(launch.kernel.fn, set())
-    key = repr((compiled.triton, compiled.arch, described.params, described.options, compiled.printed))
+    spec, seen = compiled.spec, _shown.setdefault(launch.kernel.fn, set())
+    key = repr((compiled.triton, compiled.arch, spec.params, spec.options, compiled.printed))
     if key not in seen or compiled.failure is not None:
         seen.add(key)
         print(compiled.printed, end="")

@@ -17,12 +17,13 @@ from .. import ir
 from ..ir.lifting import lift_assembly
 from ..ir.ptx.model import Instruction, Kernel
 from ..ir.ptx.parser import parse_ptx
+from ..model.kernel_spec import KernelSpec, Sources
 from ..model.launch import Launch
 from ..model.options import Limits
 from ..util.errors import TilescopeError, Unsupported
 from ..util.files import cache_load, cache_store, digest
 from . import environment, releases, targets, workers
-from .description import KernelSpec, Sources, describe, opaque_types, symbol
+from .description import describe, opaque_types, symbol
 from .raising import Link, as_raised, out_of_shared_memory
 
 _CACHE_LAYOUT = 5  # part of every key: raise it when a worker's answer changes
@@ -68,7 +69,7 @@ class Compiled:
     metadata: dict[str, Any] = field(repr=False)
     binary: bytes | None = field(repr=False)
     _generic: dict[str, str | None] = field(repr=False)
-    description: KernelSpec = field(repr=False)
+    spec: KernelSpec = field(repr=False)
     unknown_options: tuple[str, ...] = field(default=(), repr=False)  # the compiler ignores them; a launch does not
     printed: str = field(default="", repr=False)  # by `tl.static_print`
 
@@ -78,7 +79,7 @@ class Compiled:
         `source` is the TTIR before it is optimised, from Triton 3.0 on and if the compiler went past the TTIR.
         A Gluon kernel starts at TTGIR, which therefore stands for the earlier stages too.
         """
-        text = self.generic("ttgir" if stage in ("source", "ttir") and self.description.is_gluon else stage)
+        text = self.generic("ttgir" if stage in ("source", "ttir") and self.spec.is_gluon else stage)
         threads = 32 * self.metadata.get("num_warps", 0) * self.metadata.get("num_ctas", 1)
         return _lifted(text, threads) if own else _parse(text, threads)
 
@@ -95,7 +96,7 @@ class Compiled:
 
     def place(self, op: ir.Op | Instruction) -> tuple[str, int]:
         """The innermost line of the user's own code behind an op, else the kernel's `def`."""
-        sources = self.description.sources
+        sources = self.spec.sources
         places = (sources.locate(frame.file, frame.line) for frame in op.location)
         return next(filter(None, places), next(iter(sources.files.values())))
 
@@ -131,10 +132,10 @@ def compile(
     if until not in _STOPS:
         raise TilescopeError(f"until={until!r} is not one of {', '.join(_STOPS)}")
     release, target, limits = releases.resolve(triton), targets.target(arch), limits or Limits()
-    described = describe(launch)
-    if each_pass and "ir" in described.functions[0]:
+    spec = describe(launch)
+    if each_pass and "ir" in spec.functions[0]:
         raise Unsupported("a kernel that is given as IR is not followed pass by pass")
-    if described.is_gluon:
+    if spec.is_gluon:
         if releases.order(release) < (3, 4):
             raise Unsupported(f"Triton {release} has no Gluon; use 3.4.0 or later")
         if each_pass:
@@ -142,17 +143,17 @@ def compile(
         until = "ttgir" if until == "ttir" else until
     until = "llir" if until == "ptx" and target.backend != "cuda" else until
     knobs = environment.knobs()
-    functions = [{**entry, "probed": _PROBES} if probed else entry for entry in described.functions]
+    functions = [{**entry, "probed": _PROBES} if probed else entry for entry in spec.functions]
     if for_show:
         knobs |= environment.for_show()
-        functions = [{**entry, "place": described.sources.files[entry["file"]]} for entry in functions]
+        functions = [{**entry, "place": spec.sources.files[entry["file"]]} for entry in functions]
         functions[0]["symbol"] = symbol(launch)
     request = {
         "functions": functions,
-        "params": described.params,
-        "options": {**described.options, **({"debug": True} if knobs.get("TRITON_DEBUG") == "1" else {})},
+        "params": spec.params,
+        "options": {**spec.options, **({"debug": True} if knobs.get("TRITON_DEBUG") == "1" else {})},
         "target": target.describe(),
-        "within_2gb": [name for name, span in described.spans.items() if span < 2**31 and target.backend == "hip"],
+        "within_2gb": [name for name, span in spec.spans.items() if span < 2**31 and target.backend == "hip"],
         "until": until,
         "ttgir": ttgir,
         "environment": {**knobs, "MLIR_ENABLE_DUMP": "1"} if each_pass else knobs,
@@ -162,21 +163,21 @@ def compile(
     if "unsupported" in answer:
         raise Unsupported(answer["unsupported"])
     metadata = answer.get("metadata", {})
-    for name, param in () if metadata else described.params.items():
+    for name, param in () if metadata else spec.params.items():
         if kinds := opaque_types(param):  # the failure is ours, and not the kernel's
             raise Unsupported(f"the argument {name} (a {kinds[0]}) cannot be sent to the compiler")
-    failure = None if metadata else _failure(answer, described.sources)
+    failure = None if metadata else _failure(answer, spec.sources)
     if metadata.get("shared", 0) > target.shared_bytes:
         message = f"out of shared memory: it needs {metadata['shared']} bytes, {target.name} has {target.shared_bytes}"
         chain = (out_of_shared_memory(metadata["shared"], target.shared_bytes),)
-        failure = Failure("compile-error", "llir", message, None, next(iter(described.sources.files.values())), chain)
+        failure = Failure("compile-error", "llir", message, None, next(iter(spec.sources.files.values())), chain)
     binary = base64.b64decode(answer["binary"]) if "binary" in answer else None
     stages = {name: text for name, text in answer["stages"].items() if name != "source" or each_pass}
     generic = {"source": answer["generic"].get("ttir"), **answer["generic"]}
     unknown = tuple(answer.get("unknown_options", ()))
     printed = answer.get("printed", "")
     return Compiled(
-        launch.name, release, target.name, failure, stages, metadata, binary, generic, described, unknown, printed
+        launch.name, release, target.name, failure, stages, metadata, binary, generic, spec, unknown, printed
     )
 
 

@@ -1,4 +1,4 @@
-"""Describes a launch as JSON, so that a worker with another Triton can rebuild its kernel.
+"""Builds the KernelSpec of a launch, so that a worker with another Triton can rebuild its kernel.
 
 Importing the user's module in the worker would rerun their script, and a notebook cell has no module at all. So each
 function travels as source text with the globals that it names. It gets a made-up file name and starts on line 1, which
@@ -15,17 +15,16 @@ import linecache
 import numbers
 import sys
 import textwrap
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, get_args
 
 import torch
 import triton.language as tl
 
+from ..model.kernel_spec import Json, KernelSpec, Sources
 from ..model.launch import Launch, flatten, tensor_of
 from ..util.errors import Unsupported
-
-Json = Any
 
 _ELEMENTS = {
     "bool": "i1", "int1": "i1", "uint1": "i1", "float16": "fp16", "bfloat16": "bf16", "float32": "fp32",
@@ -39,7 +38,7 @@ _IN_A_TUPLE = SimpleNamespace(is_constexpr=False, do_not_specialize=False)  # wh
 
 @dataclass(frozen=True)
 class Declared:
-    """In `Launch.compiled_for`: a parameter whose type was stated, and not worked out from an argument."""
+    """Stands in `Launch.compiled_for` for a parameter whose type was stated, not inferred from an argument."""
 
     type: str
     by16: bool = False
@@ -52,44 +51,15 @@ class Declared:
 
 @dataclass(frozen=True)
 class GivenIR:
-    """A kernel's `given_ir`: the file that stands in place of its source."""
+    """Holds the IR file that a kernel is compiled from in place of its source, as the kernel's `given_ir`."""
 
     path: str
     stage: str
     text: str
 
 
-@dataclass
-class Sources:
-    """Made-up file name → the real file, and the line of the function's `def` in it."""
-
-    files: dict[str, tuple[str, int]] = field(default_factory=dict)
-
-    def locate(self, file: str, line: int) -> tuple[str, int] | None:
-        """The user's file and line for a location in the IR, or None if that lies in Triton's own library."""
-        if file not in self.files:
-            return None
-        path, start = self.files[file]
-        return path, start + line - 1
-
-
-@dataclass
-class KernelSpec:
-    functions: list[Json]  # the kernel comes first
-    params: dict[str, Json]
-    options: dict[str, Json]
-    sources: Sources
-    runtime_args: list[tuple[str, Any]]  # what is left to pass at launch, in order
-    spans: dict[str, int]  # bytes behind each pointer that Triton may specialise on that; AMD's back end does
-
-    @property
-    def is_gluon(self) -> bool:
-        """Such a kernel is written in TTGIR's terms, and never is TTIR."""
-        kernel = self.functions[0]
-        return bool(kernel["kind"] == "GluonJITFunction" or kernel.get("starts_at") == "ttgir")
-
-
 def describe(launch: Launch) -> KernelSpec:
+    """Encodes a launch's kernel, its helpers and the specialisation of its arguments."""
     encoder = _Encoder()
     encoder.value(launch.kernel)
     runtime_args: list[tuple[str, Any]] = []
@@ -107,12 +77,12 @@ def describe(launch: Launch) -> KernelSpec:
 
 
 def encoded(value: Any) -> Json:
-    """A constant that holds no function, as a description would give it."""
+    """Encodes a constant that holds no function, as it would appear in a KernelSpec."""
     return _Encoder().value(value)
 
 
 def opaque_types(entry: Json) -> list[str]:
-    """Of the values in a parameter that cannot travel to the compiler."""
+    """Lists the types of the values in a parameter that cannot be sent to the compiler."""
     if isinstance(entry, list):
         return [kind for item in entry for kind in opaque_types(item)]
     if not isinstance(entry, dict):
@@ -123,7 +93,7 @@ def opaque_types(entry: Json) -> list[str]:
 
 
 def element_type(dtype: Any) -> str:
-    """Triton's signature name for a torch or Triton dtype."""
+    """Gives Triton's signature name for a torch or Triton dtype."""
     name = str(dtype).removeprefix("torch.")
     if name not in _ELEMENTS and name not in _ELEMENTS.values() and not isinstance(dtype, tl.dtype):
         raise TypeError(f"Triton kernels cannot take a tensor of {dtype}")
@@ -285,7 +255,7 @@ def _is_exempt(param: Any) -> bool:
 
 
 def symbol(launch: Launch) -> str:
-    """The kernel's name in its binary, which `@triton.jit(repr=...)` works out from the specialisation."""
+    """Gives the kernel's name in its binary, which `@triton.jit(repr=...)` works out from the specialisation."""
     if getattr(launch.kernel, "_repr", None) is None:
         return launch.name
     params, args = describe(launch).params, launch.compiled_for or launch.args

@@ -121,11 +121,11 @@ def _clashes(axes: Axes, vector: Var, use: Op) -> list[tuple[int, int]]:
 def _is_explicit(context: Context, expansion: Op) -> bool:
     """Whether the source spells the new axis out. The IR is the same either way."""
     spot = expansion.location[0] if expansion.location else None
-    place = spot and context.compiled.description.sources.locate(spot.file, spot.line)
+    place = spot and context.compiled.spec.sources.locate(spot.file, spot.line)
     statement = statement_at(place) if place else None
     if spot is None or place is None or statement is None:
         return spot is None  # inside Triton's library it is implicit; with no location there is no telling
-    definition = statement_at(context.compiled.description.sources.files[spot.file])
+    definition = statement_at(context.compiled.spec.sources.files[spot.file])
     column = spot.column + (definition.col_offset if definition else 0)  # the compiler saw the function dedented
     for node in ast.walk(statement):
         if isinstance(node, ast.Subscript):

@@ -65,7 +65,7 @@ class Miscompile(Check):
     def _compared(self, judge: DifferentialChecker) -> Iterator[tuple[str, Difference | None]]:
         """In the compiler's order. A TTGIR that is right vouches for the TTIR, which is then not executed."""
         module = self.context.compiled.module
-        if self.context.compiled.description.is_gluon:  # its TTGIR is its source
+        if self.context.compiled.spec.is_gluon:  # its TTGIR is its source
             return
         try:
             last = judge.difference(module("ttgir"))

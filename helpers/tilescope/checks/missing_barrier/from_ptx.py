@@ -103,7 +103,7 @@ class MissingBarrier(Check):
         fields: dict[str, Any] = {"advice": f"put tl.debug_barrier() between the {before} and the {now}"}
         if view is None:
             what, name = f"byte {offset % (area.size // race.geometry.blocks)} of shared memory", "shared memory"
-            if not self.context.compiled.description.is_gluon:
+            if not self.context.compiled.spec.is_gluon:
                 fields["advice"] = "the compiler left this barrier out: try another release, and report it to Triton"
         else:
             fields |= self._drawn(races, view)

@@ -70,7 +70,7 @@ class Pipeline(Check):
         self._whole, count = False, math.prod(context.launch.grid)
         try:
             ttgir = context.compiled.module("ttgir")
-            if not context.compiled.description.is_gluon and is_pipelined(context.module, ttgir):
+            if not context.compiled.spec.is_gluon and is_pipelined(context.module, ttgir):
                 self._source_order = History(context.usage, moved_loads(context.module, ttgir))
                 new = not context.coverage.pipelined and count * plan(ttgir).largest_tile <= _WHOLE_UP_TO
                 at_risk = any(map(self._source_order.is_at_risk, context.memory.allocations.values()))

@@ -32,7 +32,7 @@ class _Hint:
 class DroppedHints(Check):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._file, self._start = next(iter(context.compiled.description.sources.files.values()))
+        self._file, self._start = next(iter(context.compiled.spec.sources.files.values()))
         self._counters: list[tuple[int, _Hint, int]] = []
         for hint in _hints(context.launch.kernel.src):
             if (multiple := self._known(hint.multiple)) is None or multiple < 2:

@@ -63,8 +63,8 @@ class Breakpoint(Plugin):
         return self._file in (file, os.path.realpath(os.path.join(self._folder, file)))
 
     def _debug(self, launch: Launch) -> None:
-        described = describe(launch)
-        spans = [(*described.sources.files[f["file"]], len(f["source"].splitlines())) for f in described.functions]
+        spec = describe(launch)
+        spans = [(*spec.sources.files[f["file"]], len(f["source"].splitlines())) for f in spec.functions]
         if not any(self._is_file(file) and start <= self._line < start + size for file, start, size in spans):
             return
         report = self._session.report

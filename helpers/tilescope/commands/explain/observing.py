@@ -44,7 +44,7 @@ class Observer(Listener):
 
     def launching(self, launch: Launch, compiled: Compiled) -> None:
         # Inductor copies a user's kernel, and only an edit of the original lasts.
-        functions = [(ORIGINS.get(place) or [place])[0] for place in compiled.description.sources.files.values()]
+        functions = [(ORIGINS.get(place) or [place])[0] for place in compiled.spec.sources.files.values()]
         callers = [Caller((f.f_code.co_filename, f.f_lineno), _variables(f.f_locals)) for f in _frames(functions[0][0])]
         constants = frozenset(param.name for param in launch.kernel.params if param.is_constexpr)
         call = Call(launch.name, functions, {name: _plain(v) for name, v in launch.args.items()}, constants, callers)

@@ -72,10 +72,8 @@ class _Recording(Plugin):
         if compiled.failure is not None:
             raise KernelFailed(str(compiled.failure))
         report.launches.append({"kernel": launch.name, "kinds": []})
-        described = compiled.description
-        self.launches.append(
-            [described.functions, [getattr(value, "shape", value) for _, value in described.runtime_args]]
-        )
+        spec = compiled.spec
+        self.launches.append([spec.functions, [getattr(value, "shape", value) for _, value in spec.runtime_args]])
         module = compiled.module("ttir") if trial.rounding is None else widened(compiled, trial.rounding)
         listeners: list[Listener] = [] if trial.rounding is None else [self._unrounded]
         if observer is not None:

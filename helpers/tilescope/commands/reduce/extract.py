@@ -59,24 +59,24 @@ class Extractor(Plugin):
 
 class _Writer:
     def __init__(self, session: Session, launch: Launch) -> None:
-        self.session, self.launch, self.described = session, launch, description.describe(launch)
+        self.session, self.launch, self.spec = session, launch, description.describe(launch)
         self.globals = {module: f"import {module}" for module in ("base64", "zlib")}
         self.buffers: dict[str, Buffer] = {}
         self._storages: dict[int, tuple[str, torch.Tensor]] = {}
         self.names: list[str] = []
-        for entry in self.described.functions:
+        for entry in self.spec.functions:
             self.names.append(entry["name"] + "_" * sum(name.rstrip("_") == entry["name"] for name in self.names))
 
     def blueprint(self) -> Blueprint:
-        launch, functions = self.launch, self.described.functions
+        launch, functions = self.launch, self.spec.functions
         sources = [self._function(number) for number in reversed(range(len(functions)))]
-        args = {name: self._argument(name, launch.args[name], param) for name, param in self.described.params.items()}
+        args = {name: self._argument(name, launch.args[name], param) for name, param in self.spec.params.items()}
         grid = list(launch.grid)
         while len(grid) > 1 and grid[-1] == 1:
             grid.pop()
         options = {
             name: self._code(value)
-            for name, value in self.described.options.items()
+            for name, value in self.spec.options.items()
             if (name, value) != ("num_ctas", 1) and name not in args
         }
         source = "\n\n".join(sources) + "\n"
@@ -84,7 +84,7 @@ class _Writer:
 
     def _function(self, number: int) -> str:
         """Its text, with what it took from the user's other modules brought into one namespace."""
-        entry, writer = self.described.functions[number], self
+        entry, writer = self.spec.functions[number], self
 
         class Flatten(ast.NodeTransformer):
             def visit(self, node: Any) -> Any:

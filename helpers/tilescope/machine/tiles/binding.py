@@ -42,7 +42,7 @@ class Arguments:
         try:
             types = [var.type for var in compiled.module("ttgir").kernel.regions[0][0].args]
         except Unsupported:
-            named = (param["type"] for param in compiled.description.params.values() if "type" in param)
+            named = (param["type"] for param in compiled.spec.params.values() if "type" in param)
             types = [Type("ptr" if name[0] == "*" else name.replace("fp", "f").replace("u", "i")) for name in named]
         return list(zip(self._as(types), types))
 
