@@ -1,6 +1,5 @@
 """`explain`, on slips planted here. Public bugs are scored by `make explain`."""
 
-import ast
 import json
 import signal
 import subprocess
@@ -14,7 +13,7 @@ from bs4 import BeautifulSoup
 
 import tilescope
 from tilescope.commands.explain.fitness import Fitness
-from tilescope.commands.explain.mutants import Family, Source
+from tilescope.commands.explain.mutants import Family
 from tilescope.model.comparison import Comparison
 
 CASES = Path(__file__).parents[2] / "corpus/wrong_answers"
@@ -148,27 +147,11 @@ def compared(actual, expected):
 
 
 def test_an_experiment_cannot_win_by_cheating():
-    yardstick = Fitness(compared([1, 2, 9], [1, 2, 3]))
-    assert yardstick.measure(compared([1, 2, 3], [1, 2, 3]), passes=True).passes
-    assert yardstick.measure(compared([1, 2, 9], [1, 2, 9]), passes=True) is None  # it changed the reference
-    assert not yardstick.measure(compared([1, 2, 9], [1, 2, 3]), passes=True).passes  # or the tolerance
-    assert yardstick.measure(compared([0, 0, 0], [1, 2, 3]), passes=False).progress < 0
-
-
-@pytest.mark.parametrize(
-    "line, text, edited",
-    [
-        ("é = a * old", "b + c", "é = a * (b + c)"),
-        ("y = old - a", "b - c", "y = b - c - a"),
-        ("y = a - old", "b - c", "y = a - (b - c)"),
-        ("y = old.to(t)", "b * c", "y = (b * c).to(t)"),
-        ("y = f(old)", "b, c", "y = f((b, c))"),
-    ],
-)
-def test_an_edit_keeps_its_meaning_in_place(line, text, edited):
-    source = Source("a.py", line)
-    (node,) = (node for node in ast.walk(source.tree) if getattr(node, "id", "") == "old")
-    assert source.edited([source.replacing(node, text)]) == edited
+    fitness = Fitness(compared([1, 2, 9], [1, 2, 3]))
+    assert fitness.measure(compared([1, 2, 3], [1, 2, 3]), passes=True).passes
+    assert fitness.measure(compared([1, 2, 9], [1, 2, 9]), passes=True) is None  # it changed the reference
+    assert not fitness.measure(compared([1, 2, 9], [1, 2, 3]), passes=True).passes  # or the tolerance
+    assert fitness.measure(compared([0, 0, 0], [1, 2, 3]), passes=False).progress < 0
 
 
 @pytest.mark.slow

@@ -197,7 +197,7 @@ def test_a_reduction_stays_in_gluon(tmp_path):
 
 
 def test_explain_spells_its_edits_as_the_kernel_does():
-    source = Source("k.py", "def k(x):\n    gl.store(x, gl.load(x + gl.program_id(0)).to(gl.float16))\n")
+    source = Source("def k(x):\n    gl.store(x, gl.load(x + gl.program_id(0)).to(gl.float16))\n")
     texts = [change.text for edit in KernelMutations(source, source.tree.body[0], {}, False) for change in edit.changes]
     assert "gl.float32" in texts and not any("tl." in text for text in texts)
 

@@ -22,7 +22,7 @@ from .subject import Script
 
 
 def swapped(patches: Patches, script: Script, texts: Mapping[str, str]) -> Script:
-    """Until `patches` closes, the modules among these files act as edited. Gives the script, edited too."""
+    """Gives the edited script, and makes the modules among `texts` act as edited until `patches` closes."""
     patches.callback(script.cache_lines)  # last of all, so that a notebook's cells can still be read afterwards
     for file in {*texts, *(piece.file for piece in script.pieces)}:
         patches.callback(linecache.cache.pop, file, None)

@@ -28,6 +28,8 @@ _HARMLESS = re.compile(
 
 @dataclass(frozen=True)
 class Piece:
+    """Holds Python text that runs as a unit: a whole script, or one cell of a notebook."""
+
     file: str  # the name under which Python knows it
     text: str
     skipped: tuple[tuple[int, str], ...] = ()  # lines that might have launched a kernel, and are not run
@@ -88,7 +90,7 @@ def _is_code(block: str, earlier: str) -> bool:
 
 
 def as_python(piece: Piece) -> Piece:
-    """A line counts as a magic only where Python stumbles on it, so `%` in a string or a formula is safe."""
+    """Replaces IPython's magics. Only a line that fails to parse counts, so `%` in a string or a formula is safe."""
     lines, skipped = piece.text.split("\n"), []
     while fault := _fault("\n".join(lines)):
         if not fault.lineno:

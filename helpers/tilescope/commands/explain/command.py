@@ -64,7 +64,7 @@ def explain(
         control = control or Control(Observations(), None, fails=False)
         result = Explanation(checked.report, "", comparison=control.comparison, output=checked.output)
         result.fails = control.fails
-        sources = {file: Source(file, text) for file, text in control.observations.texts.items()}
+        sources = {file: Source(text, file) for file, text in control.observations.texts.items()}
         ranking, experiments = Ranking(sources, control, checked.report), list[Experiment]()
         proved = any(f.severity == "error" and f.kind != "mismatch" for f in checked.report.findings)
         leads = ranking.leads([]) if control.fails or (proved and control.comparison is None) else []

@@ -1,4 +1,4 @@
-"""`reduce`: shrinks a kernel's source, and its inputs, while the same finding persists."""
+"""Shrinks a kernel's source, and its inputs, while the same finding persists."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from ...util.errors import TilescopeError
 from ...util.files import is_stream, shown, write_atomically
 from ...util.progress import Progress
 from . import extract, symptoms
-from .blueprint import Blueprint
 from .interestingness import InterestingnessTest
 from .passes import POLISHING, SHRINKING, Candidate, Pass, drop_unused, is_plausible
+from .reproducer import Reproducer
 from .results import Reduction
 from .shapes import shrink_shapes
 
@@ -43,7 +43,7 @@ def reduce(
     force: bool = False,
     limits: Limits | None = None,
 ) -> Reduction:
-    """`output` always holds the best script so far, so an interrupt or the `timeout` loses nothing."""
+    """Shrinks a failing script. `output` always holds the best so far, so an interrupt or a timeout loses nothing."""
     script, path = read_script(script), None if output is None else Path(output).absolute()
     stream = path if path is not None and is_stream(path) else None  # it cannot take back a draft
     if path is not None and path.exists() and stream is None:
@@ -63,15 +63,15 @@ def reduce(
         Progress("Reducing", None, "candidates") as progress,
         Pool(f"{__package__}.interestingness:CandidateChecker", progress=progress, size=1) as pool,
     ):
-        judge = InterestingnessTest(target, settings, pool)
-        first = _first(judge, job.results[extract.Extractor])
-        search = _Search(judge, first, job.report, None if stream else path, deadline, progress)
+        test = InterestingnessTest(target, settings, pool)
+        first = _first(test, job.results[extract.Extractor])
+        search = _Search(test, first, job.report, None if stream else path, deadline, progress)
         finished = search.run()
     if stream is not None:
         write_atomically(stream, search.text)
     best = search.best
     sizes = (first.statements, best.statements), (len(first.source), len(best.source))
-    return Reduction(judge.finding, search.text, *sizes, judge.tried, finished, path)
+    return Reduction(test.finding, search.text, *sizes, test.tried, finished, path)
 
 
 def _keeps_a_comparison(job: Job, kind: str | None) -> bool:
@@ -100,23 +100,23 @@ def _target(report: Report, kind: str | None) -> Finding:
     return in_kernels[0]
 
 
-def _first(judge: InterestingnessTest, launches: list[extract.Extract]) -> Blueprint:
-    """A launch that has the finding on its own: with simple inputs if it can, under the tightest limits it allows."""
-    target, given = judge.target, judge.settings.limits
+def _first(test: InterestingnessTest, launches: list[extract.Extract]) -> Reproducer:
+    """Finds a launch that has the finding on its own, preferring simple inputs and tight limits."""
+    target, given = test.target, test.settings.limits
     entries = sorted(
         (entry for entry in launches if entry.kernel == target.kernel), key=lambda e: target.kind not in e.kinds
     )
     # Wrong candidates can loop or hang, and each would cost a whole limit.
     seconds = [_HANG_SECONDS] if target.kind == "compiler-hang" else [3, 15, given.compile_seconds]
-    for plan in (entry.blueprint for entry in entries if entry.blueprint):
-        exact = {name: dataclasses.replace(buffer, fills=buffer.fills[::-1]) for name, buffer in plan.buffers.items()}
+    for repro in (entry.reproducer for entry in entries if entry.reproducer):
+        exact = {name: dataclasses.replace(buffer, fills=buffer.fills[::-1]) for name, buffer in repro.buffers.items()}
         for patience, trips in zip(seconds, (1 << 10, 1 << 14, given.max_trips)):
             limits = dataclasses.replace(
                 given, compile_seconds=min(patience, given.compile_seconds), max_trips=min(trips, given.max_trips)
             )
-            judge.settings = dataclasses.replace(judge.settings, limits=limits)
-            for candidate in (plan, dataclasses.replace(plan, buffers=exact)):
-                if judge.accepts(candidate):
+            test.settings = dataclasses.replace(test.settings, limits=limits)
+            for candidate in (repro, dataclasses.replace(repro, buffers=exact)):
+                if test.accepts(candidate):
                     return candidate
     reason = next((entry.reason for entry in entries if entry.reason), "no launch has the finding when it runs alone")
     raise TilescopeError(f"cannot reduce the {target.kind} in {target.kernel}: {reason}")
@@ -125,18 +125,18 @@ def _first(judge: InterestingnessTest, launches: list[extract.Extract]) -> Bluep
 class _Search:
     def __init__(
         self,
-        judge: InterestingnessTest,
-        first: Blueprint,
+        test: InterestingnessTest,
+        first: Reproducer,
         report: Report,
         path: Path | None,
         deadline: float,
         progress: Progress,
     ) -> None:
-        self.judge, self.report, self.path, self.deadline, self.progress = judge, report, path, deadline, progress
+        self.test, self.report, self.path, self.deadline, self.progress = test, report, path, deadline, progress
         self._keep(first)
 
     def run(self) -> bool:
-        """Until no pass finds anything smaller. Says whether it got there in time."""
+        """Runs until no pass finds anything smaller. Says whether it got there in time."""
         try:
             self._clean()
             while self._any(SHRINKING) or self._any(POLISHING):
@@ -169,21 +169,21 @@ class _Search:
         if time.monotonic() > self.deadline:
             raise _OutOfTime
         try:
-            plan = build()
+            repro = build()
         except SyntaxError:
             return False
-        if plan.size() >= self.best.size() or not is_plausible(plan):
+        if repro.size() >= self.best.size() or not is_plausible(repro):
             return False
         self.progress.advance()
-        if not self.judge.accepts(plan):
+        if not self.test.accepts(repro):
             return False
-        self._keep(plan)
+        self._keep(repro)
         return True
 
-    def _keep(self, plan: Blueprint) -> None:
-        finding, report = self.judge.finding, self.report
+    def _keep(self, repro: Reproducer) -> None:
+        finding, report = self.test.finding, self.report
         message = finding.details.get("diagnostic", finding.message)
         about = f"{finding.kind}, with Triton {report.triton} for {report.arch}:\n{message}"
-        self.best, self.text = plan, self.judge.script(plan, about)
+        self.best, self.text = repro, self.test.script(repro, about)
         if self.path is not None:
             write_atomically(self.path, self.text)

@@ -1,4 +1,4 @@
-"""Writes each distinct launch of a script down as a Blueprint."""
+"""Turns each distinct launch of a script into a Reproducer, from its KernelSpec and its arguments."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 import base64
 import math
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,8 @@ from ...session.session import Session
 from ...toolchain import description
 from ...toolchain.compiler import Compiled
 from ...util.errors import Unsupported
-from .blueprint import Blueprint, Buffer
+from ...util.rewriting import Change, Rewriter
+from .reproducer import Buffer, Reproducer
 
 _MOST = 24  # for each kernel; a launch with a new kind of finding is always kept
 _LISTED, _EMBEDDED, _HUGE = 2048, 1 << 20, 1 << 28
@@ -26,9 +28,11 @@ _LISTED, _EMBEDDED, _HUGE = 2048, 1 << 20, 1 << 28
 
 @dataclass
 class Extract:
+    """Holds the reproducer of one launch, or the reason why it has none."""
+
     kernel: str
-    blueprint: Blueprint | None = None
-    reason: str = ""  # why there is no blueprint
+    reproducer: Reproducer | None = None
+    reason: str = ""  # why there is no reproducer
     kinds: set[str] = field(default_factory=set)  # that were found or suspected in the launch
 
 
@@ -41,8 +45,8 @@ class Extractor(Plugin):
     def on_launch(self, launch: Launch) -> None:
         self._entry = Extract(launch.name)
         try:
-            self._entry.blueprint = _Writer(self._session, launch).blueprint()
-        except (Unsupported, TypeError) as error:  # the check judges an argument that no kernel can take
+            self._entry.reproducer = _Writer(self._session, launch).reproducer()
+        except (Unsupported, TypeError) as error:  # the launch check reports an argument that no kernel can take
             self._entry.reason = str(error)
 
     def on_launch_end(self, launch: Launch, compiled: Compiled | None, raised: bool) -> None:
@@ -67,7 +71,7 @@ class _Writer:
         for entry in self.spec.functions:
             self.names.append(entry["name"] + "_" * sum(name.rstrip("_") == entry["name"] for name in self.names))
 
-    def blueprint(self) -> Blueprint:
+    def reproducer(self) -> Reproducer:
         launch, functions = self.launch, self.spec.functions
         sources = [self._function(number) for number in reversed(range(len(functions)))]
         args = {name: self._argument(name, launch.args[name], param) for name, param in self.spec.params.items()}
@@ -80,20 +84,21 @@ class _Writer:
             if (name, value) != ("num_ctas", 1) and name not in args
         }
         source = "\n\n".join(sources) + "\n"
-        return Blueprint(self.names[0], source, self.globals, self.buffers, args, tuple(grid), options)
+        return Reproducer(self.names[0], source, self.globals, self.buffers, args, tuple(grid), options)
 
     def _function(self, number: int) -> str:
-        """Its text, with what it took from the user's other modules brought into one namespace."""
-        entry, writer = self.spec.functions[number], self
+        """Gives a function's text, with what it took from the user's other modules brought into one namespace."""
+        entry = self.spec.functions[number]
+        source = Rewriter(ast.unparse(ast.parse(entry["source"])))
 
-        class Flatten(ast.NodeTransformer):
-            def visit(self, node: Any) -> Any:
-                known = _lookup(node, entry["globals"])
-                if known is _LOCAL or (isinstance(known, dict) and known["is"] == "module"):
-                    return self.generic_visit(node)
-                return ast.Name(writer._global(node.attr if isinstance(node, ast.Attribute) else node.id, known))
+        def renamings(node: Any) -> Iterator[Change]:
+            known = _lookup(node, entry["globals"])
+            if known is _LOCAL or (isinstance(known, dict) and known["is"] == "module"):
+                yield from (change for child in ast.iter_child_nodes(node) for change in renamings(child))
+            else:
+                yield source.replacing(node, self._global(getattr(node, "attr", None) or node.id, known))
 
-        function: Any = Flatten().visit(ast.parse(entry["source"]).body[0])
+        function: Any = ast.parse(source.edited(renamings(source.tree))).body[0]
         function.name, function.returns = self.names[number], None
         if ast.get_docstring(function) is not None:
             function.body = function.body[1:] or [ast.Pass()]

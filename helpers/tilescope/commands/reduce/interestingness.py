@@ -1,4 +1,4 @@
-"""Decides whether a blueprint still has the finding, by checking the very script that would be handed out."""
+"""Decides whether a reproducer still has the finding, by checking the very script that would be handed out."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ...session.plugins import Plugin
 from ...session.session import Session
 from ...toolchain.compiler import Compiled, naming_passes
 from ..run import stored
-from .blueprint import Blueprint
+from .reproducer import Reproducer
 
 
 def signature(finding: Finding) -> tuple[str, ...]:
@@ -39,6 +39,8 @@ def signature(finding: Finding) -> tuple[str, ...]:
 
 
 class InterestingnessTest:
+    """Accepts a candidate that has the target finding, and no kind of finding that the first candidate lacked."""
+
     def __init__(self, target: Finding, settings: Settings, pool: Pool) -> None:
         """`pool` holds a CandidateChecker."""
         self.target, self.settings, self._pool = target, settings, pool
@@ -48,11 +50,11 @@ class InterestingnessTest:
         self.tried = 0
         self._rejected: set[str] = set()
 
-    def script(self, plan: Blueprint, about: str = "") -> str:
-        return plan.script(about, self.target.kind == "pipeline", printing=self.target.kind == "miscompile")
+    def script(self, repro: Reproducer, about: str = "") -> str:
+        return repro.script(about, self.target.kind == "pipeline", printing=self.target.kind == "miscompile")
 
-    def accepts(self, plan: Blueprint) -> bool:
-        text = self.script(plan)
+    def accepts(self, repro: Reproducer) -> bool:
+        text = self.script(repro)
         key = f"{self.settings.limits}{text}"
         if key in self._rejected:
             return False

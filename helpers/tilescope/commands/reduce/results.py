@@ -1,4 +1,4 @@
-"""What `reduce` gives back."""
+"""Holds and prints the results of `reduce`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from ...util.files import is_stream, shown
 
 @dataclass
 class Reduction:
+    """Holds a reduced script, and how much smaller it became."""
+
     finding: Finding | None  # None for a comparison that fails without raising
     script: str = field(repr=False)
     statements: tuple[int, int]  # before and after
@@ -44,7 +46,7 @@ class Reduction:
 
 @dataclass(repr=False)
 class ShapeReduction(Reduction):
-    """Of a failing comparison. Its `statements` and `characters` are the whole script's."""
+    """Holds the reduction of a failing comparison. Its `statements` and `characters` are the whole script's."""
 
     sizes: dict[int, int]  # each that shrank, before and after
     wrong: tuple[int, int]  # elements, before and after

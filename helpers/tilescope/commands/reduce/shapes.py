@@ -44,7 +44,7 @@ class _Candidate:
 def shrink_shapes(
     script: Script, arguments: Sequence[str], settings: Settings, job: Job, path: Path | None, deadline: float
 ) -> ShapeReduction:
-    """`job` is the run of the script as it is."""
+    """Searches for smaller sizes that fail in the same way. `job` is the run of the unchanged script."""
     file = None if path is None or is_stream(path) else path  # a stream cannot take back a draft
     text = relocated(script, file, any(not script.is_at(Path(module)) for module in job.modules))
     first = best = _Candidate(text, {}, job.results[SymptomRecorder], job.report)

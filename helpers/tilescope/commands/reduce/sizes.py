@@ -1,4 +1,4 @@
-"""The numbers in a script's test code that are sizes, and the smaller values that each may take."""
+"""Finds the numbers in a script's test code that are sizes, and the smaller values that each may take."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import operator
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+
+from ...util.rewriting import Rewriter
 
 _RANDOM = re.compile(r"rand|normal|uniform")
 _SHAPED = re.compile(r"(new_)?(empty|zeros|ones|full)|rand(n|int|perm)?|arange|eye|view|reshape|expand|Size")
@@ -33,11 +35,11 @@ class _Number:
 
 
 class Sizes:
-    """`extents` are the dimensions and integers that launches got."""
+    """Finds and changes the sizes of one script. `extents` are the dimensions and integers that its launches got."""
 
     def __init__(self, text: str, extents: Collection[int]) -> None:
-        self._text = text
-        tree = ast.parse(text)
+        self._source = Rewriter(text)
+        tree = self._source.tree
         nodes = list(_test_code(tree, (), _read_by_kernels(tree)))
         numbers = [_number(value, node, above) for node, above in nodes if (value := _folded(node)) is not None]
         values = {n.value for n in numbers if n.value > 1 and (n.in_shape or n.value in extents)}
@@ -48,7 +50,7 @@ class Sizes:
         self.values = sorted(self._all - _behind(others, self._all), reverse=True)
 
     def smaller(self, size: int, chosen: Mapping[int, int], blocks: Collection[int]) -> list[int]:
-        """A few values, smallest first. A kernel may silently assume a remainder by its `blocks`, so each is kept."""
+        """Lists a few smaller values, smallest first. Each keeps its remainder by the `blocks`, which may matter."""
         step = math.lcm(*(block for block in blocks if 1 < block < size and _is_power_of_two(block)))
         step = max(step, _ALIGNMENT if size > _ALIGNMENT else 2)
         current = chosen.get(size, size)
@@ -67,17 +69,9 @@ class Sizes:
         return spaced
 
     def text(self, chosen: Mapping[int, int]) -> str:
-        """Every line keeps its number."""
-        lines = [line.encode() for line in self._text.split("\n")]  # columns count bytes
-        for number in sorted(self._places, key=lambda n: n.node.col_offset, reverse=True):
-            if number.value in chosen:
-                node, line = number.node, lines[number.node.lineno - 1]
-                lines[node.lineno - 1] = b"%b%d%b" % (
-                    line[: node.col_offset],
-                    chosen[number.value],
-                    line[node.end_col_offset :],
-                )
-        return b"\n".join(lines).decode()
+        """Gives the script with the chosen sizes in it. Every line keeps its number."""
+        source, changed = self._source, (number for number in self._places if number.value in chosen)
+        return source.edited(source.replacing(number.node, str(chosen[number.value])) for number in changed)
 
 
 def _is_power_of_two(n: int) -> bool:

@@ -7,10 +7,11 @@ import os
 from pathlib import Path
 
 from ...runner.subject import Script
+from ...util.rewriting import Rewriter
 
 
 def relocated(script: Script, path: Path | None, imports_its_own: bool) -> str:
-    """`path` is where it will be written, if that is known."""
+    """Adds the lines that a script needs to run from `path`, or from anywhere if that is None."""
     text, home, added = script.text, script.folder.resolve(), []
     moved = path is None or path.resolve().parent != home
 
@@ -29,8 +30,9 @@ def relocated(script: Script, path: Path | None, imports_its_own: bool) -> str:
         added += [f"__package__ = {package!r}"] if package else []
     if "seed" not in text:
         added.append("import torch; torch.manual_seed(0)  # the original set no seed")
-    tree, lines = ast.parse(text), text.split("\n")
-    first = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
-    first = first or (tree.body[:1] if ast.get_docstring(tree) else [])  # type: ignore[assignment]
-    start = (first[-1].end_lineno or 0) if first else 0
-    return "\n".join([*lines[:start], *added, *lines[start:]])
+    source = Rewriter(text)
+    body = source.tree.body
+    futures = [node for node in body if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+    header = [*body[: bool(ast.get_docstring(source.tree))], *futures]
+    end = max((node.end_lineno or 0 for node in header), default=0)
+    return source.edited([source.replacing_lines(end + 1, end, "".join(f"{line}\n" for line in added))])

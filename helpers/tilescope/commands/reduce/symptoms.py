@@ -1,4 +1,4 @@
-"""How a script's comparisons fail, in a few numbers, and whether a smaller script fails in the same way."""
+"""Summarises how a script's comparisons fail, to decide whether a smaller script fails in the same way."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ Key = tuple[tuple[Place, ...], int]  # a comparison's stack, and how many were m
 
 @dataclass
 class Symptom:
+    """Summarises one comparison in a few numbers."""
+
     elements: int
     wrong: int
     error: float  # the largest finite one, over the RMS of what is expected
@@ -54,6 +56,8 @@ class Symptom:
 
 @dataclass
 class Symptoms:
+    """Summarises all the comparisons of one run, and the sizes that it used."""
+
     by_key: dict[Key, Symptom] = field(default_factory=dict)
     raised: list[Key] = field(default_factory=list)
     extents: set[int] = field(default_factory=set)  # the dimensions and integers that launches got

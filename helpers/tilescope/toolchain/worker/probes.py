@@ -21,6 +21,7 @@ _LANE_BY_LANE = {"make_combine_region", "map_elementwise"}
 
 
 def install(kernel: Any, file: str) -> None:
+    """Makes the kernel hand the front end a syntax tree with probes in it."""
     parse = kernel.parse
     kernel.fn.__globals__[_NAME] = _probe
     kernel.parse = lambda: _Inserter(file).function(parse())

@@ -1,4 +1,4 @@
-"""Blueprint: one launch as plain data, which can be changed and written out as a script that stands alone."""
+"""Holds the parts of a script that repeats one launch, and writes that script."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ _WIDTH = 100
 
 @dataclass(frozen=True)
 class Buffer:
+    """Describes how the script makes one input tensor."""
+
     shape: tuple[int, ...]
     dtype: str
     fills: tuple[str, ...]  # expressions that make it, with SHAPE and DTYPE to fill in; the first is used
@@ -23,7 +25,9 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class Reproducer:
+    """Holds, as Python text, what a reduction shrinks: the functions, the inputs and the call."""
+
     kernel: str
     source: str  # the kernel and its helpers, the kernel last
     globals: dict[str, str]  # name: the statement that defines it
@@ -43,7 +47,7 @@ class Blueprint:
         return sum(isinstance(node, ast.stmt) and not isinstance(node, ast.FunctionDef) for node in nodes)
 
     def size(self) -> tuple[int, ...]:
-        """The order of a reduction: each step that it takes makes this smaller."""
+        """Gives the key that orders reproducers. Each step of a reduction makes it smaller."""
         nodes = [
             node for node in ast.walk(ast.parse(self.source)) if isinstance(node, ast.expr | ast.arg | ast.AugAssign)
         ]
@@ -57,7 +61,7 @@ class Blueprint:
         )
 
     def script(self, about: str = "", compare_stages: bool = False, printing: bool = False) -> str:
-        """With `compare_stages`, the script shows a pipelining fault by itself on a GPU.
+        """Writes the script. With `compare_stages`, it shows a pipelining fault by itself on a GPU.
 
         With `printing` it prints its tensors, which Triton's interpreter can be asked for too.
         """
