@@ -13,7 +13,11 @@ from bs4 import BeautifulSoup
 
 import tilescope
 from tilescope.commands.explain.fitness import Fitness
-from tilescope.commands.explain.mutants import Family
+from tilescope.commands.explain.host_mutations import HostMutations
+from tilescope.commands.explain.kernel_mutations import KernelMutations
+from tilescope.commands.explain.mutants import Family, Source
+from tilescope.commands.explain.observations import Call, Caller, Tensor
+from tilescope.commands.explain.roles import kind_of_argument
 from tilescope.model.comparison import Comparison
 
 CASES = Path(__file__).parents[2] / "corpus/wrong_answers"
@@ -152,6 +156,25 @@ def test_an_experiment_cannot_win_by_cheating():
     assert fitness.measure(compared([1, 2, 9], [1, 2, 9]), passes=True) is None  # it changed the reference
     assert not fitness.measure(compared([1, 2, 9], [1, 2, 3]), passes=True).passes  # or the tolerance
     assert fitness.measure(compared([0, 0, 0], [1, 2, 3]), passes=False).progress < 0
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "y = tl.where((i)[:, None] < (n + 1), tl.abs(*rest), (tl.exp)(v))",
+        "y = tl.cumsum(input=v) + tl.sum(*rest) + tl.dot(*rest, v) + tl.dot(f().to(dtype=t), v)",
+        "y = tl.load(*rest) + tl.maximum(*rest, 1) + tl.cdiv(*rest, n)",
+        "y = n * (z := n) + (n == (not n)) + (0 < i < n)",
+        "y = f(x, x[: len(x)], x[(n + 1) :, 0])",
+    ],
+)
+def test_the_rules_cope_with_unusual_code(line):
+    start = "def k(x, n):\n    i = tl.arange(0, 4)\n    j = i + 4\n    v = tl.load(x + i)\n"
+    source, values = Source(f"{start}    {line}\n"), {"x": Tensor((4, 4), (4, 1), "float16", True, 0), "n": 4}
+    scope, caller = {name: kind_of_argument(value) for name, value in values.items()}, Caller(("", 5), values)
+    in_kernel = KernelMutations(source, source.tree.body[0], scope, narrow=True)
+    on_host = HostMutations(source, caller, Call("k", [], values, frozenset(), [caller]), compares=False)
+    assert all(any(mutant.place[1] == 5 for mutant in mutants) for mutants in (in_kernel, on_host))
 
 
 @pytest.mark.slow

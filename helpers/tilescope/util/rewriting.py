@@ -15,6 +15,7 @@ _PRECEDENCE = {
     ast.IfExp: 1, ast.Or: 2, ast.And: 2, ast.Not: 3, ast.Compare: 4, ast.BitOr: 5, ast.BitXor: 5, ast.BitAnd: 6,
     ast.LShift: 7, ast.RShift: 7, ast.Add: 8, ast.Sub: 8, ast.Mult: 9, ast.Div: 9, ast.FloorDiv: 9, ast.Mod: 9,
     ast.MatMult: 9, ast.USub: 10, ast.UAdd: 10, ast.Invert: 10, ast.Pow: 11, ast.Lambda: 0,
+    ast.NamedExpr: 0, ast.Yield: 0, ast.YieldFrom: 0,
 }  # fmt: skip
 
 
@@ -44,9 +45,9 @@ class Rewriter:
     def code(self, node: Node) -> str:
         return self._bytes[slice(*self.span(node))].decode()
 
-    def operand(self, node: ast.expr) -> str:
-        """Gives the node's code in a form that is safe beside any operator."""
-        return self.code(node) if _precedence(node) == _ATOM else f"({self.code(node)})"
+    def operand(self, node: ast.expr, of: type = ast.Pow) -> str:
+        """Gives the node's code in a form that is safe beside the operator `of`, and by default beside any."""
+        return self.code(node) if _precedence(node) > _PRECEDENCE[of] else f"({self.code(node)})"
 
     def indent(self, node: ast.stmt) -> str:
         return self._bytes[self._starts[node.lineno - 1] :][: node.col_offset].decode()

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from .mutants import Family, Mutant, Source
-from .roles import called
+from .roles import called, positional
 
 _OPERATORS: dict[type, dict[str, float]] = {
     ast.Add: {"-": 0.35}, ast.Sub: {"+": 0.35}, ast.Mult: {"/": 0.2, "+": 0.1}, ast.Div: {"*": 0.3},
@@ -58,7 +57,8 @@ def rewrites(source: Source, node: ast.expr) -> Iterator[tuple[str, float]]:
             if isinstance(op, ast.FloorDiv):
                 yield f"({code(left)} + {operand(right)} - 1) // {operand(right)}", 0.45
         case ast.Compare(left, [op], [right]):
-            yield from ((f"{code(left)} {sign} {code(right)}", p) for sign, p in _OPERATORS.get(type(op), {}).items())
+            a, b = operand(left, ast.Compare), operand(right, ast.Compare)
+            yield from ((f"{a} {sign} {b}", p) for sign, p in _OPERATORS.get(type(op), {}).items())
         case ast.BoolOp():
             yield from ((code(value), 0.4) for value in node.values)
         case ast.UnaryOp(operand=inner) if not isinstance(inner, ast.Constant):
@@ -71,10 +71,11 @@ def rewrites(source: Source, node: ast.expr) -> Iterator[tuple[str, float]]:
             yield from ((str(number + step), 0.25) for step in (1, -1))
         case ast.Constant(float() as number):
             yield from ((repr(other), 0.2) for other in {0.0, 1.0, -number, number / 2, number * 2} - {number})
-        case ast.Call(func, given):
-            name = called(node)
+        case ast.Call(func):
+            name, given = called(node), positional(node)
             for pair in (pair for pair in _TWINS if name in pair):
-                yield code(func).removesuffix(name) + pair[pair[0] == name] + code(node)[len(code(func)) :], 0.35
+                twin = code(func).removesuffix(name) + pair[pair[0] == name]
+                yield code(node).replace(code(func), twin, 1), 0.35
             if name in _CHOICES and len(given) == 2:
                 yield from ((code(side), 0.45) for side in given)
             if name in _WRAPPERS and given:
@@ -93,12 +94,6 @@ def statement_edits(source: Source, node: ast.stmt, family: Family) -> Iterator[
         )
     if isinstance(node, ast.If):
         yield from (source.swap(node.test, truth, Family.LOGIC, 0.5) for truth in ("True", "False"))
-
-
-def those_possible(edits: Iterator[Mutant]) -> Iterator[Mutant]:
-    """Code in a form that a rule did not foresee costs that statement's remaining edits, and not the search."""
-    with contextlib.suppress(Exception):
-        yield from edits
 
 
 def without(source: Source, node: ast.stmt, family: Family, prior: float) -> Mutant:

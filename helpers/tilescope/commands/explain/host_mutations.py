@@ -33,7 +33,7 @@ class HostMutations:
         self.statements = (self._leading_to(own) if self.launches else [self.statement]) if compares else own
 
     def __iter__(self) -> Iterator[Mutant]:
-        edits = [edit for node in self.statements for edit in common_mutations.those_possible(self._of_statement(node))]
+        edits = [edit for node in self.statements for edit in self._of_statement(node)]
         edits += [*common_mutations.repeated(edits), *self._in_helpers()]
         if self.compares and not self.launches:  # what a test asks for is seldom the fault
             edits = [replace(edit, prior=edit.prior / 3) for edit in edits]
@@ -94,8 +94,8 @@ class HostMutations:
             yield from ((text, 0.25) for text in ("1.0", f"1 / {code}", f"-{code}"))
         if isinstance(old, Tensor) and isinstance(parent, ast.Call) and node is not parent.func:
             slices = (n.slice for s in self.statements for n in ast.walk(s) if isinstance(n, ast.Subscript))
-            ranges = {ast.unparse(index) for index in slices if ":" in ast.unparse(index) and roles.names(index)}
-            yield from ((f"{code}[{text.strip('()')}]", 0.5) for text in sorted(ranges))
+            ranges = [index for index in slices if ":" in ast.unparse(index) and roles.names(index)]
+            yield from ((text, 0.5) for text in sorted({ast.unparse(ast.Subscript(node, index)) for index in ranges}))
             if len(old.shape) > 1:
                 yield f"{code}.mT.contiguous()", 0.15
 
@@ -155,7 +155,7 @@ class HostMutations:
         names = roles.assigned(self.source.parents[maker])
         calls = (node for statement in self.statements for node in common_mutations.expressions(statement))
         updates = [c for c in calls if isinstance(c, ast.Call) and called(c).startswith(("addm", "addb", "badd"))]
-        operands = [each for call in updates if roles.names(call.func) & names for each in call.args]
+        operands = [each for call in updates if roles.names(call.func) & names for each in roles.positional(call)]
         casts = [self.source.replacing(each, f"{self.source.operand(each)}.float()") for each in operands]
         return replace(edit, changes=(*edit.changes, *casts))
 

@@ -40,11 +40,7 @@ class KernelMutations:
         self._guards = {source.code(guard): guard for guard in guards if guard}
 
     def __iter__(self) -> Iterator[Mutant]:
-        edits = [
-            edit
-            for node, scope in self.steps
-            for edit in common_mutations.those_possible(self._of_statement(node, scope))
-        ]
+        edits = [edit for node, scope in self.steps for edit in self._of_statement(node, scope)]
         return iter([*edits, *common_mutations.repeated(edits)])
 
     def rescaled(self, probe: Mutant, factor: float) -> Iterator[Mutant]:
@@ -144,12 +140,11 @@ class KernelMutations:
         """A position within the tile is often compared where one within the tensor was meant, with another bound."""
         index = test.left.value if isinstance(test.left, ast.Subscript) else test.left
         if isinstance(index, ast.Name) and kind(test.comparators[0], scope).shape == ():
-            between = self.source.code(test)[len(index.id) : -len(self.source.code(test.comparators[0]))]
             bounds = [name for name, each in scope.items() if each.role in (Role.SIZE, Role.INDEX) and each.shape == ()]
-            for name in (name for name, each in scope.items() if each == scope[index.id] and name != index.id):
-                yield from (
-                    (f"{name}{between}{bound}", 0.1) for bound in bounds if between.count("(") == between.count(")")
-                )
+            others = [name for name, each in scope.items() if each == scope[index.id] and name != index.id]
+            for name, bound in itertools.product(others, bounds):
+                left = ast.Subscript(ast.Name(name), test.left.slice) if isinstance(test.left, ast.Subscript) else None
+                yield ast.unparse(ast.Compare(left or ast.Name(name), test.ops[:1], [ast.Name(bound)])), 0.1
 
     @staticmethod
     def _scalar_indices(scope: Scope) -> list[str]:
@@ -215,7 +210,8 @@ class KernelMutations:
             yield exact
             if self.narrow:
                 bare = [
-                    operands(n, scope)[0] if isinstance(n, ast.Call) and called(n) == "to" else n for n in given[:2]
+                    getattr(n.func, "value", n) if isinstance(n, ast.Call) and called(n) == "to" else n
+                    for n in given[:2]
                 ]
                 casts = [source.replacing(n, f"{source.operand(b)}.to({self.tl}.float32)") for n, b in zip(given, bare)]
                 yield replace(exact, changes=(*casts, *exact.changes), prior=0.6, words="this product taken in float32")
@@ -259,7 +255,7 @@ class KernelMutations:
                 yield from (source.swap(fill, text, Family.PADDING, 0.45) for text in ("0.0", _LOWEST, "-1e30"))
         if name == "zeros" and given and kind(call, scope).role == Role.DATA:
             yield source.swap(call, f'{source.code(call)} - float("inf")', Family.PADDING, 0.3)
-        if name in ("cumsum", "cumprod"):
+        if name in ("cumsum", "cumprod") and given:
             yield source.with_keyword(call, "reverse", "True", Family.LOGIC, 0.35)
             yield source.swap(call, f"{source.code(call)} - {source.operand(given[0])}", Family.FORMULA, 0.35)
         if name == "store" and isinstance(call.func, ast.Attribute):

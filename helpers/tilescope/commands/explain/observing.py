@@ -103,7 +103,7 @@ def _frames(kernel_file: str) -> Iterator[FrameType]:
 def _variables(found: dict[str, Any]) -> dict[str, Any]:
     """With what an autograd function keeps on its context."""
     kept = {f"ctx.{name}": value for name, value in getattr(found.get("ctx"), "__dict__", {}).items()}
-    plain = {name: _plain(value) for name, value in {**found, **kept}.items() if not name.startswith("_")}
+    plain = {name: _plain(value) for name, value in {**found, **kept}.items() if name[:1].isalpha()}
     return {name: value for name, value in plain.items() if value is not None and not isinstance(value, str)}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -61,11 +62,16 @@ def called(node: ast.AST) -> str:
     return getattr(node.func, "attr", getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
 
 
+def positional(call: ast.Call) -> list[ast.expr]:
+    """Gives the arguments whose position is known, which are those before any `*args`."""
+    return list(itertools.takewhile(lambda node: not isinstance(node, ast.Starred), call.args))
+
+
 def operands(call: ast.Call, scope: Scope) -> list[ast.expr]:
     """Its positional arguments; for a method of a tile, with the tile first."""
     owner = call.func.value if isinstance(call.func, ast.Attribute) else None
     is_method = owner is not None and not names(owner).isdisjoint(scope)
-    return [owner, *call.args] if owner and is_method else list(call.args)
+    return [owner, *positional(call)] if owner and is_method else positional(call)
 
 
 def argument(call: ast.Call, scope: Scope, position: int, name: str) -> ast.expr | None:
