@@ -1,1 +1,1 @@
-"""`explain`: finds the line behind a wrong answer, by experiments against the script's own comparison."""
+"""Finds the line behind a wrong answer, by experiments against the script's own comparison."""

@@ -1,4 +1,4 @@
-"""Whether the script itself tests a comparison, or only prints it."""
+"""Decides whether the script itself tests a comparison, or only prints it."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ def are_asserted(comparisons: Sequence[Comparison]) -> bool:
 
 
 def fail(comparisons: Sequence[Comparison], asserted: bool) -> bool:
-    """A script's own assertions decide. Only where it has none is what it prints judged, by the types behind it."""
+    """Says whether the script fails. Its assertions decide; if it has none, the rounding of its types does."""
     return any(each.raised if asserted else not each.passes for each in comparisons)
 
 
 def without_twins(comparisons: Sequence[Comparison]) -> list[int]:
-    """Positions. A script often prints its error and then asserts, and the later of the two has the tolerance."""
+    """Gives the positions of distinct comparisons. Where one is printed and then asserted, the later one stays."""
     last = {digest(each.actual.tobytes() + each.expected.tobytes()): i for i, each in enumerate(comparisons)}
     return sorted({*last.values(), *(i for i, each in enumerate(comparisons) if each.raised)})

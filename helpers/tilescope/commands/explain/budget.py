@@ -1,4 +1,4 @@
-"""How long a search may take."""
+"""Limits how long a search may take."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _LEAST = 15.0  # seconds of CPU time that even a very busy machine is given
 
 @dataclass
 class Budget:
-    """It is counted in CPU time, so that a search runs the same experiments each time, unless the clock ends it."""
+    """Counts CPU time, so that a search runs the same experiments each time, unless the clock ends it."""
 
     seconds: float
     until: float  # on the monotonic clock

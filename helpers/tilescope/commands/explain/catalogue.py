@@ -1,4 +1,4 @@
-"""All the edits that are worth trying on one script."""
+"""Gathers the mutants that are worth trying on one script."""
 
 from __future__ import annotations
 
@@ -14,22 +14,26 @@ from .runs import Control
 
 
 class Catalogue:
+    """Applies the mutation rules to the kernels and the host code that the control run reached."""
+
     def __init__(self, sources: Mapping[str, Source], control: Control) -> None:
         self.sources, self.control = sources, control
         self.kernels = [each for call in _distinct(control.observations) for each in self._functions(call)]
 
-    def edits(self) -> list[Mutant]:
-        """Where two come to the same text, the likelier stays."""
-        found = [*(edit for kernel in self.kernels for edit in kernel), *self._on_the_host()]
+    def mutants(self) -> list[Mutant]:
+        """Lists the mutants. Where two give the same text, the likelier stays."""
+        found = [*(mutant for kernel in self.kernels for mutant in kernel), *self._on_the_host()]
         found = [e for e in found if any(self.sources[c.file].replaced_by(c) != c.text for c in e.changes)]
-        unique = {tuple(sorted(edit.changes)): edit for edit in sorted(found, key=lambda edit: edit.prior)}
-        return [edit for edit in found if unique[tuple(sorted(edit.changes))] is edit]
+        unique = {tuple(sorted(mutant.changes)): mutant for mutant in sorted(found, key=lambda mutant: mutant.prior)}
+        return [mutant for mutant in found if unique[tuple(sorted(mutant.changes))] is mutant]
 
     def rescaled(self, probe: Mutant, factor: float) -> list[Mutant]:
-        return [edit for kernel in self.kernels if probe in kernel.scaled for edit in kernel.rescaled(probe, factor)]
+        return [
+            mutant for kernel in self.kernels if probe in kernel.scaled for mutant in kernel.rescaled(probe, factor)
+        ]
 
     def _functions(self, call: Call) -> Iterator[KernelMutations]:
-        """The kernel, then each helper with what its first caller passes."""
+        """Yields the kernel, then each helper with what its first caller passes."""
         narrow = any(isinstance(value, Tensor) and value.is_narrow for value in call.arguments.values())
         known = [(self.sources[file], line) for file, line in call.functions if file in self.sources]
         waiting = {f.name: (source, f) for source, line in known if (f := source.function_at(line))}
@@ -62,6 +66,6 @@ class Catalogue:
 
 
 def _distinct(observations: Observations) -> list[Call]:
-    """At most three launches of a kernel, the last ones: a script stops at the comparison that fails."""
+    """Keeps the last three launches of each kernel, since a script stops at the comparison that fails."""
     calls = observations.calls
     return [call for i, call in enumerate(calls) if sum(later.kernel == call.kernel for later in calls[i:]) <= 3]

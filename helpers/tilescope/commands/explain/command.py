@@ -1,4 +1,4 @@
-"""`explain`: checks the script, experiments on it, and names the suspects."""
+"""Checks the script, experiments on it, and names the suspects."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def explain(
     timeout: float | None = None,
     limits: Limits | None = None,
 ) -> Explanation:
-    """Runs the script some hundreds of times. With a `timeout` it searches for that long, and gives the best so far."""
+    """Finds the lines behind a failing comparison, in some hundreds of runs. A `timeout` gives the best so far."""
     if timeout is not None and not 0 < timeout < math.inf:
         raise TilescopeError(f"the timeout must be a positive number of seconds, not {timeout}")
     started = time.monotonic()
@@ -85,7 +85,7 @@ def explain(
 
 
 def _confirmed(pool: Pool, ranking: Ranking, search: Search, result: Explanation) -> list[Lead]:
-    """A patch is shown only if it passes under every check too, and brings no new kind of error."""
+    """Ranks the leads, keeping a patch only if it passes under every check too and brings no new kind of error."""
     tolerated, confirmed = result.report.kinds - {"mismatch"}, dict[Mutant, Comparison | None]()
     while True:
         leads = ranking.leads(search.done)
@@ -98,25 +98,25 @@ def _confirmed(pool: Pool, ranking: Ranking, search: Search, result: Explanation
             if run.score and run.score.passes and errors <= tolerated:
                 confirmed[fresh[i]] = run.comparison
             else:
-                search.done[:] = [each for each in search.done if each.edit != fresh[i]]
+                search.done[:] = [each for each in search.done if each.mutant != fresh[i]]
 
 
 def _questions(experiments: Sequence[Experiment]) -> list[Question]:
     questions = []
     for family in (family for family in Family if family != Family.REACH):
         ran = [
-            (each.score, each.edit)
+            (each.score, each.mutant)
             for each in experiments
-            if each.edit.family == family and each.score and not each.rounding
+            if each.mutant.family == family and each.score and not each.rounding
         ]
         ran.sort(key=lambda pair: (pair[0].passes, round(pair[0].progress, 2), pair[1].prior), reverse=True)
         tries = [
             Try(
-                edit.words + (f", at {shown(edit.place[0])}:{edit.place[1]}" if edit.changes else ""),
+                mutant.words + (f", at {shown(mutant.place[0])}:{mutant.place[1]}" if mutant.changes else ""),
                 score.error,
                 score.passes,
             )
-            for score, edit in ran
+            for score, mutant in ran
         ]
         if ran:
             questions.append(Question(family.value, _answer(ran[0][0]), tries))

@@ -1,4 +1,4 @@
-"""Slips that look the same in a kernel and on the host: a wrong operator, a spare term, a number that is one off."""
+"""Makes the mutants that suit a kernel and the host alike: another operator, a term less, a number one off."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _WRAPPERS = frozenset({"abs", "trans", "sqrt", "exp", "log", "floor", "ceil", "c
 
 
 def expressions(statement: ast.stmt) -> Iterator[ast.expr]:
-    """Those that the statement itself evaluates: not its body's, its targets, or the names of what it calls."""
+    """Yields the expressions that a statement evaluates, leaving out its body, its targets and the names it calls."""
     pending = [node for node in ast.iter_child_nodes(statement) if isinstance(node, ast.expr)]
     while pending and not isinstance(statement, ast.Assert | ast.Raise | ast.FunctionDef):
         node = pending.pop(0)
@@ -42,7 +42,7 @@ def expressions(statement: ast.stmt) -> Iterator[ast.expr]:
 
 
 def rewrites(source: Source, node: ast.expr) -> Iterator[tuple[str, float]]:
-    """Other texts for an expression, each with its prior."""
+    """Yields other texts for an expression, each with its prior."""
     code, operand = source.code, source.operand
     match node:
         case ast.BinOp(left, op, right):
@@ -84,7 +84,7 @@ def rewrites(source: Source, node: ast.expr) -> Iterator[tuple[str, float]]:
                 yield f"{operand(given[0])} // {operand(given[1])}", 0.2
 
 
-def statement_edits(source: Source, node: ast.stmt, family: Family) -> Iterator[Mutant]:
+def statement_mutants(source: Source, node: ast.stmt, family: Family) -> Iterator[Mutant]:
     if isinstance(node, ast.AugAssign):
         target, value = source.code(node.target), source.code(node.value)
         yield source.swap(node, f"{target} = {value}", family, 0.3)
@@ -105,14 +105,14 @@ def exchanged(source: Source, a: ast.expr, b: ast.expr, family: Family, prior: f
     return Mutant(changes, source.place(a), family, prior, f"`{source.code(a)}` and `{source.code(b)}` exchanged")
 
 
-def repeated(edits: Iterable[Mutant]) -> Iterator[Mutant]:
-    """A slip is often made more than once, so the same edit is also tried in all its places at once."""
+def repeated(mutants: Iterable[Mutant]) -> Iterator[Mutant]:
+    """Applies one edit in all its places at once, since a slip is often made more than once."""
     alike = defaultdict(list)
-    for edit in edits:
-        if len(edit.changes) == 1 and "in place of" in edit.words and edit.prior >= 0.3:
-            alike[edit.words].append(edit)
+    for mutant in mutants:
+        if len(mutant.changes) == 1 and "in place of" in mutant.words and mutant.prior >= 0.3:
+            alike[mutant.words].append(mutant)
     for first, *others in alike.values():
-        changes = sorted({change for edit in (first, *others) for change in edit.changes})
+        changes = sorted({change for mutant in (first, *others) for change in mutant.changes})
         if len(changes) > 1 and all(a.stop <= b.start for a, b in itertools.pairwise(changes)):
             words = f"{first.words}, in all {len(changes)} places"
             yield replace(

@@ -1,4 +1,4 @@
-"""A slip has two ends, such as an argument and its use, and a fix can often be made at either."""
+"""Follows definitions and uses from a passing mutant to the other lines where the same slip could be fixed."""
 
 from __future__ import annotations
 
@@ -13,28 +13,28 @@ from .mutants import Family, Mutant, Source
 from .observations import Call
 
 
-def names_changed(sources: Mapping[str, Source], edit: Mutant) -> tuple[set[str], set[str]]:
-    """The names that an edit takes out, and those that it brings in."""
+def names_changed(sources: Mapping[str, Source], mutant: Mutant) -> tuple[set[str], set[str]]:
+    """Gives the names that a mutant takes out, and those that it brings in."""
     gone, new = set[str](), set[str]()
-    for change in edit.changes:
+    for change in mutant.changes:
         texts = sources[change.file].replaced_by(change), change.text
         before, after = (Counter(re.findall(r"(?<![\w.])[A-Za-z_]\w*\b(?![.(=])", text)) for text in texts)
         gone, new = gone | set(before - after), new | set(after - before)
     return gone, new
 
 
-def other_ends(sources: Mapping[str, Source], calls: Sequence[Call], edit: Mutant) -> Iterator[tuple[Place, str]]:
-    """Each with a remark that says how it is related to the edit's line."""
-    (file, line), (gone, new) = edit.place, names_changed(sources, edit)
+def other_ends(sources: Mapping[str, Source], calls: Sequence[Call], mutant: Mutant) -> Iterator[tuple[Place, str]]:
+    """Yields the lines that define or use what a mutant changes, each with a remark that says how."""
+    (file, line), (gone, new) = mutant.place, names_changed(sources, mutant)
     source = sources[file]
     function = source.function_at(line)
     statements = _simple(function or source.tree)
     for call in (call for call in calls if call.callers[0].place[0] == file and call.functions[0][0] in sources):
         launch = next((s for s in statements if s.lineno <= call.callers[0].place[1] <= (s.end_lineno or 0)), None)
         if launch is not None:
-            yield from _in_the_kernel(sources, call, launch, edit, statements)
+            yield from _in_the_kernel(sources, call, launch, mutant, statements)
     for node in (node for node in ast.walk(function or source.tree) if isinstance(node, ast.If)):
-        skipped = {"False": node.body, "True": node.orelse}.get(edit.changes[0].text, [])
+        skipped = {"False": node.body, "True": node.orelse}.get(mutant.changes[0].text, [])
         if node.lineno == line and skipped:
             yield (file, skipped[0].lineno), "with that edit this line no longer runs"
     for name in sorted(gone):
@@ -43,30 +43,30 @@ def other_ends(sources: Mapping[str, Source], calls: Sequence[Call], edit: Mutan
         for call in calls:
             if not setters and function and call.kernel == function.name and name in call.arguments:
                 yield call.callers[0].place, f"this launch passes `{name}`, which that edit takes out"
-    for name in sorted(new) if edit.family == Family.FORMULA else ():
+    for name in sorted(new) if mutant.family == Family.FORMULA else ():
         users = (s for s in statements if _reads(s, name) and not s.lineno <= line <= (s.end_lineno or 0))
         yield from (((file, s.lineno), f"`{name}`, which that edit brings in, is applied here too") for s in users)
 
 
 def _in_the_kernel(
-    sources: Mapping[str, Source], call: Call, launch: ast.stmt, edit: Mutant, host: list[ast.stmt]
+    sources: Mapping[str, Source], call: Call, launch: ast.stmt, mutant: Mutant, host: list[ast.stmt]
 ) -> Iterator[tuple[Place, str]]:
-    """The lines that use the arguments which an edit on the host changes."""
+    """Yields the lines that use the arguments which a mutant on the host changes."""
     file, line = call.functions[0]
-    kernel, source = sources[file].function_at(line), sources[edit.place[0]]
+    kernel, source = sources[file].function_at(line), sources[mutant.place[0]]
     node = next((n for n in ast.walk(launch) if isinstance(n, ast.Call) and isinstance(n.func, ast.Subscript)), None)
     if kernel is None or node is None or any(isinstance(value, ast.Starred) for value in node.args):
         return
-    computed = {name for s in host if s.lineno <= edit.place[1] <= (s.end_lineno or 0) for name in roles.assigned(s)}
+    computed = {name for s in host if s.lineno <= mutant.place[1] <= (s.end_lineno or 0) for name in roles.assigned(s)}
     given = [*zip((each.arg for each in kernel.args.args), node.args), *((k.arg, k.value) for k in node.keywords)]
     for parameter, value in given:
-        if source.is_touched(value, edit) or any(_reads(value, name) for name in computed):
+        if source.is_touched(value, mutant) or any(_reads(value, name) for name in computed):
             users = [s for s in _simple(kernel) if parameter and _reads(s, parameter)]
             yield from (((file, s.lineno), f"this line uses `{parameter}`, which that edit changes") for s in users[:1])
 
 
 def address_line(source: Source, line: int) -> int:
-    """Where the address of the access at `line` is scaled by strides. An offset that others share is not followed."""
+    """Finds the line that scales the address of an access by strides. An offset that others share is not followed."""
     statements = _simple(source.function_at(line) or source.tree)
     calls = [n for s in statements for n in ast.walk(s) if isinstance(n, ast.Call) and n.args]
     addresses = [(n.args[0], n.lineno) for n in calls if roles.called(n) in ("load", "store")]

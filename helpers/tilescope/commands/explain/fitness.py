@@ -1,4 +1,4 @@
-"""Score: what an experiment did to the script's comparisons."""
+"""Measures what an experiment did to the script's comparisons."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from .assertions import without_twins
 
 @dataclass(frozen=True)
 class Score:
+    """Says how one experiment changed the error."""
+
     passes: bool
     error: float  # the largest, in the comparison that was worst at first
     progress: float  # 1 if all is right now, 0 if nothing is gained, and negative if more is lost
@@ -31,14 +33,14 @@ class Score:
 
 
 class Fitness:
-    """The comparisons of the unedited script."""
+    """Scores an experiment against the comparisons of the unedited script."""
 
     def __init__(self, comparisons: Sequence[Comparison]) -> None:
         parts = self._parts = {i: _Part(comparisons[i]) for i in without_twins(comparisons)}
         self.worst = max(parts, key=lambda i: (parts[i].fails, parts[i].wrong.size > 1, parts[i].loss))
 
     def measure(self, comparisons: Sequence[Comparison], passes: bool) -> Score | None:
-        """None if the experiment changed what is expected, or stopped before the comparison that matters."""
+        """Gives a score, or None if the run changed the reference or stopped before the comparison that matters."""
         pairs = [(part, comparisons[i]) for i, part in self._parts.items() if i < len(comparisons)]
         if len(comparisons) <= self.worst or not all(part.is_fair(comparison) for part, comparison in pairs):
             return None
@@ -89,7 +91,7 @@ class _Part:
         self.loss = self.loss_of(self.actual)
 
     def loss_of(self, actual: Array) -> float:
-        """Digits that are wrong. It stops at the size of the values, so that returning zeros is no progress."""
+        """Counts the wrong digits. It stops at the size of the values, so that returning zeros is no progress."""
         error = np.nan_to_num(distance(actual, self.expected), nan=np.inf)
         worst = np.maximum(0.3 * self.size, 10 * self.allowed)
         return float(np.log(np.clip(error, self.allowed, worst) / self.allowed).mean())
@@ -98,7 +100,7 @@ class _Part:
         return ~(distance(actual, self.actual) <= self.allowed)
 
     def healed(self, actual: Array) -> Array:
-        """Only those that came so much nearer that it is no chance. Zero is right too often to count."""
+        """Marks the elements that came right by more than chance. Zero is right too often to count."""
         gap = distance(actual, self.expected)
         nearer = gap * 30 < np.nan_to_num(distance(self.actual, self.expected), nan=np.inf)
         return np.asarray(self.wrong & (gap <= self.allowed) & nearer & (actual != 0))
@@ -109,7 +111,7 @@ class _Part:
 
 
 def _share(pairs: list[tuple[Array, Array]]) -> float:
-    """Each comparison counts the same, whatever its size."""
+    """Gives a share of elements in which each comparison counts the same, whatever its size."""
     return float(sum(some.mean() for some, _ in pairs) / (sum(whole.mean() for _, whole in pairs) or 1))
 
 

@@ -1,4 +1,4 @@
-"""The edits to try in the code that launches a kernel."""
+"""Makes the mutants of the code that launches a kernel."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _RANDOM = re.compile(r"rand|seed|normal|uniform")
 
 
 class HostMutations:
+    """Yields the mutants of one function that is running at a launch."""
+
     def __init__(self, source: Source, caller: Caller, call: Call, compares: bool) -> None:
         """A caller that `compares` is the test. There, only what leads to the launch is in question."""
         self.source, self.call, self.variables = source, call, caller.variables
@@ -33,15 +35,15 @@ class HostMutations:
         self.statements = (self._leading_to(own) if self.launches else [self.statement]) if compares else own
 
     def __iter__(self) -> Iterator[Mutant]:
-        edits = [edit for node in self.statements for edit in self._of_statement(node)]
-        edits += [*common_mutations.repeated(edits), *self._in_helpers()]
+        mutants = [mutant for node in self.statements for mutant in self._of_statement(node)]
+        mutants += [*common_mutations.repeated(mutants), *self._in_helpers()]
         if self.compares and not self.launches:  # what a test asks for is seldom the fault
-            edits = [replace(edit, prior=edit.prior / 3) for edit in edits]
+            mutants = [replace(mutant, prior=mutant.prior / 3) for mutant in mutants]
         copies = list(self._copies())
         if len(strided := [copy for copy in copies if copy.family == Family.LAYOUT]) > 1:
             together = functools.reduce(lambda a, b: a.plus(b) or a, strided)
             copies.append(replace(together, prior=0.8, words="contiguous copies of all arguments"))
-        return iter([*edits, *copies])
+        return iter([*mutants, *copies])
 
     def _belongs(self, node: ast.stmt) -> bool:
         return node is not self.function and self.source.function_at(node.lineno) is self.function
@@ -62,7 +64,7 @@ class HostMutations:
                 yield source.swap(each, text, Family.HOST, 0.85 * prior)
             if isinstance(each, ast.Call):
                 yield from self._of_call(each)
-        yield from common_mutations.statement_edits(source, node, Family.HOST)
+        yield from common_mutations.statement_mutants(source, node, Family.HOST)
         if isinstance(node, ast.AugAssign) or (isinstance(node, ast.Expr) and called(node.value).endswith("_")):
             yield common_mutations.without(source, node, Family.HOST, 0.35)
 
@@ -140,7 +142,7 @@ class HostMutations:
         return [function for function in functions if function.name in roles.names(call.func)][:1]
 
     def _meant_for(self, option: str) -> Iterator[str]:
-        """For an option that is not passed on: a variable of that name, or what another call passes."""
+        """Yields values for an option that is not passed on: a variable of that name, or what another call passes."""
         yield from (name for name in self.variables if name.lower().rpartition(".")[2] == option.lower())
         for node in ast.walk(self.source.tree):
             if isinstance(node, ast.keyword) and node.arg == option:
@@ -151,16 +153,16 @@ class HostMutations:
 
     def _in_float32(self, maker: ast.Call) -> Mutant:
         """Torch's in-place products refuse to mix types, so what is added to the buffer is widened too."""
-        edit = self.source.with_keyword(maker, "dtype", "torch.float32", Family.PRECISION, 0.7)
+        mutant = self.source.with_keyword(maker, "dtype", "torch.float32", Family.PRECISION, 0.7)
         names = roles.assigned(self.source.parents[maker])
         calls = (node for statement in self.statements for node in common_mutations.expressions(statement))
         updates = [c for c in calls if isinstance(c, ast.Call) and called(c).startswith(("addm", "addb", "badd"))]
         operands = [each for call in updates if roles.names(call.func) & names for each in roles.positional(call)]
         casts = [self.source.replacing(each, f"{self.source.operand(each)}.float()") for each in operands]
-        return replace(edit, changes=(*edit.changes, *casts))
+        return replace(mutant, changes=(*mutant.changes, *casts))
 
     def _in_helpers(self) -> Iterator[Mutant]:
-        """Functions that have returned by the time of the launch. Their variables are not known."""
+        """Mutates the functions that have returned by the time of the launch. Their variables are not known."""
         calls = (node for statement in self.statements for node in common_mutations.expressions(statement))
         helpers = (f for call in calls if isinstance(call, ast.Call) for f in self._callees(call) if not self.compares)
         for function in (f for f in helpers if not any("jit" in ast.unparse(each) for each in f.decorator_list)):
@@ -170,7 +172,7 @@ class HostMutations:
                     yield from (self.source.swap(node, text, Family.HOST, 0.7 * prior) for text, prior in rewrites)
 
     def _copies(self) -> Iterator[Mutant]:
-        """What must not matter: a contiguous copy of an argument, or a private copy of one that is overwritten."""
+        """Passes a contiguous copy of an argument, or a private copy of one that is overwritten."""
         for name, tensor in self.variables.items():
             passed = [p for p, value in self.call.arguments.items() if value == tensor and p in self.call.traffic]
             if not (isinstance(tensor, Tensor) and passed and name.isidentifier() and self.launches):
@@ -195,7 +197,7 @@ class HostMutations:
         )
 
     def _copy(self, name: str, method: str, family: Family, words: str, blames: list[tuple[Place, str]]) -> Mutant:
-        """Made as soon as the tensor exists, so that any strides are taken from the copy."""
+        """Makes the copy as soon as the tensor exists, so that any strides are taken from the copy."""
         earlier = [
             node for node in self.statements if node.lineno < self.statement.lineno and not hasattr(node, "body")
         ]
@@ -211,7 +213,7 @@ class HostMutations:
 
 
 def block_sizes(source: Source, call: Call) -> Iterator[Mutant]:
-    """Other sizes for the kernel's tiles, where the launch names them."""
+    """Tries other sizes for the kernel's tiles, where the launch names them."""
     line = call.callers[0].place[1]
     for node in ast.walk(source.tree):
         if isinstance(node, ast.Call) and node.lineno <= line <= (node.end_lineno or 0):
@@ -219,5 +221,5 @@ def block_sizes(source: Source, call: Call) -> Iterator[Mutant]:
                 size = call.arguments.get(keyword.arg or "")
                 if keyword.arg in call.constants and type(size) is int and size >= 8 and size & (size - 1) == 0:
                     for other in (size // 2, size * 2, size * 8):
-                        edit = source.swap(keyword.value, str(other), Family.BLOCKS, 0.5)
-                        yield replace(edit, words=f"`{keyword.arg}={other}` in place of {size}")
+                        mutant = source.swap(keyword.value, str(other), Family.BLOCKS, 0.5)
+                        yield replace(mutant, words=f"`{keyword.arg}={other}` in place of {size}")

@@ -1,4 +1,4 @@
-"""The edits to try in a kernel. Each sort is a way in which kernels are written wrongly."""
+"""Makes the mutants of a kernel. Each rule undoes one way in which kernels are written wrongly."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _CONSTANTS = {"0.6931471805599453": math.log(2), "1.4426950408889634": 1 / math.
 
 
 class KernelMutations:
+    """Yields the mutants of one kernel or helper, given what its arguments are in one launch."""
+
     def __init__(self, source: Source, function: ast.FunctionDef, scope: dict[str, Kind], narrow: bool) -> None:
         """`narrow` says that some tensor of the launch has a float type below float32."""
         self.source, self.function = source, function
@@ -40,11 +42,11 @@ class KernelMutations:
         self._guards = {source.code(guard): guard for guard in guards if guard}
 
     def __iter__(self) -> Iterator[Mutant]:
-        edits = [edit for node, scope in self.steps for edit in self._of_statement(node, scope)]
-        return iter([*edits, *common_mutations.repeated(edits)])
+        mutants = [mutant for node, scope in self.steps for mutant in self._of_statement(node, scope)]
+        return iter([*mutants, *common_mutations.repeated(mutants)])
 
     def rescaled(self, probe: Mutant, factor: float) -> Iterator[Mutant]:
-        """The probed value times `factor`, spelt with the kernel's own names where some match."""
+        """Multiplies the probed value by `factor`, spelt with the kernel's own names where some match."""
         node, scope = self.scaled[probe]
         known = {name: each.value for name, each in scope.items() if type(each.value) in (int, float)} | _CONSTANTS
         spellings = {f"{self.source.operand(node)} * {factor:.4g}": 0.3}
@@ -81,7 +83,7 @@ class KernelMutations:
             if kind(a, scope).value != kind(b, scope).value:
                 prior = 0.15 + 0.7 * likeness(source.code(a), source.code(b))
                 yield common_mutations.exchanged(source, a, b, Family.INDEX, prior)
-        yield from common_mutations.statement_edits(source, node, Family.FORMULA)
+        yield from common_mutations.statement_mutants(source, node, Family.FORMULA)
         yield from self._order(node, scope)
         for value in self._results(node, scope):
             yield from self._terms(value, node, scope)
@@ -102,7 +104,7 @@ class KernelMutations:
         return (new.role == Role.DATA) == (old.role == Role.DATA) and (new.shape == old.shape or not old.shape)
 
     def _other_values(self, node: ast.expr, old: Kind, scope: Scope) -> Iterator[tuple[str, float]]:
-        """Another variable in a variable's place, or a whole number that lacks a term."""
+        """Puts another variable in a variable's place, or adds a term to a whole number."""
         code, parent = self.source.code(node), self.source.parents[node]
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple) and old.shape:
             turned = ", ".join(map(ast.unparse, reversed(node.slice.elts)))
@@ -155,7 +157,7 @@ class KernelMutations:
         return any(each.shape and len(each.shape) == 2 and each.shape[0] == each.shape[1] for each in scope.values())
 
     def _masks(self, tile: Kind, scope: Scope) -> Iterator[str]:
-        """Those that fit the tile: named ones, and those that the kernel's loads use."""
+        """Yields the masks that fit the tile: named ones, and those that the kernel's loads use."""
         texts = {name: each for name, each in scope.items() if each.role == Role.MASK}
         for text, guard in self._guards.items():
             if roles.names(guard) <= {*scope, self.tl}:
@@ -269,7 +271,7 @@ class KernelMutations:
                 yield source.swap(tile, f"{self.tl}.trans({source.code(tile)})", Family.FORMULA, 0.3)
 
     def _results(self, node: ast.stmt, scope: Scope) -> list[ast.expr]:
-        """The values that a statement assigns, stores or returns."""
+        """Gives the values that a statement assigns, stores or returns."""
         value = getattr(node, "value", None)
         if isinstance(value, ast.Call) and (called(value) == "store" or called(value).startswith("atomic_")):
             value = argument(value, scope, 1, "value")
@@ -279,7 +281,7 @@ class KernelMutations:
         return [each for each in values if each and (kind(each, scope).role == Role.DATA or isinstance(node, ast.Expr))]
 
     def _terms(self, value: ast.expr, node: ast.stmt, scope: Scope) -> Iterator[Mutant]:
-        """A result that lacks a factor or a term."""
+        """Probes a result, and gives it a factor or a term that it may lack."""
         source, found, code = self.source, kind(value, scope), self.source.operand(value)
         if found.role != Role.DATA:
             yield source.swap(value, f"{code} + 1", Family.REACH, 1.0)
@@ -305,7 +307,7 @@ class KernelMutations:
                     yield source.swap(node, f"{total} = {total} * {text} + {code}", Family.FORMULA, lead)
 
     def _order(self, node: ast.stmt, scope: Scope) -> Iterator[Mutant]:
-        """A statement too many, one that forgets to accumulate, or one in the wrong place."""
+        """Drops a statement, makes it accumulate, or moves it."""
         source, parent, written = self.source, self.source.parents[node], roles.assigned(node)
         if not isinstance(node, ast.Assign | ast.AugAssign | ast.Expr | ast.Return) or (
             isinstance(getattr(node, "value", None), ast.Constant) and isinstance(node, ast.Expr)
@@ -349,7 +351,7 @@ class KernelMutations:
 
 
 def _interferes(node: ast.stmt, other: ast.stmt, read: set[str], written: set[str]) -> bool:
-    """Whether their order matters: one changes a variable that the other uses, and that existed before."""
+    """Says whether their order matters: one changes a variable that the other uses, and that existed before."""
     changed = roles.assigned(other)
     if other.lineno > node.lineno and changed & read:
         return True

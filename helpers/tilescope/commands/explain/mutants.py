@@ -1,4 +1,4 @@
-"""Mutant: a small change to the user's source, with the line that it would blame."""
+"""Defines mutants, which are small changes to the user's source, and turns them into texts and patches."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ...util.rewriting import Change, Rewriter
 
 
 class Family(Enum):
-    """What an edit tests. The value is the question, as the page asks it."""
+    """Says what a mutant tests. The value is the question, as the page asks it."""
 
     REACH = "Which lines lead to the wrong elements?"
     LAYOUT = "Does the layout of an argument matter?"
@@ -32,6 +32,8 @@ class Family(Enum):
 
 @dataclass(frozen=True)
 class Mutant:
+    """Holds a small change to the source, with the line that it blames if it helps."""
+
     changes: tuple[Change, ...]
     place: Place
     family: Family
@@ -40,7 +42,7 @@ class Mutant:
     blames: tuple[tuple[Place, str], ...] = ()  # lines that a success accuses before its own, each with a remark
 
     def plus(self, other: Mutant) -> Mutant | None:
-        """Both edits at once, blaming this one's line. None if they touch the same text."""
+        """Combines two mutants, blaming this one's line. Gives None if they touch the same text."""
         changes = sorted([*self.changes, *other.changes])
         if any(a.file == b.file and a.stop > b.start for a, b in itertools.pairwise(changes)):
             return None
@@ -55,7 +57,7 @@ class Source(Rewriter):
         return self.file, node.lineno
 
     def function_at(self, line: int) -> ast.FunctionDef | None:
-        """The innermost function that covers a line, with its decorators."""
+        """Finds the innermost function that covers a line, with its decorators."""
         functions = [node for node in ast.walk(self.tree) if isinstance(node, ast.FunctionDef)]
         covering = [f for f in functions if first_line(f) <= line <= (f.end_lineno or 0)]
         return max(covering, key=lambda function: function.lineno, default=None)
@@ -71,9 +73,9 @@ class Source(Rewriter):
         change = self.adding_keyword(call, name, value)
         return Mutant((change,), self.place(call), family, prior, f"`{name}={value}` added")
 
-    def is_touched(self, node: ast.expr, edit: Mutant) -> bool:
+    def is_touched(self, node: ast.expr, mutant: Mutant) -> bool:
         start, stop = self.span(node)
-        return any(change.file == self.file and start <= change.start < stop for change in edit.changes)
+        return any(change.file == self.file and start <= change.start < stop for change in mutant.changes)
 
 
 def _brief(text: str) -> str:
@@ -81,21 +83,21 @@ def _brief(text: str) -> str:
     return text if len(text) <= 90 else f"{text[:42]} ... {text[-42:]}"
 
 
-def texts(sources: Mapping[str, Source], edit: Mutant) -> dict[str, str]:
-    """The new text of each file that it changes."""
-    files = dict.fromkeys(change.file for change in edit.changes)
-    return {file: sources[file].edited(change for change in edit.changes if change.file == file) for file in files}
+def texts(sources: Mapping[str, Source], mutant: Mutant) -> dict[str, str]:
+    """Gives the new text of each file that it changes."""
+    files = dict.fromkeys(change.file for change in mutant.changes)
+    return {file: sources[file].edited(change for change in mutant.changes if change.file == file) for file in files}
 
 
-def patch(sources: Mapping[str, Source], edit: Mutant) -> str:
-    """A unified diff."""
+def patch(sources: Mapping[str, Source], mutant: Mutant) -> str:
+    """Gives the mutant as a unified diff."""
     lines: list[str] = []
-    for file, text in texts(sources, edit).items():
+    for file, text in texts(sources, mutant).items():
         old, new = (version.removesuffix("\n").split("\n") for version in (sources[file].text, text))
         lines += difflib.unified_diff(old, new, shown(file), shown(file), n=2, lineterm="")
     return "\n".join(lines) + "\n"
 
 
 def likeness(a: str, b: str) -> float:
-    """How easily one name is written for the other, from 0 to 1."""
+    """Says how easily one name is written for the other, from 0 to 1."""
     return difflib.SequenceMatcher(None, a.lower(), b.lower()).ratio()

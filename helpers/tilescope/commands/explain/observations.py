@@ -1,4 +1,4 @@
-"""What one run of the script showed of its launches and their callers. Plain data, which crosses processes."""
+"""Holds what one run showed of its launches and their callers, as plain data that can cross processes."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from ...model.source import Place
 
 @dataclass(frozen=True)
 class Tensor:
+    """Describes a tensor without its values."""
+
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: str
@@ -27,7 +29,7 @@ class Tensor:
 
 @dataclass
 class Traffic:
-    """What a kernel did with one of its tensors."""
+    """Lists the lines at which a kernel loaded and stored one of its tensors."""
 
     loads: list[Place] = field(default_factory=list)
     stores: list[Place] = field(default_factory=list)
@@ -35,7 +37,7 @@ class Traffic:
 
 @dataclass
 class Caller:
-    """A function of the host's, at the moment of a launch."""
+    """Describes a host function at the moment of a launch."""
 
     place: Place
     variables: dict[str, Any]  # numbers, tuples of them, and Tensors
@@ -43,7 +45,7 @@ class Caller:
 
 @dataclass
 class Call:
-    """One launch. Launches that look alike are kept once."""
+    """Describes one launch. Launches that look alike are kept once."""
 
     kernel: str
     functions: list[Place]  # the `def` of the kernel, then those of its helpers
@@ -55,7 +57,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Unread:
-    """An input that its kernels read only in part, over the whole run."""
+    """Describes an input that its kernels read only in part, over the whole run."""
 
     name: str
     share: float  # that was read
@@ -64,6 +66,8 @@ class Unread:
 
 @dataclass
 class Observations:
+    """Holds all that was observed in one run."""
+
     calls: list[Call] = field(default_factory=list)
     unread: list[Unread] = field(default_factory=list)
     float_lines: list[Place] = field(default_factory=list)  # where kernels round

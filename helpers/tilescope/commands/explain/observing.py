@@ -36,6 +36,8 @@ class _Reads:
 
 
 class Observer(Listener):
+    """Collects the Observations of one run."""
+
     def __init__(self) -> None:
         self._calls: dict[Any, Call] = {}
         self._float_lines: dict[Place, None] = {}
@@ -86,7 +88,7 @@ class Observer(Listener):
 
 
 def _frames(kernel_file: str) -> Iterator[FrameType]:
-    """The user's own, and those of the library that the kernel belongs to."""
+    """Yields the user's own frames, and those of the library that the kernel belongs to."""
     library = kernel_file.partition("-packages/")[2].partition("/")[0]
     frame, generated = inspect.currentframe(), {"<string>", *(file for file, _ in ORIGINS)}
     while frame is not None:
@@ -101,7 +103,7 @@ def _frames(kernel_file: str) -> Iterator[FrameType]:
 
 
 def _variables(found: dict[str, Any]) -> dict[str, Any]:
-    """With what an autograd function keeps on its context."""
+    """Gives a frame's variables, with what an autograd function keeps on its context."""
     kept = {f"ctx.{name}": value for name, value in getattr(found.get("ctx"), "__dict__", {}).items()}
     plain = {name: _plain(value) for name, value in {**found, **kept}.items() if name[:1].isalpha()}
     return {name: value for name, value in plain.items() if value is not None and not isinstance(value, str)}

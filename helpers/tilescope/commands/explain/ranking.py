@@ -20,6 +20,8 @@ _PROVED, _FIXED, _BESIDE_A_FIX, _WEAKEST = 10.0, 3.0, 1.0, 0.2
 
 @dataclass
 class Lead:
+    """Holds one piece of evidence against a line."""
+
     score: float
     place: Place
     evidence: str
@@ -27,13 +29,15 @@ class Lead:
 
 
 class Ranking:
+    """Weighs the evidence of the experiments and of `check`."""
+
     def __init__(self, sources: Mapping[str, Source], control: Control, report: Report) -> None:
         self.sources, self.control, self.report = sources, control, report
         self.before = largest_error(control.comparison)
         self._has_many_elements = control.comparison is not None and control.comparison.actual.size >= 16
 
     def leads(self, experiments: Sequence[Experiment]) -> list[Lead]:
-        """The best for each line, best first."""
+        """Gives the best lead for each line, best first."""
         found = [lead for experiment in experiments for lead in self._of_experiment(experiment)]
         found += [*self._of_roundings(experiments), *self._of_unread()]
         fixes = sorted((lead for lead in found if lead.fix), key=lambda lead: -lead.score)
@@ -63,52 +67,54 @@ class Ranking:
         return next((text[place[1] - 1].strip() for text in lines), "".join(known[:1]))
 
     def _of_experiment(self, experiment: Experiment) -> Iterator[Lead]:
-        edit, score = experiment.edit, experiment.score
+        mutant, score = experiment.mutant, experiment.score
         if score is None or experiment.rounding is not None:
             return
         falls = f"the largest error goes from {amount(self.before)} to {amount(score.error)}"
-        if edit.family == Family.BLOCKS:
+        if mutant.family == Family.BLOCKS:
             if score.passes:
                 yield Lead(
                     0.45,
-                    edit.place,
-                    f"with {edit.words} the comparison passes, so the fault has to do with the edges of tiles",
+                    mutant.place,
+                    f"with {mutant.words} the comparison passes, so the fault has to do with the edges of tiles",
                 )
             return
         gain = score.gain
-        if edit.family != Family.REACH and (score.passes or gain > 0.12):
-            weight = _FIXED + edit.prior - 0.02 * len(edit.changes) if score.passes else 1.6 * gain + 0.4 * edit.prior
+        if mutant.family != Family.REACH and (score.passes or gain > 0.12):
+            weight = (
+                _FIXED + mutant.prior - 0.02 * len(mutant.changes) if score.passes else 1.6 * gain + 0.4 * mutant.prior
+            )
             outcome = (
                 f"the comparison passes: {falls}"
                 if score.passes
                 else f"{gain:.0%} of the wrong digits come right, and {falls}"
             )
-            fix, evidence = edit if score.passes else None, f"with {edit.words}, {outcome}"
-            for rank, (place, remark) in enumerate(edit.blames):
-                if edit.family == Family.LAYOUT and place[0] in self.sources:
+            fix, evidence = mutant if score.passes else None, f"with {mutant.words}, {outcome}"
+            for rank, (place, remark) in enumerate(mutant.blames):
+                if mutant.family == Family.LAYOUT and place[0] in self.sources:
                     scaled = place[0], address_line(self.sources[place[0]], place[1])
                     yield Lead(weight + 0.021 - 0.03 * rank, scaled, f"{evidence}; {remark}", fix)
                 yield Lead(weight + 0.02 - 0.03 * rank, place, f"{evidence}; {remark}", fix)
-            yield Lead(weight, edit.place, evidence, fix)
-        if score.heals > 0.3 and not score.passes and edit.family != Family.REACH:
-            evidence = f"with {edit.words}, {score.heals:.0%} of the wrong elements come exactly right"
+            yield Lead(weight, mutant.place, evidence, fix)
+        if score.heals > 0.3 and not score.passes and mutant.family != Family.REACH:
+            evidence = f"with {mutant.words}, {score.heals:.0%} of the wrong elements come exactly right"
             yield Lead(
-                1.2 * score.heals + 0.2 * edit.prior,
-                edit.place,
+                1.2 * score.heals + 0.2 * mutant.prior,
+                mutant.place,
                 evidence + ", though others go wrong" * (score.spill > 0),
             )
         selective = specificity(score, self.control)
         if selective > 0.5:
             moves = f"{score.reach:.0%} of the wrong elements, and {score.spill:.0%} of the right ones"
             evidence = f"a change to this line moves {moves}"
-            yield Lead(0.55 * selective + 0.25 * score.own_fit + 0.05 * edit.prior, edit.place, evidence)
+            yield Lead(0.55 * selective + 0.25 * score.own_fit + 0.05 * mutant.prior, mutant.place, evidence)
         if score.own_fit > 0.25 and score.reach > 0.3 and self._has_many_elements:
             evidence = (
-                f"with {edit.words}, the result moves along the error: that direction holds {score.own_fit:.0%} of it"
+                f"with {mutant.words}, the result moves along the error: that direction holds {score.own_fit:.0%} of it"
             )
             yield Lead(
                 0.9 * score.own_fit * (1 - 0.5 * score.spill * self.control.contrast),
-                edit.place,
+                mutant.place,
                 evidence,
             )
 
@@ -121,13 +127,13 @@ class Ranking:
                     f"and with only this line left in its own types it is back at {amount(each.score.error)}"
                 )
                 yield Lead(
-                    wide.progress * (1.8 * min(share, 1.0) + 0.1 * min(share, 3.0) / 3), each.edit.place, evidence
+                    wide.progress * (1.8 * min(share, 1.0) + 0.1 * min(share, 3.0) / 3), each.mutant.place, evidence
                 )
 
     def _of_other_ends(self, fixes: Sequence[Lead]) -> Iterator[Lead]:
-        for edit in (lead.fix for lead in fixes if lead.fix and not lead.fix.blames):
-            for rank, (place, remark) in enumerate(other_ends(self.sources, self.control.observations.calls, edit)):
-                evidence = f"the edit at line {edit.place[1]} makes the comparison pass, and {remark}"
+        for mutant in (lead.fix for lead in fixes if lead.fix and not lead.fix.blames):
+            for rank, (place, remark) in enumerate(other_ends(self.sources, self.control.observations.calls, mutant)):
+                evidence = f"the edit at line {mutant.place[1]} makes the comparison pass, and {remark}"
                 yield Lead(2.0 - 0.01 * rank, place, evidence)
 
     def _of_unread(self) -> Iterator[Lead]:

@@ -1,4 +1,4 @@
-"""Explanation: the suspects, and all that was measured on the way to them."""
+"""Holds and prints the result of `explain`: the suspects, and all that was measured on the way to them."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _SAVED = ("file", "line", "evidence", "patch")
 
 @dataclass(frozen=True)
 class Suspect:
+    """Names a line that may be at fault, with the evidence."""
+
     file: str
     line: int
     evidence: str
@@ -30,6 +32,8 @@ class Suspect:
 
 @dataclass(frozen=True)
 class Try:
+    """Holds the outcome of one experiment."""
+
     change: str
     error: float  # the largest that it left
     passes: bool
@@ -37,6 +41,8 @@ class Try:
 
 @dataclass(frozen=True)
 class Question:
+    """Holds one hypothesis, with the experiments that tested it."""
+
     question: str
     answer: str
     tries: list[Try] = field(repr=False)  # the one that came nearest first
@@ -44,6 +50,8 @@ class Question:
 
 @dataclass
 class Explanation:
+    """Holds the report of `check`, the suspects, and the questions that the experiments answered."""
+
     report: Report
     summary: str
     suspects: list[Suspect] = field(default_factory=list)
@@ -95,7 +103,7 @@ class Explanation:
         return display.Html("".join(parts) + display.source_line(ON_CPU), "")._repr_html_()
 
     def table(self) -> display.Html:
-        """Each question that the experiments asked, with its answer."""
+        """Tabulates each question that the experiments asked, with its answer."""
         import pandas as pd
 
         if not self.questions:
@@ -131,7 +139,7 @@ class Explanation:
 
 
 def without_referral(report: Report) -> Report:
-    """A mismatch advises to run `explain`, which is of no use to those who have."""
+    """Removes the advice to run `explain`, which is of no use to those who have."""
     findings = [replace(f, advice="") if "tilescope explain" in f.advice else f for f in report.findings]
     return replace(report, findings=findings)
 

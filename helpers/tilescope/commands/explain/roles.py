@@ -1,4 +1,4 @@
-"""What each expression of a kernel is for, and its shape. It spares the search edits that could never compile."""
+"""Infers the role and shape of a kernel's expressions, which spares the search mutants that could never compile."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ UNKNOWN = object()
 
 
 class Role(IntEnum):
-    """Where two meet in arithmetic, the later one wins."""
+    """Says what a value is for. Where two meet in arithmetic, the later one wins."""
 
     OTHER = 0
     MASK = 1
@@ -40,6 +40,8 @@ class Role(IntEnum):
 
 @dataclass(frozen=True)
 class Kind:
+    """Holds what is known of an expression."""
+
     role: Role
     shape: tuple[int, ...] | None = ()  # None where it is not known
     value: Any = UNKNOWN  # of a size or a float argument; of a pointer, its Tensor
@@ -58,7 +60,7 @@ def kind_of_argument(value: Any) -> Kind:
 
 
 def called(node: ast.AST) -> str:
-    """The last part of a call's name: `sum` for `tl.sum(x)` and for `x.sum()`."""
+    """Gives the last part of a call's name: `sum` for `tl.sum(x)` and for `x.sum()`."""
     return getattr(node.func, "attr", getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
 
 
@@ -68,7 +70,7 @@ def positional(call: ast.Call) -> list[ast.expr]:
 
 
 def operands(call: ast.Call, scope: Scope) -> list[ast.expr]:
-    """Its positional arguments; for a method of a tile, with the tile first."""
+    """Gives the positional arguments; for a method of a tile, with the tile first."""
     owner = call.func.value if isinstance(call.func, ast.Attribute) else None
     is_method = owner is not None and not names(owner).isdisjoint(scope)
     return [owner, *positional(call)] if owner and is_method else positional(call)
@@ -80,7 +82,7 @@ def argument(call: ast.Call, scope: Scope, position: int, name: str) -> ast.expr
 
 
 def statements(body: list[ast.stmt], scope: dict[str, Kind]) -> Iterator[tuple[ast.stmt, Scope]]:
-    """Each statement that this launch can reach, with the variables that it sees."""
+    """Yields each statement that this launch can reach, with the variables that it sees."""
     for node in body:
         yield node, dict(scope)
         if isinstance(node, ast.If):

@@ -1,4 +1,4 @@
-"""Run: one run of the script, as it is asked of a lab, and what comes back."""
+"""Defines what a worker is asked to run, and what it sends back."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from .observations import Observations
 
 @dataclass(frozen=True)
 class Run:
+    """Asks for one run of the script."""
+
     texts: dict[str, str] = field(default_factory=dict)  # of the files that are edited
     rounding: frozenset[Place] | None = None  # if given, kernels compute in float64 on all other lines
     checked: bool = False  # under every check, and giving the report and the comparison
@@ -22,6 +24,8 @@ class Run:
 
 @dataclass
 class RunResult:
+    """Holds what one run showed."""
+
     score: Score | None = None  # None if it did not compile, stopped early, or changed the reference
     seconds: float = 0.0  # of CPU time, the compiler's included
     launches: str = ""  # a digest of the launches, less their constants and grids
@@ -32,7 +36,7 @@ class RunResult:
 
 @dataclass
 class Control:
-    """The unedited script."""
+    """Holds what the run of the unedited script showed."""
 
     observations: Observations
     comparison: Comparison | None  # the one that is furthest off
@@ -42,7 +46,7 @@ class Control:
     seconds: float = 0.0  # for a run that compiles nothing
 
 
-def run_all(pool: Pool, trials: Sequence[Run]) -> Iterator[tuple[int, RunResult]]:
-    """Each result with its trial's position, as they come. Each lab measures against a control that it ran itself."""
-    answers = pool.map([("trial", trial) for trial in trials], after="control")
+def run_all(pool: Pool, runs: Sequence[Run]) -> Iterator[tuple[int, RunResult]]:
+    """Yields each result with its run's position, as they come. Each worker first runs a control of its own."""
+    answers = pool.map([("experiment", run) for run in runs], after="control")
     return ((position, answer or RunResult(seconds=3.0)) for position, answer in answers)

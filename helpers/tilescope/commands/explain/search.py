@@ -28,23 +28,27 @@ _COMBINING_FROM = 0.3  # the progress at which an edit is worth building on
 
 @dataclass(eq=False)
 class Experiment:
-    edit: Mutant
+    """Pairs a mutant that was run with its score."""
+
+    mutant: Mutant
     score: Score | None
     rounding: frozenset[Place] | None = None  # as in a Run
 
     @property
     def may_mend(self) -> bool:
-        """Whether it is more than a probe, or a way around the fault."""
-        return self.rounding is None and self.edit.family not in (Family.BLOCKS, Family.REACH)
+        """Says whether it is more than a probe, or a way around the fault."""
+        return self.rounding is None and self.mutant.family not in (Family.BLOCKS, Family.REACH)
 
 
 class Search:
+    """Runs mutants in rounds, the most promising first, until it has a fix or the budget is spent."""
+
     def __init__(self, pool: Pool, sources: Mapping[str, Source], control: Control, budget: Budget) -> None:
         self.pool, self.sources, self.control, self.budget = pool, sources, control, budget
         self.done: list[Experiment] = []
         self._catalogue = Catalogue(sources, control)
-        self._edits = self._catalogue.edits()
-        self._waiting = dict.fromkeys(self._edits, 1.0)  # each with a factor on its priority
+        self._mutants = self._catalogue.mutants()
+        self._waiting = dict.fromkeys(self._mutants, 1.0)  # each with a factor on its priority
         self._by_line: dict[Place, list[Experiment]] = defaultdict(list)
         self._bases: list[Mutant] = []
         self._names_in_fixes: set[str] = set()
@@ -53,10 +57,12 @@ class Search:
 
     def run(self) -> None:
         self._launches = dict(run_all(self.pool, [Run()]))[0].launches
-        neutral = [edit for edit in self._edits if edit.family in (Family.LAYOUT, Family.ALIASING, Family.BLOCKS)]
-        self._try(sorted(neutral, key=lambda edit: -edit.prior)[: self._affordable // 6])
+        neutral = [
+            mutant for mutant in self._mutants if mutant.family in (Family.LAYOUT, Family.ALIASING, Family.BLOCKS)
+        ]
+        self._try(sorted(neutral, key=lambda mutant: -mutant.prior)[: self._affordable // 6])
         self._in_float64()
-        self._try([edit for edit in self._edits if edit.family == Family.REACH][: self._affordable // 5])
+        self._try([mutant for mutant in self._mutants if mutant.family == Family.REACH][: self._affordable // 5])
         rounds_since = 0  # a fix was found
         while self._waiting and self.budget.used < 1:
             if not self.fixes:
@@ -65,119 +71,123 @@ class Search:
                 break
             weights = {place: self._weight(experiments) for place, experiments in self._by_line.items()}
             size = min(_ROUND, max(self._affordable // 16, 2))
-            self._try(heapq.nlargest(size, self._waiting, key=lambda edit: self._priority(edit, weights)))
+            self._try(heapq.nlargest(size, self._waiting, key=lambda mutant: self._priority(mutant, weights)))
 
     def _doubt(self) -> float:
-        return max(0.7 - max(each.edit.prior for each in self.fixes), 0)
+        return max(0.7 - max(each.mutant.prior for each in self.fixes), 0)
 
     @property
     def fixes(self) -> list[Experiment]:
         return [each for each in self.done if each.score and each.score.passes and each.may_mend]
 
-    def _try(self, edits: Sequence[Mutant], roundings: Sequence[frozenset[Place]] | None = None) -> list[Experiment]:
-        experiments = [Experiment(edit, None, roundings[i] if roundings else None) for i, edit in enumerate(edits)]
-        trials = [Run(texts(self.sources, each.edit), each.rounding) for each in experiments]
+    def _try(self, mutants: Sequence[Mutant], roundings: Sequence[frozenset[Place]] | None = None) -> list[Experiment]:
+        experiments = [
+            Experiment(mutant, None, roundings[i] if roundings else None) for i, mutant in enumerate(mutants)
+        ]
+        runs = [Run(texts(self.sources, each.mutant), each.rounding) for each in experiments]
         start = len(self.done)
-        for i, result in run_all(self.pool, trials):
+        for i, result in run_all(self.pool, runs):
             experiment = experiments[i]
             self.budget.spent += result.seconds
             experiment.score = result.score
             if (
-                experiment.edit.family == Family.HOST
+                experiment.mutant.family == Family.HOST
                 and result.launches == self._launches
-                and self._only_tiles(experiment.edit)
+                and self._only_tiles(experiment.mutant)
             ):
-                experiment.edit = replace(experiment.edit, family=Family.BLOCKS)
+                experiment.mutant = replace(experiment.mutant, family=Family.BLOCKS)
             self.done.append(experiment)
             self.pool.news = f"{len(self.done):,} experiments" + (", and a fix" if self.fixes else "")
         self.done[start:] = experiments
-        for edit, experiment in zip(edits, experiments):
-            self._waiting.pop(edit, None)
+        for mutant, experiment in zip(mutants, experiments):
+            self._waiting.pop(mutant, None)
             self._learn(experiment)
         return experiments
 
-    def _only_tiles(self, edit: Mutant) -> bool:
-        """Whether a host edit that left every run-time argument alone is about a block's size."""
+    def _only_tiles(self, mutant: Mutant) -> bool:
+        """Says whether a host mutant that left every run-time argument alone is about a block's size."""
         return any(
-            other.family == Family.BLOCKS and other.changes[0].start <= edit.changes[0].start < other.changes[0].stop
-            for other in self._edits
-            if other.place[0] == edit.place[0]
+            other.family == Family.BLOCKS and other.changes[0].start <= mutant.changes[0].start < other.changes[0].stop
+            for other in self._mutants
+            if other.place[0] == mutant.place[0]
         )
 
     def _learn(self, experiment: Experiment) -> None:
-        edit, score = experiment.edit, experiment.score
-        if experiment.rounding is None and edit.family != Family.BLOCKS:
-            self._by_line[edit.place].append(experiment)
+        mutant, score = experiment.mutant, experiment.score
+        if experiment.rounding is None and mutant.family != Family.BLOCKS:
+            self._by_line[mutant.place].append(experiment)
         if experiment in self.fixes[:3]:  # the same slip may be mended better where these names are used elsewhere
-            names = set().union(*names_changed(self.sources, edit)) - self._names_in_fixes
+            names = set().union(*names_changed(self.sources, mutant)) - self._names_in_fixes
             self._names_in_fixes |= names
             for other in self._waiting if names else ():
                 gone, new = names_changed(self.sources, other)
                 self._waiting[other] *= 1 + 3 * len((gone | new) & names) / len(gone | new | names)
-        if score and edit.family == Family.REACH and score.fit > 0.9 and score.reach > 0.3:
+        if score and mutant.family == Family.REACH and score.fit > 0.9 and score.reach > 0.3:
             factor = 1 + (PROBE - 1) * score.multiple
-            self._waiting |= dict.fromkeys(self._catalogue.rescaled(edit, factor), 3.0)
+            self._waiting |= dict.fromkeys(self._catalogue.rescaled(mutant, factor), 3.0)
 
     def _weight(self, experiments: list[Experiment]) -> float:
-        """How much a line deserves more experiments."""
+        """Says how much a line deserves more experiments."""
         seen = [each.score for each in experiments if each.score is not None]
         tiring = 1 / (1 + len(experiments) / 40)
         if all(score.reach < 0.05 for score in seen):  # a probe shows more than an edit that may change nothing
-            probes = sum(each.edit.family == Family.REACH for each in experiments if each.score)
+            probes = sum(each.mutant.family == Family.REACH for each in experiments if each.score)
             return tiring * 0.85 ** (len(seen) + 3 * probes) * (1.3 if not probes else 1.0)
         promise = max(max(e.mends, 2 * e.heals, e.own_fit * e.reach, specificity(e, self.control)) for e in seen)
         return tiring * (0.9 + 1.2 * promise)
 
-    def _priority(self, edit: Mutant, weights: Mapping[Place, float]) -> float:
-        suits = 1.0 if edit.family != Family.PRECISION else 2.0 if self._rounding_like else 0.35
-        return edit.prior * suits * self._waiting[edit] * weights.get(edit.place, 1.0)
+    def _priority(self, mutant: Mutant, weights: Mapping[Place, float]) -> float:
+        suits = 1.0 if mutant.family != Family.PRECISION else 2.0 if self._rounding_like else 0.35
+        return mutant.prior * suits * self._waiting[mutant] * weights.get(mutant.place, 1.0)
 
     def _build_on_the_best(self) -> None:
-        """A fault may take two edits. Those that helped alone are tried together first."""
-        gains = {each.edit: each.score.gain for each in self.done if each.score and each.may_mend}
-        base = max(gains, key=lambda edit: (round(gains[edit], 2), edit.prior), default=None)
+        """Combines the best mutant with the others, since a fault may take two. Those that helped alone go first."""
+        gains = {each.mutant: each.score.gain for each in self.done if each.score and each.may_mend}
+        base = max(gains, key=lambda mutant: (round(gains[mutant], 2), mutant.prior), default=None)
         due = self.budget.spent > min(self.budget.seconds, 70) * 0.2 * (len(self._bases) + 1)
         if base is None or base in self._bases or gains[base] < _COMBINING_FROM or not due:
             return
         self._bases.append(base)
-        for other in self._edits:
+        for other in self._mutants:
             if other.family not in (Family.BLOCKS, Family.REACH) and (both := base.plus(other)):
                 nearby = other.place[0] == base.place[0] and abs(other.place[1] - base.place[1]) <= 2
                 self._waiting[both] = 4.0 if gains.get(other, 0) > 0.03 else 0.8 if nearby else 0.45
 
     def _in_float64(self) -> None:
-        """All roundings go, in kernels and in the buffers between them. Then they come back a line at a time."""
+        """Removes all rounding, in kernels and in the buffers between them, and puts it back a line at a time."""
         lines = self.control.observations.float_lines
         if not lines:
             return
-        on_host = [e for e in self._edits if e.family == Family.PRECISION and "torch.float32" in e.words]
+        on_host = [e for e in self._mutants if e.family == Family.PRECISION and "torch.float32" in e.words]
         buffers = [
-            e.edit
+            e.mutant
             for e in (self._try(on_host[: self._affordable // 8]) if self._rounding_like else ())
             if e.score and e.score.progress > -0.05
         ]
         wide = Mutant((), lines[0], Family.PRECISION, 0.5, "every kernel computing in float64")
 
-        def together(edits: Sequence[Mutant]) -> Mutant:
-            joined = functools.reduce(lambda a, b: a.plus(b) or a, edits, wide)
-            return replace(joined, words=wide.words + ", and buffers in float32" * bool(edits))
+        def together(mutants: Sequence[Mutant]) -> Mutant:
+            joined = functools.reduce(lambda a, b: a.plus(b) or a, mutants, wide)
+            return replace(joined, words=wide.words + ", and buffers in float32" * bool(mutants))
 
         (whole,) = self._try([together(buffers)], [frozenset()])
         if whole.score and whole.score.progress > _COMBINING_FROM:
             back = [(line, buffers) for line in lines[: self._affordable // 6]] + [
                 (b.place, [o for o in buffers if o is not b]) for b in buffers
             ]
-            edits = [replace(together(rest), place=line, words="only this line's rounding kept") for line, rest in back]
-            self._try(edits, [frozenset([line]) for line, _ in back])
+            mutants = [
+                replace(together(rest), place=line, words="only this line's rounding kept") for line, rest in back
+            ]
+            self._try(mutants, [frozenset([line]) for line, _ in back])
 
 
 def specificity(score: Score, control: Control) -> float:
-    """1 if just the wrong elements moved. It says nothing where nearly all are wrong."""
+    """Gives 1 if just the wrong elements moved. It says nothing where nearly all are wrong."""
     return max(score.reach - score.spill, 0.0) * control.contrast
 
 
 def _looks_like_rounding(control: Control) -> bool:
-    """The error is small beside the values, or it is an overflow."""
+    """Says whether the error is small beside the values, or is an overflow."""
     assert control.comparison is not None
     error, expected = distance(control.comparison.actual, control.comparison.expected), control.comparison.expected
     return not np.isfinite(error).all() or bool(

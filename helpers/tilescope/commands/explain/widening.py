@@ -1,4 +1,4 @@
-"""Kernels that compute in float64, except on chosen lines. What one stores, the next loads unrounded."""
+"""Makes kernels compute in float64, except on chosen lines. What one stores, the next loads unrounded."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _stores_floats(op: Op) -> bool:
 
 
 def widened(compiled: Compiled, kept: Collection[Place]) -> Module:
-    """It must run with an `Unrounded` as its first listener."""
+    """Gives the TTIR in float64, except on the `kept` lines. It must run with an `Unrounded` as its first listener."""
     module = compiled.module("ttir", own=True)
     original: dict[Var, Type] = {}
 
@@ -93,7 +93,7 @@ def _beside(op: Op, name: str, operands: list[Var], result: Var | None = None) -
 
 
 class Unrounded(Listener):
-    """What stores had before they rounded it. It counts for as long as memory holds what they rounded it to."""
+    """Remembers each stored value as it was before rounding, for as long as memory holds its rounded form."""
 
     def __init__(self) -> None:
         self._kept: weakref.WeakKeyDictionary[Any, Array] = weakref.WeakKeyDictionary()  # rounded, and unrounded

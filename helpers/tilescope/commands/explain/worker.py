@@ -46,14 +46,14 @@ _ASSERTIONS = (
 
 
 class _TookTooLong(BaseException):
-    """An edit made a loop endless."""
+    """Stops a run in which a mutant made a loop endless."""
 
 
 class _Recording(Plugin):
     """Records one run of the script. Unless the run is to be checked, it executes the launches itself."""
 
-    def __init__(self, session: Session, trial: Run, observer: Observer | None) -> None:
-        self._session, self._trial, self._observer, self._unrounded = session, trial, observer, Unrounded()
+    def __init__(self, session: Session, run: Run, observer: Observer | None) -> None:
+        self._session, self._run, self._observer, self._unrounded = session, run, observer, Unrounded()
         self.comparisons: list[Comparison] = []
         self.launches: list[Any] = []
         self.report, self.output = session.report, ""
@@ -62,8 +62,8 @@ class _Recording(Plugin):
         self.comparisons.append(comparison)
 
     def execute(self, launch: Launch, memory: Memory) -> Compiled | None:
-        session, trial, observer = self._session, self._trial, self._observer
-        if trial.checked:
+        session, run, observer = self._session, self._run, self._observer
+        if run.checked:
             return None
         report, limits = session.report, session.settings.limits
         with Patches() as patches:
@@ -74,8 +74,8 @@ class _Recording(Plugin):
         report.launches.append({"kernel": launch.name, "kinds": []})
         spec = compiled.spec
         self.launches.append([spec.functions, [getattr(value, "shape", value) for _, value in spec.runtime_args]])
-        module = compiled.module("ttir") if trial.rounding is None else widened(compiled, trial.rounding)
-        listeners: list[Listener] = [] if trial.rounding is None else [self._unrounded]
+        module = compiled.module("ttir") if run.rounding is None else widened(compiled, run.rounding)
+        listeners: list[Listener] = [] if run.rounding is None else [self._unrounded]
         if observer is not None:
             listeners.append(observer)
             observer.launching(launch, compiled)
@@ -89,6 +89,8 @@ class _Recording(Plugin):
 
 
 class ExperimentWorker:
+    """Answers the pool's calls: one check, one control, and then any number of experiments."""
+
     def __init__(self, script: Script, arguments: list[str], settings: Settings) -> None:
         self.script, self.arguments, self.settings = script, arguments, settings
         torch.set_num_threads(1)
@@ -98,9 +100,9 @@ class ExperimentWorker:
         self._fitness: Fitness | None = None
 
     def check(self) -> RunResult:
-        """The script as `tilescope check` runs it."""
-        run = self._run(Run(checked=True), as_it_is=True)
-        return RunResult(report=run.report, output=run.output)
+        """Runs the script as `tilescope check` does."""
+        recording = self._run(Run(checked=True), as_it_is=True)
+        return RunResult(report=recording.report, output=recording.output)
 
     def control(self) -> Control:
         observer = Observer()
@@ -112,25 +114,27 @@ class ExperimentWorker:
                 observer.observations(), max(first.comparisons, key=largest_error, default=None), fails=False
             )
         self._fitness = Fitness(first.comparisons)
-        again = self.trial(Run())
+        again = self.experiment(Run())
         self._patience = 2 + 10 * again.seconds
         repeatable = again.score is not None and again.score.reach == again.score.spill == 0
         worst = first.comparisons[self._fitness.worst]
         return Control(observer.observations(), worst, True, self._fitness.contrast, repeatable, again.seconds)
 
-    def trial(self, trial: Run) -> RunResult:
+    def experiment(self, run: Run) -> RunResult:
         assert self._fitness is not None
         started = _cpu_seconds()
         try:
-            with self._time_limit(self._patience * (10 if trial.checked else 1)):
-                run = self._run(trial)
+            with self._time_limit(self._patience * (10 if run.checked else 1)):
+                recording = self._run(run)
         except _TookTooLong:
             return RunResult(seconds=_cpu_seconds() - started)
-        whole = all(entry.reason in self._stops for entry in run.report.unchecked)
-        passes = whole and not fail(run.comparisons, self._asserts)
-        result = RunResult(self._fitness.measure(run.comparisons, passes), launches=digest(str(run.launches).encode()))
-        if trial.checked and result.score is not None:
-            result.report, result.comparison = run.report, run.comparisons[self._fitness.worst]
+        whole = all(entry.reason in self._stops for entry in recording.report.unchecked)
+        passes = whole and not fail(recording.comparisons, self._asserts)
+        result = RunResult(
+            self._fitness.measure(recording.comparisons, passes), launches=digest(str(recording.launches).encode())
+        )
+        if run.checked and result.score is not None:
+            result.report, result.comparison = recording.report, recording.comparisons[self._fitness.worst]
         result.seconds = _cpu_seconds() - started
         return result
 
@@ -146,10 +150,10 @@ class ExperimentWorker:
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
 
-    def _run(self, trial: Run, observer: Observer | None = None, as_it_is: bool = False) -> _Recording:
+    def _run(self, run: Run, observer: Observer | None = None, as_it_is: bool = False) -> _Recording:
         one_config = replace(self.settings, limits=replace(self.settings.limits, max_configs=1))
         session, output = Session(self.settings if as_it_is else one_config), io.StringIO()
-        session.plugins.append(run := _Recording(session, trial, observer))
+        session.plugins.append(recording := _Recording(session, run, observer))
         for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
             seed(0)
         with Patches() as patches, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
@@ -157,23 +161,23 @@ class ExperimentWorker:
                 if hasattr(wording := sys.modules.get("torch.testing._comparison"), "make_tensor_mismatch_msg"):  # slow
                     patches.set(wording, "make_tensor_mismatch_msg", lambda *args, **kwargs: "")
                 for owner, name in _ASSERTIONS:
-                    patches.set(owner, name, _carrying_on(getattr(owner, name), run))
-            rerun_script(session, swapped(patches, self.script, trial.texts), self.arguments)
-        run.output = output.getvalue()
-        return run
+                    patches.set(owner, name, _carrying_on(getattr(owner, name), recording))
+            rerun_script(session, swapped(patches, self.script, run.texts), self.arguments)
+        recording.output = output.getvalue()
+        return recording
 
 
-def _carrying_on(assertion: Callable[..., None], run: _Recording) -> Callable[..., None]:
-    """A later comparison that passes says as much about the fault as the one that fails."""
+def _carrying_on(assertion: Callable[..., None], recording: _Recording) -> Callable[..., None]:
+    """Lets the script go on past a failed assertion, since later comparisons say as much about the fault."""
 
     def wrapper(*args: Any, **kwargs: Any) -> None:
-        before = len(run.comparisons)
+        before = len(recording.comparisons)
         try:
             assertion(*args, **kwargs)
         except AssertionError:
-            if len(run.comparisons) == before:
+            if len(recording.comparisons) == before:
                 raise
-            run.comparisons[-1].raised = True
+            recording.comparisons[-1].raised = True
 
     return wrapper
 
