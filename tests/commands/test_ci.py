@@ -157,6 +157,23 @@ def test_what_an_entry_covers(tmp_path):
     assert [entry.kernel for entry in report.unchecked] == ["j"]
 
 
+def test_an_unchecked_entry_outlives_its_wording_and_covers_one_cause(tmp_path):
+    def left(mode, *entries):
+        baseline, report = Baseline(tmp_path / "known.json", mode), Report("", "", unchecked=list(entries))
+        baseline.sift(report)
+        if mode != "read":
+            baseline.save()
+        return [entry.reason for entry in report.unchecked]
+
+    def coded(reason, cause):
+        return Unchecked("k", reason, rule="launch/unsupported", cause=cause)
+
+    left("update", Unchecked("k", "no model of tt.a"))  # as a release without codes wrote it
+    assert left("read", coded("no model of tt.a", "op:tt.a"), coded("reworded", "op:tt.a")) == ["reworded"]
+    left("update", coded("no model of tt.a", "op:tt.a"))
+    assert left("read", coded("reworded", "op:tt.a"), coded("no model of tt.b", "op:tt.b")) == ["no model of tt.b"]
+
+
 @pytest.mark.parametrize("mode", ["read", "update"])
 @pytest.mark.parametrize(
     ("text", "words"),

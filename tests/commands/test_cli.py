@@ -23,13 +23,16 @@ def test_the_json_report(cli, tmp_path):
     assert (data["schema"], data["triton"], data["arch"], data["unchecked"]) == (1, "3.6.0", "sm90", [])
     assert data["launches"][0].items() >= {"kernel": "double", "grid": [2, 1, 1]}.items()
     wanted = {"kind": "out-of-bounds", "severity": "error", "kernel": "double", "file": "a.py", "line": ADD_LINE}
-    assert data["findings"][0].items() >= wanted.items()
+    assert data["findings"][0].items() >= {**wanted, "rule": "out-of-bounds/allocation"}.items()
 
 
 def test_a_report_of_format_1_opens_whole():
     stored = Path(__file__).parents[1] / "formats/report-1.json"
     report = tilescope.Report.load(stored)
-    assert json.loads(json.dumps(report.to_json())).items() >= json.loads(stored.read_text()).items()
+    written = json.loads(json.dumps(report.to_json()))
+    for entry in (*written["findings"], *written["unchecked"]):
+        assert not entry.pop("rule") and not entry.pop("cause", "")  # added since
+    assert written.items() >= json.loads(stored.read_text()).items()
     assert "<img" in report._repr_html_() and "out-of-bounds" in str(report)
 
 

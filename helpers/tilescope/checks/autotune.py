@@ -17,13 +17,12 @@ from ..machine.dtypes import Array
 from ..model.diagnostics import Diagnostic
 from ..model.launch import Launch
 
-KIND = "autotune"
 _ULPS = 4
 _FOLD = 8  # inputs for each output, from which the outputs may be the partial results of a reduction
 
 
 def repeating(launch: Launch, config: str, once: Effects, after_timing: Effects) -> Iterator[Diagnostic]:
-    """Facts on tensors that end up otherwise if a timed run, with all its hooks, has gone before."""
+    """Reports the tensors that end up otherwise if a timed run, with all its hooks, has gone before."""
     for clean, repeated in _pairs(once, after_timing):
         indices = np.union1d(clean.indices, repeated.indices)
         right, wrong = clean.at(indices), repeated.at(indices)
@@ -32,7 +31,9 @@ def repeating(launch: Launch, config: str, once: Effects, after_timing: Effects)
         if differing.any():
             name, first = clean.view.name, int(differing.argmax())
             message = f"the autotuner times this kernel on {name} itself, and every run changes it further"
-            diagnostic = _fact(launch, repeated, "error", message, indices[first], differing, config=config)
+            diagnostic = _diagnostic(
+                "autotune/repeated", launch, repeated, "error", message, indices[first], differing, config=config
+            )
             diagnostic.example += (
                 f" is {right[first]:.6g} after one run, and {wrong[first]:.6g} after two, with {config}"
             )
@@ -43,7 +44,7 @@ def repeating(launch: Launch, config: str, once: Effects, after_timing: Effects)
 
 
 def disagreeing(launch: Launch, configs: tuple[str, str], winner: Effects, rival: Effects) -> Iterator[Diagnostic]:
-    """Facts on tensors in which two configs leave different answers."""
+    """Reports the tensors in which two configs leave different answers."""
     if "tt.mulhiui" in winner.ops:  # Philox: which random number an element gets may well depend on the block
         return
     for ours, theirs in _pairs(winner, rival):
@@ -68,7 +69,9 @@ def disagreeing(launch: Launch, configs: tuple[str, str], winner: Effects, rival
             advice = "this is harmless if their order is free"
         elif shared.all() and first.size > 1 and _are_partial_extremes(first, second, winner):
             continue
-        diagnostic = _fact(launch, theirs, severity, message, indices[at], differing, configs=list(configs))
+        diagnostic = _diagnostic(
+            "autotune/configs-differ", launch, theirs, severity, message, indices[at], differing, configs=list(configs)
+        )
         diagnostic.example += f" is {first[at]:.6g} with {configs[0]}, and {second[at]:.6g} with {configs[1]}"
         diagnostic.advice = advice
         yield diagnostic
@@ -117,14 +120,21 @@ def _are_partial_extremes(one: Array, other: Array, run: Effects) -> bool:
     return run.loads >= _FOLD * one.size and any(extreme(one) == extreme(other) for extreme in extremes)
 
 
-def _fact(
-    launch: Launch, written: Written, severity: str, message: str, index: int, differing: Array, **details: Any
+def _diagnostic(
+    rule: str,
+    launch: Launch,
+    written: Written,
+    severity: str,
+    message: str,
+    index: int,
+    differing: Array,
+    **details: Any,
 ) -> Diagnostic:
     view, code = written.view, launch.kernel.fn.__code__
     position = [int(i) for i in view.coordinates(int(index) * dtypes.itemsize(written.element) // view.itemsize)]
     places = [(written.place, ""), ((code.co_filename, code.co_firstlineno), "tuned here")]
     diagnostic = Diagnostic(
-        KIND, severity, launch.name, places, message, f"{view.name}{position}", count=int(differing.sum())
+        rule, severity, launch.name, places, message, f"{view.name}{position}", count=int(differing.sum())
     )
     diagnostic.details = {"tensor": view.name, "index": position, **details}
     return diagnostic

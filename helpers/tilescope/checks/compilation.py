@@ -18,5 +18,6 @@ def failure_diagnostic(kernel: str, failure: Failure) -> Diagnostic:
         "step": failure.step,
         "diagnostic": failure.message,
     }
-    advice = _ADVICE["source" if failure.stage == "source" else "passes"]
-    return Diagnostic(failure.kind, "error", kernel, [(failure.place, "")], str(failure), "", advice, details, count=1)
+    sort = "source" if failure.stage == "source" else "passes"
+    rule, advice = f"{failure.kind}/{sort}", _ADVICE[sort]
+    return Diagnostic(rule, "error", kernel, [(failure.place, "")], str(failure), "", advice, details, count=1)

@@ -26,7 +26,7 @@ from ..sanitizer.shadow.taint import Taints
 from ..sanitizer.stores import Stores
 from ..toolchain.compiler import Compiled
 from ..toolchain.targets import target
-from ..util.errors import Unsupported
+from ..util.errors import Unsupported, cause_of
 from ..util.files import shown
 
 
@@ -104,8 +104,10 @@ class Context(Execution):
         self.propagation.unwritten = lambda *_: 0
         self.memory.meant = lambda view, pointer: []
 
-    def skip(self, error: Unsupported, prefix: str = "") -> None:
+    def skip(self, error: Unsupported, rule: str = "launch/unsupported", prefix: str = "") -> None:
         """Says that something could not be checked."""
         at = error.op if isinstance(error, CannotExecute) else error.instruction if isinstance(error, Refused) else None
         file, line = (None, None) if at is None else self.place(at)
-        self.unchecked.append(Unchecked(self.launch.name, prefix + str(error), file and shown(file), line))
+        self.unchecked.append(
+            Unchecked(self.launch.name, prefix + str(error), file and shown(file), line, rule, cause_of(error))
+        )

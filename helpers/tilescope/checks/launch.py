@@ -25,13 +25,15 @@ from ..toolchain.residency import resident_programs, resident_threads
 from ..util.callers import caller
 from ..util.errors import mark_refusal
 
-KIND = "launch"
 _THREADS, _TENSOR_MEMORY_COLUMNS, _GRID_X, _GRID_YZ = 1024, 512, 2**31 - 1, 65535
 _INVALID = "Triton Error [CUDA]: invalid argument"
 
 
 @dataclass(frozen=True)
 class Refusal:
+    """Describes a launch that a GPU run would refuse to start."""
+
+    sort: str  # the second half of its rule
     error: Exception  # what the script gets
     message: str
     advice: str
@@ -40,13 +42,17 @@ class Refusal:
         """Notes the diagnostic, and gives the exception to raise."""
         raised = f"{type(self.error).__name__}: {self.error}"
         diagnostics.append(
-            _fact(kernel, "error", self.message, self.advice, f"a GPU run raises {raised}", raises=raised)
+            _diagnostic(
+                self.sort, kernel, "error", self.message, self.advice, f"a GPU run raises {raised}", raises=raised
+            )
         )
         return mark_refusal(self.error)
 
 
 def of_call(error: TypeError) -> Refusal:
-    return Refusal(error, "the call does not fit the kernel", "match its parameters; a grid is a tuple of integers")
+    return Refusal(
+        "call", error, "the call does not fit the kernel", "match its parameters; a grid is a tuple of integers"
+    )
 
 
 def of_arguments(launch: Launch, release: str) -> Iterator[Refusal]:
@@ -63,12 +69,18 @@ def of_arguments(launch: Launch, release: str) -> Iterator[Refusal]:
         for name, value in flatten({param.name: launch.args[param.name]}):
             if isinstance(value, int) and not -(2**63) <= value < 2**64:
                 error = OverflowError("integer to be specialized too large to represent")
-                yield Refusal(error, f"argument {name} does not fit in 64 bits", "pass a smaller integer, or a float")
+                yield Refusal(
+                    "integer-too-large",
+                    error,
+                    f"argument {name} does not fit in 64 bits",
+                    "pass a smaller integer, or a float",
+                )
             elif not _has_a_type(value):
                 kind = type(value)
                 spelt = f"{kind.__module__}.{kind.__name__}" if kind.__module__ in ("numpy", "torch") else kind.__name__
                 words = f"failed to specialize argument of type: {spelt}"
                 yield Refusal(
+                    "argument-type",
                     TypeError(words if version >= (3, 6) else f"Unsupported type: {kind}"),
                     f"argument {name} is a {spelt}, which a kernel cannot take",
                     "pass a tensor or a Python number (`int(...)`, `float(...)`), or make it a `tl.constexpr`",
@@ -86,6 +98,7 @@ def of_options(compiled: Compiled) -> Iterator[Refusal]:
     for name in compiled.unknown_options:
         if name not in added:
             yield Refusal(
+                "unknown-option",
                 KeyError(f"Keyword argument {name} was specified but unrecognised"),
                 f"{name} is neither a parameter of the kernel nor an option on {compiled.arch}",
                 "check its spelling; some options exist only for one vendor, or in some releases",
@@ -98,6 +111,7 @@ def of_resources(compiled: Compiled) -> Iterator[Refusal]:
     size = targets.target(compiled.arch).warp_size
     if columns > _TENSOR_MEMORY_COLUMNS:
         yield Refusal(
+            "tensor-memory",
             triton.OutOfResources(columns, _TENSOR_MEMORY_COLUMNS, "tensor memory"),
             f"the kernel needs {columns} columns of tensor memory, and {compiled.arch} has {_TENSOR_MEMORY_COLUMNS}",
             "use smaller tiles",
@@ -105,6 +119,7 @@ def of_resources(compiled: Compiled) -> Iterator[Refusal]:
     tells = releases.order(compiled.triton) >= (3, 4)
     if warps * size > _THREADS:
         yield Refusal(
+            "threads",
             triton.OutOfResources(warps * size, _THREADS, "threads") if tells else RuntimeError(_INVALID),
             f"{warps} warps are {warps * size:,} threads, and a program can have {_THREADS:,}",
             f"use num_warps={_THREADS // size} or fewer",
@@ -112,6 +127,7 @@ def of_resources(compiled: Compiled) -> Iterator[Refusal]:
     elif compiled.binary and warps * size > (most := resident_threads(compiled)):
         late = RuntimeError("Triton Error [CUDA]: too many resources requested for launch")
         yield Refusal(
+            "registers",
             triton.OutOfResources(warps * size, most, "threads") if tells else late,
             f"each of {warps * size:,} threads takes {registers(compiled)[0]} registers, and only {most} such fit",
             "lower `maxnreg` or leave it out, or use fewer warps",
@@ -121,11 +137,14 @@ def of_resources(compiled: Compiled) -> Iterator[Refusal]:
 def of_grid(launch: Launch, compiled: Compiled) -> Iterator[Refusal]:
     if max(launch.grid) > _GRID_X:
         error = OverflowError("signed integer is greater than maximum")
-        yield Refusal(error, f"the grid {launch.grid} does not fit in 32 bits", "give each program more to do")
+        yield Refusal(
+            "grid-too-large", error, f"the grid {launch.grid} does not fit in 32 bits", "give each program more to do"
+        )
     if targets.target(compiled.arch).backend == "cuda" and math.prod(launch.grid) > 0:
         for axis in (1, 2):
             if launch.grid[axis] > _GRID_YZ:
                 yield Refusal(
+                    "grid-axis",
                     RuntimeError(_INVALID),
                     f"the grid has {launch.grid[axis]:,} programs along axis {axis}, where CUDA allows {_GRID_YZ:,}",
                     f"put the long dimension on axis 0, which takes {_GRID_X:,}",
@@ -133,6 +152,7 @@ def of_grid(launch: Launch, compiled: Compiled) -> Iterator[Refusal]:
         count = math.prod(launch.grid)
         if compiled.metadata.get("launch_cooperative_grid") and count > (most := resident_programs(compiled)):
             yield Refusal(
+                "cooperative-grid",
                 RuntimeError("Triton Error [CUDA]: too many blocks in cooperative launch"),
                 f"a cooperative grid must fit on the card at once: this has {count:,} programs, and {most:,} fit",
                 "launch no more programs than the card has processors, and loop over the work",
@@ -143,6 +163,7 @@ def of_host(launch: Launch, compiled: Compiled, out_of_reach: Callable[[torch.Te
     """What only a script's own launch can get wrong: a `Launch` is given its device and its scratch memory."""
     if compiled.metadata.get("global_scratch_size", 0) and (error := _allocation_error()):
         yield Refusal(
+            "no-allocator",
             error,
             "the kernel needs scratch memory, as for a tensor descriptor that it makes, and no allocator is set",
             'first call `triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))`',
@@ -152,6 +173,7 @@ def of_host(launch: Launch, compiled: Compiled, out_of_reach: Callable[[torch.Te
         if name in passed and (tensor := tensor_of(value)) is not None and out_of_reach(tensor):
             at = f" (at {index})" if releases.order(compiled.triton) < (3, 7) else ""
             yield Refusal(
+                "cpu-tensor",
                 ValueError(f"Pointer argument{at} cannot be accessed from Triton (cpu tensor?)"),
                 f"argument {name} is a tensor on the CPU",
                 'make it with `device="cuda"`, or with the device of another argument',
@@ -198,7 +220,7 @@ def stale_handle(launch: Launch, compiled: Compiled, recompile: Callable[[Launch
         else:
             continue
         advice = f"launch `{launch.name}[grid](...)`, which compiles again when it must"
-        yield _fact(launch.name, severity, f"this handle was compiled for {message}", advice, "")
+        yield _diagnostic("stale-handle", launch.name, severity, f"this handle was compiled for {message}", advice, "")
 
 
 def _leaves(params: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -209,5 +231,9 @@ def _leaves(params: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield name, param
 
 
-def _fact(kernel: str, severity: str, message: str, advice: str, example: str, **details: str) -> Diagnostic:
-    return Diagnostic(KIND, severity, kernel, [(caller() or ("", 0), "")], message, example, advice, details, count=1)
+def _diagnostic(
+    sort: str, kernel: str, severity: str, message: str, advice: str, example: str, **details: str
+) -> Diagnostic:
+    return Diagnostic(
+        f"launch/{sort}", severity, kernel, [(caller() or ("", 0), "")], message, example, advice, details, count=1
+    )

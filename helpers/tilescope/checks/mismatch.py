@@ -34,7 +34,9 @@ def mismatch_diagnostic(pair: Pair) -> Diagnostic:
         remark = "this store misses them" if entry.programs == [] else f"this store {verb}"
         places += [(place, remark) for place, _ in entry.stores.most_common(2)]
         places += [(place, f"{entry.writer.kernel} is launched here") for place in entry.writer.stack[:1]]
-    diagnostic = Diagnostic("mismatch", "error", first.writer.kernel, places, _message(comparison, count, error[wrong]))
+    diagnostic = Diagnostic(
+        "mismatch/comparison", "error", first.writer.kernel, places, _message(comparison, count, error[wrong])
+    )
     diagnostic.example, diagnostic.advice, diagnostic.count, diagnostic.symptom = _authors(first), _ADVICE, count, True
     diagnostic.details = {"in_torch": True, "wrong": count, "shape": list(wrong.shape), "dtype": comparison.dtype}
     diagnostic.details |= {

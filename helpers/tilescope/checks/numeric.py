@@ -47,6 +47,7 @@ _ADVICE = {
     "pole": "keep the divisor from zero with tl.maximum or a small epsilon",
     "zero": "keep the divisor from zero with tl.maximum or `other=1`",
 }
+_SORTS = {"NaN": "nan", "pole": "division-by-zero", "zero": "integer-division-by-zero"}
 _MAGNITUDES: dict[str, Any] = {"truncf": np.abs, "fp_to_fp": np.abs, "mulf": np.multiply, "divf": np.divide}
 _SCALING = 32  # how far a stand-in for -inf may have been scaled on its way, as by 1 / sqrt(d) or log2(e)
 
@@ -193,13 +194,13 @@ class Numeric(Check):
             self.examples.tally(KIND, use.access, use.lanes)
         key = birth, use.op, use.steers
         if key not in self._codes:
-            diagnostic, kinds = self._fact(birth, use), self.context.kinds
+            diagnostic, kinds = self._diagnostic(birth, use), self.context.kinds
             suspicion = Suspicion(diagnostic, fades=birth.how != "zero", overflowed=birth.overflowed, kinds=kinds)
             suspicion.excess = birth.excess
             self._codes[key] = self.context.shadows.add(suspicion)
         return self._codes[key]
 
-    def _fact(self, birth: _Birth, use: PoisonUse) -> Diagnostic:
+    def _diagnostic(self, birth: _Birth, use: PoisonUse) -> Diagnostic:
         context, op, access = self.context, birth.op, use.access
         event = {"NaN": "makes a NaN", "overflow": f"overflows {op.type.element}"}.get(birth.how, "divides by zero")
         fields = self.examples.first(KIND, access, use.lanes) if access else {}
@@ -211,9 +212,16 @@ class Numeric(Check):
         message = f"this {_NAMES.get(_function(op), _function(op))} {event}, and that {harm}"
         places = [(context.place(op), "the same happens here"), (context.place(use.op), remark)]
         diagnostic = Diagnostic(
-            KIND, "error", context.launch.name, places, message, example, _advice(op, birth.how), **fields
+            f"numeric/{_SORTS.get(birth.how, birth.how)}",
+            "error",
+            context.launch.name,
+            places,
+            message,
+            example,
+            _advice(op, birth.how),
+            **fields,
         )
-        # Births that mark_poisoned the same store in the same way, like the two halves of a merge, have one cause.
+        # Births that poison the same store in the same way, like the two halves of a merge, have one cause.
         diagnostic.origin = context.launch.name, context.place(op)
         diagnostic.causes = [diagnostic.origin, (use.op, birth.how, _function(op))]
         diagnostic.rank = op.number, use.op.number

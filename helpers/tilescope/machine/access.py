@@ -76,6 +76,7 @@ class Access:
                     f"is not at a multiple of {self.itemsize} bytes",
                     self.op,
                     int(self.frame.programs[np.argwhere(odd)[0][0]]),
+                    "misaligned",
                     "align the offset before the pointer is cast, or access narrower elements and join them",
                 )
             self.rows, self.cols, self.contiguous = _NOTHING[0], across >> shift, False

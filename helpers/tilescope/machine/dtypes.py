@@ -54,7 +54,7 @@ def held_as(element: str) -> np.dtype[Any]:
     try:
         return _HELD_AS[element]
     except KeyError:
-        raise Unsupported(f"the type {element} is not modelled") from None
+        raise Unsupported(f"the type {element} is not modelled", f"type:{element}") from None
 
 
 @functools.cache

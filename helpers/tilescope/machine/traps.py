@@ -9,6 +9,6 @@ from ..util.errors import Unsupported
 class Trap(Unsupported):
     """Nothing after it can be executed."""
 
-    def __init__(self, reason: str, op: Op, program: int, advice: str = "") -> None:
-        super().__init__(reason)
+    def __init__(self, reason: str, op: Op, program: int, cause: str, advice: str = "") -> None:
+        super().__init__(reason, cause)
         self.op, self.program, self.advice = op, program, advice

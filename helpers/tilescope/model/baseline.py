@@ -19,7 +19,7 @@ from .diagnostics import Diagnostic
 from .findings import Report, Unchecked
 from .source import Place, anchor, gist
 
-FORMAT = 2  # format 1 has no `tests`
+FORMAT = 2  # format 1 has no `tests`, `rule` or `cause`
 UNCHECKED = "unchecked"
 _ANY_TEST = "*"  # stands for a script, or for tests that are not known
 Mode = Literal["read", "update", "extend"]
@@ -37,13 +37,19 @@ class Entry:
     code: str = field(default="", compare=False)
     repeat: int = 0  # how many statements of that text come earlier in the function
     severity: str = ""
-    reason: str = ""
+    why: tuple[str, str] = field(init=False)  # `rule` and `cause`, or else `reason`, as they are compared
+    reason: str = field(default="", compare=False)
+    rule: str = field(default="", compare=False)
+    cause: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "gist", gist(self.code))
+        object.__setattr__(self, "why", (self.rule, self.cause if self.rule else self.reason))
 
     def to_json(self) -> dict[str, str | int]:
-        return {name: value for name, value in dataclasses.asdict(self).items() if value and name != "gist"}
+        return {
+            name: value for name, value in dataclasses.asdict(self).items() if value and name not in ("gist", "why")
+        }
 
 
 Entries = dict[Entry, set[str]]  # each with the tests that meet it
@@ -100,7 +106,7 @@ class Baseline:
         kept = self._unsettled(is_settled if self.mode == "update" else lambda test: False)
         unmet = len(kept.keys() - self.met.keys()) if self.mode == "update" else 0
         _merge(kept, self.met)
-        version = 1 if all(tests == {_ANY_TEST} for tests in kept.values()) else FORMAT
+        version = 1 if all(tests == {_ANY_TEST} and not entry.rule for entry, tests in kept.items()) else FORMAT
         write_json(self.path, {"tilescope_baseline": version, "accepted": _to_json(kept)})
         return len(kept.keys() - self.entries.keys()), len(self.entries.keys() - kept.keys()), unmet
 
@@ -116,15 +122,18 @@ class Baseline:
         return True
 
     def _of_reason(self, entry: Unchecked) -> Entry:
-        """Sizes, addresses and folders change from run to run."""
-        reason = re.sub(r"(?<![\w.])(?:\.{0,2}/[\w.@+-]+)+/", "", entry.reason)
-        reason = re.sub(r"\b(?:0x[\da-f]+|\d+(?:[,.]\d+)*(?:e[+-]?\d+)?)\b", "N", reason)
+        """Gives the entry for an unchecked reason. One that was stored by its words serves until the next update."""
         place = (unshown(entry.file), entry.line or 0) if entry.file else ("", 0)
-        return self._at(place, kernel=entry.kernel, kind=UNCHECKED, reason=reason)
+        worded = dataclasses.replace(
+            self._at(place, kernel=entry.kernel, kind=UNCHECKED), reason=_general(entry.reason)
+        )
+        if worded in self.entries and self.mode != "update":
+            return worded
+        return dataclasses.replace(worded, rule=entry.rule, cause=_general(entry.cause))
 
-    def _at(self, place: Place, *, kernel: str, kind: str, reason: str = "") -> Entry:
+    def _at(self, place: Place, *, kernel: str, kind: str) -> Entry:
         function, code, repeat = anchor(place)
-        return Entry(self._portable(place[0]), function, kernel, kind, code, repeat, reason=reason)
+        return Entry(self._portable(place[0]), function, kernel, kind, code, repeat)
 
     def _portable(self, file: str) -> str:
         """A name that holds on another machine: from the project's root, or else from the file's package."""
@@ -138,6 +147,12 @@ class Baseline:
             return path.relative_to(self.root).as_posix()
         top = next((folder for folder in path.parents if not (folder / "__init__.py").exists()), path.parent)
         return path.relative_to(top).as_posix()
+
+
+def _general(text: str) -> str:
+    """Removes sizes, addresses and folders, which change from run to run."""
+    text = re.sub(r"(?<![\w.])(?:\.{0,2}/[\w.@+-]+)+/", "", text)
+    return re.sub(r"\b(?:0x[\da-f]+|\d+(?:[,.]\d+)*(?:e[+-]?\d+)?)\b", "N", text)
 
 
 def _read(path: Path) -> Entries:

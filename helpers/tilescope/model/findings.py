@@ -45,6 +45,7 @@ class Finding(Shown):
     advice: str = ""
     details: dict[str, Any] = field(default_factory=dict)  # the example's facts as fields
     picture: dict[str, Any] | None = field(default=None, repr=False)  # what `report` draws; its layout may change
+    rule: str = field(default="", repr=False)  # a stable code, `kind/sort`; empty in an older report
 
     @property
     def lines(self) -> set[int]:
@@ -66,10 +67,14 @@ class Finding(Shown):
 
 @dataclass(frozen=True)
 class Unchecked:
+    """Says what could not be checked, and why. `rule` and `cause` stay the same when `reason` is reworded."""
+
     kernel: str
     reason: str
     file: str | None = None
     line: int | None = None
+    rule: str = field(default="", repr=False, compare=False)  # a stable code, such as `script/raised`
+    cause: str = field(default="", repr=False, compare=False)  # tells entries of one rule apart, as by an op's name
 
 
 @dataclass

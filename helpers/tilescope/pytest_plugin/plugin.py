@@ -110,7 +110,8 @@ class PytestPlugin:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self.whole = False
-            self.total.skip(Unchecked("", f"pytest could not collect {report.nodeid or 'the tests'}"))
+            reason = f"pytest could not collect {report.nodeid or 'the tests'}"
+            self.total.skip(Unchecked("", reason, rule="pytest/not-collected", cause=report.nodeid))
 
     @pytest.hookimpl(hookwrapper=True)  # the newer `wrapper` needs pluggy 1.1
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -229,7 +230,7 @@ class PytestPlugin:
         left = getattr(node, "workeroutput", {}).get("tilescope")
         if left is None:
             self.whole = False
-            self.total.skip(Unchecked("", "one of xdist's workers was lost"))
+            self.total.skip(Unchecked("", "one of xdist's workers was lost", rule="pytest/worker-lost"))
             return
         ORIGINALS.update(left["files"])
         self.outside_tests.absorb(Report.from_json(left["rest"]))
@@ -255,9 +256,9 @@ class PytestPlugin:
         status = 1 if rest.exit_status(self.reporter.options.strict) == 1 else 0  # each test has answered for its own
         runs_tests = not any(session.config.getoption(name, None) for name in _RUNS_NO_TEST)
         if reason := self._why_not_all_ran(session, runs_tests):
-            self.total.skip(Unchecked("", reason))
+            self.total.skip(reason)
         elif not (total.launches or total.unchecked or total.expected or total.findings or (baseline and baseline.met)):
-            self.total.skip(Unchecked("", "the tests launched no Triton kernel"))
+            self.total.skip(Unchecked("", "the tests launched no Triton kernel", rule="run/no-launch"))
         if passed:
             session.exitstatus = status or (2 if total.unchecked and runs_tests else 0)
         try:
@@ -266,14 +267,14 @@ class PytestPlugin:
             remarks, session.exitstatus = [f"tilescope: {error}"], pytest.ExitCode.USAGE_ERROR
         self.lines = [str(total), *remarks]
 
-    def _why_not_all_ran(self, session: Any, runs_tests: bool) -> str | None:
+    def _why_not_all_ran(self, session: Any, runs_tests: bool) -> Unchecked | None:
         if not runs_tests:
-            return "no test was run"
+            return Unchecked("", "no test was run", rule="pytest/no-test")
         if session.exitstatus == pytest.ExitCode.INTERRUPTED:
-            return "the run was interrupted"
+            return Unchecked("", "the run was interrupted", rule="run/interrupted")
         if session.exitstatus in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR):
-            return "pytest could not run the tests"
-        return "the run stopped at a failed test" if session.shouldfail else None
+            return Unchecked("", "pytest could not run the tests", rule="pytest/cannot-run")
+        return Unchecked("", "the run stopped at a failed test", rule="pytest/stopped") if session.shouldfail else None
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.section("tilescope")

@@ -55,7 +55,7 @@ def run_job(
                 worker.finish()
         except (Died, OutOfTime) as stop:
             reason = f"the script's process died: {stop}" if isinstance(stop, Died) else "the time ran out"
-            blank.unchecked.append(Unchecked("", reason))
+            blank.unchecked.append(Unchecked("", reason, rule="run/died" if isinstance(stop, Died) else "run/timeout"))
             job = Job(blank, finished=False)
         job.output = worker.output
     return job

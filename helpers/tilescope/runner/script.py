@@ -23,7 +23,7 @@ from ..session.unchecked_work import cut_short, own_frames, stopped
 from ..session.unreached_launches import may_have_launched_more
 from ..util import files, isolation
 from ..util.callers import is_machinery
-from ..util.errors import KernelFailed, TilescopeError, is_refusal
+from ..util.errors import KernelFailed, TilescopeError, cause_of, is_refusal
 from ..util.files import shown, temporary_folder
 from ..util.patching import Patches
 from .nesting import INSIDE, NestedRun, refuse_inside_a_run
@@ -49,13 +49,15 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
     script, report = read_script(script), session.report
     for piece in script.pieces:
         for line, magic in piece.skipped:
-            session.verdict.skip(Unchecked("", f"`{magic}` was not run", shown(piece.file), line))
+            session.verdict.skip(
+                Unchecked("", f"`{magic}` was not run", shown(piece.file), line, "script/magic", magic)
+            )
     process, leave = os.getpid(), os._exit
 
     def hard_exit(status: int) -> None:
         if os.getpid() == process:
             session.shadows.settle()
-            session.verdict.skip(Unchecked("", f"the script left through os._exit({status})"))
+            session.verdict.skip(Unchecked("", f"the script left through os._exit({status})", rule="script/os-exit"))
             status = on_hard_exit()
             sys.stdout.flush()
         leave(status)
@@ -71,14 +73,16 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
                 _run(session, script, arguments)
         except SystemExit as stop:
             if stop.code not in (0, None) and not session.traced("the script", stop):
-                session.verdict.skip(stopped(stop, f"the script exited midway, with {stop.code!r}"))
+                session.verdict.skip(
+                    stopped(stop, f"the script exited midway, with {stop.code!r}", "script/exited", repr(stop.code))
+                )
         except KernelFailed as error:
             if not report.kinds & set(COMPILER_KINDS) and not report.unchecked:
-                session.verdict.skip(stopped(error, str(error)))
+                session.verdict.skip(stopped(error, str(error), "script/kernel-failed", str(error)))
         except NestedRun as error:
             _note_the_rest(session, error)
         except TilescopeError as error:
-            session.verdict.skip(stopped(error, f"the script was stopped: {error}"))
+            session.verdict.skip(stopped(error, f"the script was stopped: {error}", "script/stopped", cause_of(error)))
         except Exception as error:
             _show(error)
             refused = is_refusal(error) and "launch" in report.kinds  # unless a comment silenced it
@@ -92,7 +96,7 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
 def _note_the_rest(session: Session, error: NestedRun) -> None:
     """A script or a cell ends where it asks for a run. That loses nothing, unless it had more to launch."""
     if may_have_launched_more(error, set()):
-        session.verdict.skip(stopped(error, f"what follows was not run, since {error}"))
+        session.verdict.skip(stopped(error, f"what follows was not run, since {error}", "script/nested-run"))
 
 
 def _may_be_a_refusal(error: BaseException | None) -> bool:

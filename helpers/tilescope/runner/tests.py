@@ -72,11 +72,19 @@ def run_tests(session: Session, tests: str, arguments: Sequence[str]) -> None:
                 and not session.traced(item.name, error)
             ):
                 message = f"{type(error).__name__}: {error}".partition("\n")[0]
-                session.verdict.skip(stopped(error, f"{item.name} stopped early, with {message}"))
+                session.verdict.skip(
+                    stopped(
+                        error, f"{item.name} stopped early, with {message}", "script/raised", f"{item.name}: {message}"
+                    )
+                )
 
     flags = ["-q", "-s", "--tb=line", "--no-header", "-p", "no:cacheprovider", "-p", "no:tilescope"]
     status = pytest.main([tests, *flags, "-W", "ignore::pytest.PytestAssertRewriteWarning", *arguments], [Outcomes()])
     if any(type(error) is KeyboardInterrupt for error in interrupts):  # pytest has a subclass for its own stops
         raise KeyboardInterrupt
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
-        session.verdict.skip(Unchecked("", f"pytest could not run the tests ({pytest.ExitCode(status).name.lower()})"))
+        session.verdict.skip(
+            Unchecked(
+                "", f"pytest could not run the tests ({pytest.ExitCode(status).name.lower()})", rule="pytest/cannot-run"
+            )
+        )

@@ -21,7 +21,7 @@ class DiagnosticLog:
 
     def note(
         self,
-        kind: str,
+        rule: str,
         severity: str,
         causes: Sequence[Hashable],
         ops: Sequence[tuple[Op | Instruction, str]],
@@ -30,14 +30,15 @@ class DiagnosticLog:
     ) -> Diagnostic:
         """Records that something happened `count` times. `describe` gives the other fields, the first time.
 
+        `rule` is a stable code, such as `out-of-bounds/view`, that starts with a kind from `KINDS`.
         The first of `ops` is the guilty one, and each comes with a remark on its part.
         """
-        key = kind, severity, tuple(causes), tuple(ops)
+        key = rule.partition("/")[0], severity, tuple(causes), tuple(ops)
         if key not in self._diagnostics:
             places = [(self._compiled.place(op), remark) for op, remark in ops]
             rank = tuple(op.number for op, _ in ops)
             self._diagnostics[key] = Diagnostic(
-                kind, severity, self._compiled.kernel, places, rank=rank, causes=causes, **describe()
+                rule, severity, self._compiled.kernel, places, rank=rank, causes=causes, **describe()
             )
         self._diagnostics[key].count += count
         return self._diagnostics[key]

@@ -25,7 +25,7 @@ from ..model.options import Settings
 from ..sanitizer.shadow.memory import UNKNOWN, WRITTEN, Shadow, Shadows
 from ..toolchain.compiler import Compiled, assembled_if_in_doubt, compile
 from ..toolchain.workers import side_by_side
-from ..util.errors import Unsupported
+from ..util.errors import Unsupported, cause_of
 from ..util.lock import DEVICE_LOCK
 from ..util.patching import Patches
 from ..util.tensors import unobserved
@@ -97,7 +97,7 @@ class Autotuning:
                 report = self.host.verdict.report
                 report.unchecked_configs += sum(self._is_new((tuner, each.label)) for each in left)
                 reason = "it has more autotune configs than --max-configs, so only those that differ most were run"
-                self.host.verdict.skip(Unchecked(self._kernel, reason))
+                self.host.verdict.skip(Unchecked(self._kernel, reason, rule="autotune/too-many-configs"))
             return winner
 
     def _compile(self, candidates: Sequence[Candidate]) -> None:
@@ -147,7 +147,8 @@ class Autotuning:
                 repeated = self._effects(timed, candidate.final)
                 verdict.admit(autotune.repeating(launch, candidate.label, answer, repeated))
         except Unsupported as error:
-            verdict.skip(Unchecked(launch.name, f"when it is run again, as the autotuner does: {error}"))
+            reason = f"when it is run again, as the autotuner does: {error}"
+            verdict.skip(Unchecked(launch.name, reason, rule="autotune/second-run", cause=cause_of(error)))
 
     def _context(self, launch: Launch, memory: Memory) -> Context | None:
         compiled = self._compiled(launch)
@@ -183,14 +184,15 @@ class Autotuning:
             except Exception as error:  # it is no business of the script's hooks
                 errors.append(error)
                 if not isinstance(error, Unsupported):
-                    self.host.verdict.skip(Unchecked(launch.name, f"the autotune check itself failed: {error!r}"))
+                    reason = f"the autotune check itself failed: {error!r}"
+                    self.host.verdict.skip(Unchecked(launch.name, reason, rule="autotune/crash", cause=repr(error)))
 
         with self._undone(execute):
             for step in steps:
                 step()
             effects.keep()
         if errors:
-            raise Unsupported(str(errors[0]))
+            raise Unsupported(str(errors[0]), cause_of(errors[0]))
         return effects
 
     def _has_errors(self, candidate: Candidate) -> bool:

@@ -19,7 +19,7 @@ from ..model.options import Settings
 from ..sanitizer.reach import writable
 from ..sanitizer.shadow.memory import Shadows
 from ..toolchain.compiler import Compiled, assembled_if_in_doubt, compile
-from ..util.errors import KernelFailed, Unsupported
+from ..util.errors import KernelFailed, Unsupported, cause_of
 from . import static_prints
 from .verdict import Verdict
 
@@ -72,7 +72,9 @@ def examine(
         if context and isinstance(error, Trap):
             note_trap(context, error)
         else:
-            context.skip(error) if context else verdict.skip(Unchecked(launch.name, str(error)))
+            context.skip(error) if context else verdict.skip(
+                Unchecked(launch.name, str(error), rule="launch/unsupported", cause=cause_of(error))
+            )
         for storage in () if context else writable(launch, memory, None):
             shadows.disown(storage)
         if isinstance(error, Trap):

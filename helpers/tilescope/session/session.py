@@ -146,11 +146,11 @@ class Session:
     def _admit(self, diagnostics: list[Diagnostic]) -> list[Finding]:
         return self.verdict.admit(diagnostics)
 
-    def _skip(self, reason: str) -> None:
-        self.verdict.skip(here(reason))
+    def _skip(self, reason: str, rule: str, cause: str = "") -> None:
+        self.verdict.skip(here(reason, rule, cause))
 
     def _not_generated(self, why: str) -> None:
-        self._skip(f"{_COMPILED}: {why}")
+        self._skip(f"{_COMPILED}: {why}", "torch-compile/not-generated", why)
 
     def _compared(self, pair: Pair) -> None:
         for plugin in () if pair.quiet else self.plugins:
@@ -183,7 +183,12 @@ class Session:
                 return False  # a comment silenced it
             if may_have_launched_more(error, self._results.launch_sites):
                 self.verdict.skip(
-                    stopped(error, f"{who} stopped at a failed comparison, and may have had more to launch")
+                    stopped(
+                        error,
+                        f"{who} stopped at a failed comparison, and may have had more to launch",
+                        "script/failed-comparison",
+                        who,
+                    )
                 )
             return True
 
@@ -210,7 +215,7 @@ class Session:
 
     def require_a_launch(self, who: str) -> None:
         if not (self.report.launches or self.report.unchecked or "launch" in self.report.kinds):
-            self.verdict.skip(Unchecked("", f"{who} launched no Triton kernel"))
+            self.verdict.skip(Unchecked("", f"{who} launched no Triton kernel", rule="run/no-launch"))
 
     def take_report(self, settle: bool, ending: BaseException | None = None) -> Report:
         """What has been found since the last call. With `settle`, suspicions start afresh too."""
@@ -330,5 +335,5 @@ class Session:
                 raise
             where = traceback.extract_tb(error.__traceback__)[-1]
             reason = f"tilescope itself failed, in {where.name}: {error!r}. Please report this"
-            self.verdict.skip(Unchecked(launch.name, reason))
+            self.verdict.skip(Unchecked(launch.name, reason, rule="launch/crash", cause=repr(error)))
             return None

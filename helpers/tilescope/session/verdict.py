@@ -125,6 +125,7 @@ def _merged(group: list[Diagnostic]) -> Finding:
     first, at = group[0], related(group[0].places[0][0])
     finding = Finding(first.kind, first.severity, first.kernel, at.file, at.line, first.message, code=at.code)
     finding.example, finding.advice, finding.picture = first.example, first.advice, first.picture
+    finding.rule = first.rule
     finding.details, finding.count = dict(first.details), sum(diagnostic.count for diagnostic in group)
     for diagnostic in group:
         for place, remark in _places(diagnostic):

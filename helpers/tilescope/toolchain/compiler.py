@@ -86,12 +86,15 @@ class Compiled:
     def generic(self, stage: str) -> str:
         """The IR in MLIR's generic form."""
         if (text := self._generic.get(stage)) is None:
-            raise Unsupported(f"Triton {self.triton} compiles this kernel, but its {stage.upper()} cannot be read back")
+            raise Unsupported(
+                f"Triton {self.triton} compiles this kernel, but its {stage.upper()} cannot be read back",
+                f"unreadable:{stage}",
+            )
         return text
 
     def ptx(self) -> Kernel:
         if "ptx" not in self.stages:
-            raise Unsupported(f"there is no PTX of this kernel for {self.arch}")
+            raise Unsupported(f"there is no PTX of this kernel for {self.arch}", "no-ptx")
         return _parse_ptx(self.stages["ptx"])
 
     def place(self, op: ir.Op | Instruction) -> tuple[str, int]:
@@ -134,12 +137,12 @@ def compile(
     release, target, limits = releases.resolve(triton), targets.target(arch), limits or Limits()
     spec = describe(launch)
     if each_pass and "ir" in spec.functions[0]:
-        raise Unsupported("a kernel that is given as IR is not followed pass by pass")
+        raise Unsupported("a kernel that is given as IR is not followed pass by pass", "given-as-ir")
     if spec.is_gluon:
         if releases.order(release) < (3, 4):
-            raise Unsupported(f"Triton {release} has no Gluon; use 3.4.0 or later")
+            raise Unsupported(f"Triton {release} has no Gluon; use 3.4.0 or later", "no-gluon")
         if each_pass:
-            raise Unsupported("a Gluon kernel starts at TTGIR, so it has no earlier stage")
+            raise Unsupported("a Gluon kernel starts at TTGIR, so it has no earlier stage", "gluon-stage")
         until = "ttgir" if until == "ttir" else until
     until = "llir" if until == "ptx" and target.backend != "cuda" else until
     knobs = environment.knobs()
@@ -165,7 +168,7 @@ def compile(
     metadata = answer.get("metadata", {})
     for name, param in () if metadata else spec.params.items():
         if kinds := opaque_types(param):  # the failure is ours, and not the kernel's
-            raise Unsupported(f"the argument {name} (a {kinds[0]}) cannot be sent to the compiler")
+            raise Unsupported(f"the argument {name} (a {kinds[0]}) cannot be sent to the compiler", f"argument:{name}")
     failure = None if metadata else _failure(answer, spec.sources)
     if metadata.get("shared", 0) > target.shared_bytes:
         message = f"out of shared memory: it needs {metadata['shared']} bytes, {target.name} has {target.shared_bytes}"

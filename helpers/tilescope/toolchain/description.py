@@ -123,7 +123,7 @@ class _Encoder:
         entry: Json
         if hasattr(value, "block_shape") and tensor_of(value) is not None:
             if "Im2Col" in type(value).__name__:
-                raise Unsupported("im2col descriptors are not modelled")
+                raise Unsupported("im2col descriptors are not modelled", "im2col")
             layout = f",{value.layout!r}" if hasattr(value, "layout") else ""  # Gluon's
             entry = {"type": f"tensordesc<{element_type(value.base.dtype)}{list(value.block_shape)}{layout}>"}
         elif hasattr(value, "data_ptr"):
@@ -225,7 +225,9 @@ class _Encoder:
             source, start = _source(function.__code__, function.__code__.co_filename)
         except OSError:
             if not hasattr(wrapper, "src"):
-                raise Unsupported(f"the source of {function.__name__} is not available") from None
+                raise Unsupported(
+                    f"the source of {function.__name__} is not available", f"source:{function.__name__}"
+                ) from None
             source, start = "", function.__code__.co_firstlineno
         source = getattr(wrapper, "src", source)
         kind = "builtin" if getattr(wrapper, "__triton_builtin__", False) else type(wrapper).__name__

@@ -23,6 +23,16 @@ class TilescopeError(_Brief):
 class Unsupported(TilescopeError):
     """Something that cannot be executed or checked. It is reported as unchecked, never as clean."""
 
+    def __init__(self, reason: str = "", cause: str = "") -> None:
+        """`cause` is a short code by which a baseline knows it, so that `reason` is free to be reworded."""
+        super().__init__(reason)
+        self.cause = cause
+
+
+def cause_of(error: BaseException) -> str:
+    """Gives an error's stable code, or its message if it has none."""
+    return (error.cause if isinstance(error, Unsupported) else "") or str(error)
+
 
 class KernelFailed(_Brief, RuntimeError):
     """Raised into a checked script where a GPU run would have raised too: a failed compile or device assert."""

@@ -48,7 +48,12 @@ class Bounds(Check):
             }
 
         self.diagnostics.note(
-            KIND, "warning", [(start, "crossed")], [(access.op, "")], access.count(access.mask), describe
+            "out-of-bounds/other-tensor",
+            "warning",
+            [(start, "crossed")],
+            [(access.op, "")],
+            access.count(access.mask),
+            describe,
         )
 
     def _report(self, access: Access, severity: str, lanes: Array) -> None:
@@ -58,11 +63,13 @@ class Bounds(Check):
         if not lanes.any():
             return
 
+        sort = "no-tensor" if view.allocation.storage is None else "allocation" if severity == "error" else "view"
+
         def describe() -> dict[str, Any]:
-            if view.allocation.storage is None:
+            if sort == "no-tensor":
                 message = f"this {access.kind} goes through a pointer that leads into no live tensor"
                 advice = "keep the tensor alive while its address is in use, and mask lanes that hold no address"
-            elif severity == "error":
+            elif sort == "allocation":
                 message = f"this {access.kind} reaches outside the allocation of {view.name}"
                 advice = "mask the lanes past the tensor's ends, with the same indices that form the address"
             else:
@@ -82,7 +89,7 @@ class Bounds(Check):
             causes.append((pointer.operands[1], *(var for var in op.operands if var.type.element == "i1")))
         ops = [(op, f"{view.name} is overrun here")]
         count = self.examples.tally(KIND, access, lanes, picture=severity)
-        diagnostic = self.diagnostics.note(KIND, severity, causes, ops, count, describe)
+        diagnostic = self.diagnostics.note(f"out-of-bounds/{sort}", severity, causes, ops, count, describe)
         guilty = access.full(lanes)
         if (guilty.any((1, 2)) & ~(access.full(access.tried) & ~guilty).any((1, 2))).any():
             self._wholly_outside.add((op, view))

@@ -49,7 +49,7 @@ class FreedMemory:
         places = [(caller(), ""), (address.captured, "the graph took its address here")]
         message = f"this replay passes {what}, and its memory was freed after the capture"
         diagnostic = Diagnostic(
-            "out-of-bounds", "error", kernel, [(place, note) for place, note in places if place], message
+            "out-of-bounds/freed", "error", kernel, [(place, note) for place, note in places if place], message
         )
         diagnostic.example = f"a {str(address.dtype).removeprefix('torch.')} tensor of shape {list(address.shape)}"
         diagnostic.advice, diagnostic.details, diagnostic.count = _ADVICE, {"in_torch": True}, address.shape.numel()

@@ -16,7 +16,6 @@ from ...machine.values import Value
 from ...sanitizer.shadow.taint import taint_in
 from ..base import Check
 
-KIND = "out-of-bounds"
 _STRAY, _MISCOUNTED = "gathered", "miscounted"
 
 
@@ -45,7 +44,9 @@ class Gather(Check):
                 self._note("error", ops, 0, origin.data.copy)  # the warning has counted the lanes
 
     def _note(self, severity: str, ops: list[tuple[Op, str]], count: int, fields: Callable[[], dict[str, Any]]) -> None:
-        self.diagnostics.note(KIND, severity, [(_STRAY, self.context.place(ops[0][0]))], ops, count, fields)
+        self.diagnostics.note(
+            "out-of-bounds/gather", severity, [(_STRAY, self.context.place(ops[0][0]))], ops, count, fields
+        )
 
 
 class Histogram(Check):
@@ -69,7 +70,9 @@ class Histogram(Check):
             taint = taint_in(access, access.pointer, access.guard, access.value)
             for origin, lanes in self.taints.origins(taint, _MISCOUNTED):
                 ops = [(origin.op, ""), (access.op, f"the {access.kind} that uses such a bin")]
-                self.diagnostics.note(KIND, "warning", [origin.op], ops, access.count(lanes), origin.data.copy)
+                self.diagnostics.note(
+                    "out-of-bounds/histogram", "warning", [origin.op], ops, access.count(lanes), origin.data.copy
+                )
 
 
 class SlotIndex(Check):
@@ -86,4 +89,4 @@ class SlotIndex(Check):
             "details": {"program": list(program), "index": [event.slot]},
         }
         ops = [(event.op, "this leaves it too"), (event.buffer, "the buffer")]
-        self.diagnostics.note(KIND, "error", [event.buffer], ops, len(event.rows), fields.copy)
+        self.diagnostics.note("out-of-bounds/slot", "error", [event.buffer], ops, len(event.rows), fields.copy)

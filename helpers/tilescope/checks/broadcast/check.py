@@ -21,8 +21,6 @@ from ..base import Check
 from ..context import Context
 from .axes import WIDENING, Axes, Link, is_uniform, links
 
-KIND = "broadcast"
-
 
 @dataclass(frozen=True)
 class _Misplaced:
@@ -52,7 +50,9 @@ class Broadcast(Check):
             "details": {"axis": axis, "expected_axis": home},
         }
         ops = [(found.use, "and here"), (found.reduction, f"the reduction over axis {reduced}")]
-        self.diagnostics.note(KIND, "warning", [self.context.place(found.use), found.reduction], ops, 1, fields.copy)
+        self.diagnostics.note(
+            "broadcast/wrong-axis", "warning", [self.context.place(found.use), found.reduction], ops, 1, fields.copy
+        )
 
 
 @functools.lru_cache(maxsize=256)

@@ -17,7 +17,6 @@ from ..context import Context
 from ..ptx_runs import first_run
 from . import bisection, lowering
 
-KIND = "miscompile"
 _UNDEFINED = frozenset({"out-of-bounds", "race", "missing-barrier", "promise", "int-overflow", "uninitialised"})
 
 
@@ -38,7 +37,7 @@ class Miscompile(Check):
             except Unsupported as error:
                 depth["reason"] = str(error)
                 if context.settings.compiler == "all":
-                    context.skip(error, "the comparison of the compiler's stages alone: ")
+                    context.skip(error, "launch/stages", "the comparison of the compiler's stages alone: ")
             faulty = bool(self._found) or self._lowered is not None
             context.sampler.settle(sample, depth, faulty)
             if faulty:
@@ -122,7 +121,7 @@ class Miscompile(Check):
             self.context.remarks["compared"]["open"] = True
         elif self._lowered is not None:
             at, count, fields = self._lowered
-            self.diagnostics.note(KIND, "error", ["ptx"], [(at, "")], count, fields.copy)
+            self.diagnostics.note("miscompile/lowering", "error", ["ptx"], [(at, "")], count, fields.copy)
         known = [
             diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error" and not diagnostic.symptom
         ]
@@ -146,4 +145,4 @@ class Miscompile(Check):
                 "details": {**details, "tensor": difference.tensor, "index": difference.index},
             }
             remarks = [(op, "the pass rewrites this line too") for op in ops]
-            self.diagnostics.note(KIND, "error", [name], remarks, difference.count, fields.copy)
+            self.diagnostics.note("miscompile/pass", "error", [name], remarks, difference.count, fields.copy)

@@ -54,7 +54,7 @@ class MissingBarrier(Check):
                 "this touches what another lane did with no barrier between, and whether that is another thread's "
                 f"is not known, since {result.stopped}; put tl.debug_barrier() before this line{longer}"
             )
-            context.skip(CannotExecute(reason, suspect))
+            context.skip(CannotExecute(reason, suspect, "threads-unknown"), "launch/missing-barrier")
 
     def _strays_into(self, area: Allocation) -> set[Place]:
         """The lines that overrun some other tensor. Whether they land in this one is the allocator's whim."""
@@ -125,7 +125,8 @@ class MissingBarrier(Check):
             (first.touch.instruction, f"the earlier {before}"),
         ]
         count = sum(len(each.later.rows) for each in races)
-        self.diagnostics.note(KIND, "warning", [view and area], places, count, fields.copy)
+        rule = "missing-barrier/shared-memory" if view is None else "missing-barrier/threads"
+        self.diagnostics.note(rule, "warning", [view and area], places, count, fields.copy)
 
     def _drawn(self, races: list[ThreadRace], view: View) -> dict[str, Any]:
         """The picture, and the accesses of the source that are meant."""

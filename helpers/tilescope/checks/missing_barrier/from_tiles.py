@@ -45,7 +45,7 @@ class MissingBarrierInTiles(Check):
 
         ops = [(access.op, f"this {access.kind} is unordered too"), (earlier, f"the earlier {before}")]
         self.diagnostics.note(
-            KIND,
+            "missing-barrier/lanes",
             "warning",
             [access.view.allocation],
             ops,

@@ -16,7 +16,6 @@ from ...toolchain.targets import GPU_BYTES, target
 from ..base import Check
 from ..context import Context
 from .addresses import Addresses, Term
-from .wrapping import KIND
 
 _WRAP = 2**31
 
@@ -95,4 +94,6 @@ class Large(Check):
         }
         ops = [(term.op, ""), (access, "the access that uses it")]
         severity = "error" if outermost else "warning"
-        self.diagnostics.note(KIND, severity, [self.context.place(term.op)], ops, 1, fields.copy)
+        self.diagnostics.note(
+            "int-overflow/at-larger-size", severity, [self.context.place(term.op)], ops, 1, fields.copy
+        )

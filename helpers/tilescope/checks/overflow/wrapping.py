@@ -80,5 +80,10 @@ class Overflow(Check):
 
         ops = [(origin.op, ""), (access.op, f"the {access.kind} that uses it")]
         self.diagnostics.note(
-            KIND, "error", [self.context.place(origin.op)], ops, self.examples.tally(KIND, access, lanes), describe
+            "int-overflow/wrapped",
+            "error",
+            [self.context.place(origin.op)],
+            ops,
+            self.examples.tally(KIND, access, lanes),
+            describe,
         )

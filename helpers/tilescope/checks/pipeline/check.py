@@ -35,7 +35,7 @@ from .unstaging import unstaged
 
 KIND = "pipeline"
 _WHOLE_UP_TO = 1 << 19  # lanes in all programs' largest tiles
-_ALONE = "the pipeline check alone: "
+_ALONE = "launch/pipeline", "the pipeline check alone: "
 
 
 @functools.lru_cache(maxsize=256)
@@ -76,7 +76,7 @@ class Pipeline(Check):
                 at_risk = any(map(self._source_order.is_at_risk, context.memory.allocations.values()))
                 self._whole = new or at_risk or context.settings.compiler == "all" or bool(plan(ttgir).polling)
         except Unsupported as error:
-            context.skip(error, _ALONE)
+            context.skip(error, *_ALONE)
         if self._whole:
             context.memory.remember()
         self._programs = [range(count)]
@@ -108,7 +108,7 @@ class Pipeline(Check):
             remedy = self._remedy(expected) if found else ""
         except Unsupported as error:
             context.memory.rewind()
-            context.skip(error, _ALONE)
+            context.skip(error, *_ALONE)
             return
         guilty = self._pipeliner() if found and naming_passes.get() else None
         for diagnostic in found:
@@ -134,7 +134,7 @@ class Pipeline(Check):
         except Deadlock as error:
             context.memory.rewind()
             fields = {"message": str(error), "example": f"program {context.program(error.program)} never ends"}
-            context.diagnostics.note(KIND, "error", ["deadlock"], [(error.op, "")], 1, fields.copy)
+            context.diagnostics.note("pipeline/deadlock", "error", ["deadlock"], [(error.op, "")], 1, fields.copy)
         else:
             actual = context.memory.rewind()
             hoisting.compare(context, self._source_order, issued, hazards)
@@ -156,7 +156,7 @@ class Pipeline(Check):
                 "symptom": True,
             }
             context.diagnostics.note(
-                KIND, "error", ["differs"], [(gap.store, "this differs too")], gap.count, fields.copy
+                "pipeline/differs", "error", ["differs"], [(gap.store, "this differs too")], gap.count, fields.copy
             )
 
     def _pipeliner(self) -> str | None:

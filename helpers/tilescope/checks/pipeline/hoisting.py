@@ -136,7 +136,7 @@ def _compare_load(
         }
 
     ops = [(load.op, "this load is issued too early as well"), (store.op, "the store that should come first")]
-    context.diagnostics.note("pipeline", "error", [view.allocation], ops, int(early.sum()), describe)
+    context.diagnostics.note("pipeline/early-load", "error", [view.allocation], ops, int(early.sum()), describe)
 
 
 def _when(trip: int | None, side: str = "outside") -> str:

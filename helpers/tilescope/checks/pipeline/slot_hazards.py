@@ -40,14 +40,15 @@ class SlotHazards(Listener):
             ring = 1 if event.buffer.operands or (in_tensor_memory and len(shape) == 2) else shape[0]
             when = "outside the loop" if first["trip"] is None else f"iteration {first['trip']}"
             if in_tensor_memory:
-                use = "read" if "read" in event.action else "overwritten"
+                rule, use = "pipeline/tensor-memory", "read" if "read" in event.action else "overwritten"
                 message = f"this value's tensor memory is {use} while a dot in flight still uses it"
                 ops = [(op, "this too"), (other, "the dot that has not been waited for")]
             elif event.action in ("fill", "store"):
-                reader = "dot" if other.name in DOTS else "copy"
+                rule, reader = "pipeline/early-refill", "dot" if other.name in DOTS else "copy"
                 message = f"this value's shared-memory slot is refilled while a {reader} in flight still reads it"
                 ops = [(op, "this slot too"), (other, f"the {reader} that has not been waited for")]
             else:
+                rule = "pipeline/early-read"
                 message = "this value's shared-memory slot is read before the copy into it has been waited for"
                 ops = [(other, ""), (op, "the read that comes too soon")]
             fields: dict[str, Any] = {
@@ -64,7 +65,7 @@ class SlotHazards(Listener):
                 )
             fields["details"]["latent"] = latent
             severity = "warning" if latent else "error"
-            context.diagnostics.note("pipeline", severity, [context.place(ops[0][0])], ops, first["count"], fields.copy)
+            context.diagnostics.note(rule, severity, [context.place(ops[0][0])], ops, first["count"], fields.copy)
 
     def timeline(self, extra: tuple[dict[str, Any], ...] = ()) -> dict[str, Any]:
         """Each event names its row (a slot), the line of its op, and the iteration."""

@@ -18,7 +18,6 @@ from ...machine.programs import Programs
 from ...machine.values import Value
 from ..base import Check
 from ..context import Context
-from .rules import KIND
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,10 @@ class DroppedHints(Check):
             "example": f"{hint.name} is {value % multiple} past a multiple",
             "advice": "remove the hint: on a value computed from this one it would be believed",
         }
-        self.diagnostics.note(KIND, "warning", [place], [(op, "")], count, fields.copy).places[0] = place, ""
+        self.diagnostics.note("promise/dropped-hint", "warning", [place], [(op, "")], count, fields.copy).places[0] = (
+            place,
+            "",
+        )
 
 
 @functools.lru_cache(maxsize=256)

@@ -26,7 +26,6 @@ from ...model.source import Place, statement_at
 from ...sanitizer.shadow.taint import TaintOrigin, taint_in
 from ..base import Check
 from . import meaning
-from .rules import KIND
 
 _LAYOUT, _CONSTANCY = "false layout", "false constancy"
 _IDIOM = "false layout, by custom"  # no warning, but still an error where it breaks a vector
@@ -132,7 +131,8 @@ class Hints(Check):
             "details": lie.details,
         }
         ops = [(origin.op, ""), (access.op, f"the {access.kind} that relies on it")]
-        diagnostic = self.diagnostics.note(KIND, severity, [place], ops, len(access.frame.rows), fields.copy)
+        rule = f"promise/{lie.hint.replace('_', '-')}"
+        diagnostic = self.diagnostics.note(rule, severity, [place], ops, len(access.frame.rows), fields.copy)
         if diagnostic.count == len(access.frame.rows):
             diagnostic.places[0] = _line_of(lie.hint, place), ""
 

@@ -8,7 +8,6 @@ from ...ir import Op
 from ...toolchain.targets import target
 from ..base import Check
 from ..context import Context
-from .rules import KIND
 
 
 class Residency(Check):
@@ -32,4 +31,4 @@ class Residency(Check):
             "or wait only for programs with lower ids, or split the kernel into two launches",
             "details": {"programs": count, "resident": resident},
         }
-        self.diagnostics.note(KIND, "error", ["residency"], [(loop, "")], resident, fields.copy)
+        self.diagnostics.note("promise/residency", "error", ["residency"], [(loop, "")], resident, fields.copy)

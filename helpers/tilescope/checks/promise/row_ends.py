@@ -11,7 +11,8 @@ from ...machine.tiles.ops.descriptors import BULK_BYTES
 from ...model.diagnostics import Diagnostic
 from ...sanitizer.shadow.memory import UNWRITTEN, Suspicion
 from ..base import Check
-from .rules import KIND
+
+KIND = "promise"
 
 
 class RowEnds(Check):
@@ -34,7 +35,9 @@ class RowEnds(Check):
             )
             fields = self.examples.first(KIND, access, changed)
             return Suspicion(
-                Diagnostic(KIND, "error", context.launch.name, [(place, "")], message, advice=advice, **fields),
+                Diagnostic(
+                    "promise/row-end", "error", context.launch.name, [(place, "")], message, advice=advice, **fields
+                ),
                 computed=False,
             )
 

@@ -16,15 +16,22 @@ from ...machine.values import Value
 from ..base import Check
 from ..context import Context
 
-KIND = "promise"
-
 
 def note_trap(context: Context, trap: Trap) -> None:
-    _note(context, [(trap.op, "")], np.array([trap.program]), str(trap), "ends the launch here", trap.advice)
+    _note(
+        context,
+        f"promise/{trap.cause}",
+        [(trap.op, "")],
+        np.array([trap.program]),
+        str(trap),
+        "ends the launch here",
+        trap.advice,
+    )
 
 
 class Rules(Check):
     def on_broken_assumption(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
+        rule = "promise/negative-step" if op.name == "scf.for" else "promise/assume"
         if op.name == "scf.for":
             start, stop, step = (frame.each(value.data)[programs][0] for value in operands)
             message = "this loop's step is negative, and the compiler takes a step that is no constant to be positive"
@@ -33,7 +40,7 @@ class Rules(Check):
         else:
             message, example = "this tl.assume is false, and the compiler may drop any code on its word", "breaks it"
             advice = "weaken the assumption or remove it"
-        _note(self.context, [(op, "")], frame.programs[programs], message, example, advice)
+        _note(self.context, rule, [(op, "")], frame.programs[programs], message, example, advice)
 
     def on_descriptor_access(self, frame: Programs, op: Op, desc: Value, column: Value) -> None:
         """Only a descriptor that reaches the hardware is seen: for older cards the compiler makes plain pointers."""
@@ -47,7 +54,15 @@ class Rules(Check):
                 ops = [(maker, ""), (op, "the access that uses it")] if maker and made_here else [(op, "")]
                 message = f"this tensor descriptor's {what} is not a multiple of {BULK_BYTES} bytes"
                 example = f"has one that is {amounts[odd][0] % BULK_BYTES} bytes past a multiple"
-                _note(self.context, ops, frame.programs[frame.each(odd)], message, example, advice)
+                _note(
+                    self.context,
+                    f"promise/descriptor-{what.split()[0]}",
+                    ops,
+                    frame.programs[frame.each(odd)],
+                    message,
+                    example,
+                    advice,
+                )
 
 
 def _in_bytes(desc: Array, column: Array, size: int) -> Iterator[tuple[str, Array, str]]:
@@ -59,10 +74,12 @@ def _in_bytes(desc: Array, column: Array, size: int) -> Iterator[tuple[str, Arra
     yield "offset along its last axis", column * size, "start the tile at an aligned column, or use plain pointers"
 
 
-def _note(context: Context, ops: list[tuple[Op, str]], programs: Array, message: str, deed: str, advice: str) -> None:
+def _note(
+    context: Context, rule: str, ops: list[tuple[Op, str]], programs: Array, message: str, deed: str, advice: str
+) -> None:
     program = context.program(programs[0])
     fields = {"message": message, "example": f"program {program} {deed}", "advice": advice}
     causes = [context.place(ops[0][0])]
     context.diagnostics.note(
-        KIND, "error", causes, ops, len(programs), lambda: {**fields, "details": {"program": list(program)}}
+        rule, "error", causes, ops, len(programs), lambda: {**fields, "details": {"program": list(program)}}
     )

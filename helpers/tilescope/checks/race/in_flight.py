@@ -9,8 +9,6 @@ from ...machine.events import SlotEvent
 from ...machine.programs import Programs
 from ..base import Check
 
-KIND = "race"
-
 
 class InFlight(Check):
     def on_shared_access(self, frame: Programs, event: SlotEvent) -> None:
@@ -24,4 +22,4 @@ class InFlight(Check):
             "advice": "wait for that op first, or give each op in flight a slot of its own",
         }
         ops = [(event.op, f"it is {verb} too soon here too"), (other, "the op that has not been waited for")]
-        self.diagnostics.note(KIND, "error", [other], ops, len(event.rows), fields.copy)
+        self.diagnostics.note("race/in-flight", "error", [other], ops, len(event.rows), fields.copy)

@@ -56,7 +56,9 @@ class CollidingLanes(Check):
             )
             advice = "mask the lanes that are not meant to store; if they are all meant to count, use an atomic"
             places = [(context.place(access.op), "")]
-            return Suspicion(Diagnostic(KIND, "error", context.launch.name, places, message, advice=advice, **fields))
+            return Suspicion(
+                Diagnostic("race/lanes", "error", context.launch.name, places, message, advice=advice, **fields)
+            )
 
         if key not in self._codes:
             self._codes[key] = context.shadows.add(make())

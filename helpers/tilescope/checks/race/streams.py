@@ -71,7 +71,7 @@ class StreamRaces:
         on_gpu: Allocations,
         pinned: Allocations,
         tell: Callable[[list[Diagnostic]], Any],
-        skip: Callable[[str], None],
+        skip: Callable[[str, str, str], None],
     ) -> None:
         self._on_gpu, self._pinned, self._tell, self._skip = on_gpu, pinned, tell, skip
         self._abandoned: list[
@@ -178,7 +178,7 @@ class StreamRaces:
         try:
             context.execute(context.module, [tracer])
         except Unsupported as error:
-            context.skip(error, "when it was run again to look for races between streams: ")
+            context.skip(error, "streams/second-run", "when it was run again to look for races between streams: ")
         finally:
             memory.rewind()
             memory.restore(result)
@@ -242,7 +242,11 @@ class StreamRaces:
             if earlier.exact or use.ranges.covers(earlier.ranges):
                 diagnostics.append(_reuse(use, earlier, size) if earlier.freed else _race(use, earlier, byte, changed))
             else:
-                self._skip(f"{use} may race with {earlier}, whose accesses were not traced; nothing orders the two")
+                self._skip(
+                    f"{use} may race with {earlier}, whose accesses were not traced; nothing orders the two",
+                    "streams/untraced",
+                    f"{use.who}, {earlier.who}",
+                )
         return self._tell(diagnostics) if diagnostics else []
 
 
@@ -258,10 +262,10 @@ def _acquire(block: AllocatedBlock, use: StreamAccess) -> None:
             TIMELINE.current.follow(earlier.stream, earlier.moment)
 
 
-def _fact(use: StreamAccess, earlier: StreamAccess, severity: str, message: str, remark: str) -> Diagnostic:
-    places = [(use.place or ("", 0), ""), *([(earlier.place, remark)] if earlier.place else [])]
+def _diagnostic(rule: str, use: StreamAccess, earlier: StreamAccess, severity: str, message: str) -> Diagnostic:
+    places = [(use.place or ("", 0), ""), *([(earlier.place, "this may not have finished")] if earlier.place else [])]
     kernel = use.who if use.tensor else earlier.who if earlier.tensor else ""
-    diagnostic = Diagnostic("race", severity, kernel, places, message, details={"in_torch": True}, count=1)
+    diagnostic = Diagnostic(rule, severity, kernel, places, message, details={"in_torch": True}, count=1)
     diagnostic.causes, diagnostic.origin = [use.place], ("streams", use.stream, earlier.stream, earlier.place)
     return diagnostic
 
@@ -269,7 +273,7 @@ def _fact(use: StreamAccess, earlier: StreamAccess, severity: str, message: str,
 def _race(use: StreamAccess, earlier: StreamAccess, byte: int, changed: bool) -> Diagnostic:
     what = use.tensor or (f"the tensor {earlier.tensor}" if earlier.tensor else "a tensor")
     message = f"{use} {_VERBS[use.kind]} {what}, which {earlier} {_VERBS[earlier.kind]}, and nothing orders the two"
-    diagnostic = _fact(use, earlier, "error" if changed else "warning", message, "this may not have finished")
+    diagnostic = _diagnostic("race/streams", use, earlier, "error" if changed else "warning", message)
     diagnostic.example = f"byte {byte:,} of the allocation" + ("" if changed else "; the value does not change")
     diagnostic.advice = (
         "call `synchronize` on the stream, or on an event recorded after that work, before the host uses the tensor"
@@ -283,8 +287,8 @@ def _reuse(use: StreamAccess, earlier: StreamAccess, size: int) -> Diagnostic:
     """A request of the freed block's own size gets it. A smaller one gets it only if no other block fits better."""
     what = earlier.tensor or "a tensor"
     message = f"{use} writes a new tensor, which can have the memory of {what}: that was freed while {earlier} uses it"
-    diagnostic = _fact(
-        use, earlier, "error" if size == earlier.freed else "warning", message, "this may not have finished"
+    diagnostic = _diagnostic(
+        "race/reused-memory", use, earlier, "error" if size == earlier.freed else "warning", message
     )
     diagnostic.advice = (
         "call `record_stream` on the freed tensor, or keep it until its own stream has waited for the other"

@@ -90,11 +90,12 @@ class Uninitialised(Check):
         place, cause = context.place(read), allocated or (context.launch.name, tensor)
 
         def make() -> Suspicion:
+            rule = "uninitialised/load" if read.name in READS else "uninitialised/atomic"
             verb = "load reads" if read.name in READS else "atomic starts from"
             message = f"this {verb} elements of {tensor} that nobody wrote, and they reach a result"
             places = [(place, "this reads them too"), (context.place(use.op), use.remark)]
             places += [(allocated, "allocated here, without contents")] if allocated else []
-            diagnostic = Diagnostic(KIND, "error", context.launch.name, places, message, origin=cause, **fields)
+            diagnostic = Diagnostic(rule, "error", context.launch.name, places, message, origin=cause, **fields)
             return Suspicion(diagnostic, computed=False)
 
         return self.shadows.suspect((place, context.place(use.op), cause), make)
@@ -123,4 +124,6 @@ class Uninitialised(Check):
             }
 
         ops = [(origin.op, "this load has no `other` either"), (use, "they arrive here")]
-        self.diagnostics.note(KIND, "warning", [self.context.place(origin.op), use], ops, count, describe)
+        self.diagnostics.note(
+            "uninitialised/masked-lanes", "warning", [self.context.place(origin.op), use], ops, count, describe
+        )

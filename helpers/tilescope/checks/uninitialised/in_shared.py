@@ -14,7 +14,6 @@ from ...model.diagnostics import Diagnostic
 from ...sanitizer.shadow.memory import Suspicion
 from ...sanitizer.shadow.propagation import PoisonSource, PoisonUse
 from ..base import Check
-from .in_kernels import KIND
 
 
 class UnwrittenShared(Check):
@@ -35,7 +34,7 @@ class UnwrittenShared(Check):
         def make() -> Suspicion:
             memory = "tensor memory" if buffer.name == "ttng.tmem_alloc" else "shared memory"
             diagnostic = Diagnostic(
-                KIND,
+                "uninitialised/shared-memory",
                 "error",
                 context.launch.name,
                 [(place, ""), (context.place(use.op), use.remark), (allocated, "allocated here, without contents")],

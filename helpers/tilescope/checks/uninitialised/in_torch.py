@@ -21,7 +21,7 @@ from ...sanitizer.shadow.memory import UNKNOWN, UNWRITTEN, WRITTEN, Shadow, Shad
 from ...util.callers import caller
 from ...util.tensors import by_name, bytes_of, mapped, storage_of, tensors_in, unobserved
 from . import loss_scaling
-from .in_kernels import KIND, advice
+from .in_kernels import advice
 from .in_results import kept_tensors
 
 __tracebackhide__ = True  # for pytest
@@ -316,7 +316,8 @@ class TorchFlow:
             others += [(output.place, f"launched here, with the grid {output.grid}")] if output else []
             places = [(place, ""), *((spot, remark) for spot, remark in others if spot)]
             message = f"{action} {'holds' if at else 'uses'} elements {left}"
-            diagnostic = Diagnostic(KIND, "error", kernel, places, message, origin=shadow.allocated)
+            rule = "uninitialised/result" if at else "uninitialised/torch"
+            diagnostic = Diagnostic(rule, "error", kernel, places, message, origin=shadow.allocated)
             diagnostic.advice, diagnostic.details = advice(shadow), {"index": index, "in_torch": True}
             diagnostic.example = f"element {index} of a tensor of shape {list(tensor.shape)}"
             diagnostic.picture = holes(unwritten.numpy())

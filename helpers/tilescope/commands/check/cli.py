@@ -67,7 +67,7 @@ def main(args: argparse.Namespace) -> int:
     try:
         run_script(session, script, args.arguments, publish)
     except KeyboardInterrupt:
-        session.verdict.skip(Unchecked("", "interrupted"))
+        session.verdict.skip(Unchecked("", "interrupted", rule="run/interrupted"))
         publish(whole=False)
         raise
     return publish()

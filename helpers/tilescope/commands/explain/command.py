@@ -59,7 +59,7 @@ def explain(
         except OutOfTime:
             checked, reason = None, "the time ran out before the script had run once"
         if checked is None or checked.report is None:
-            blank = Report(triton, arch, unchecked=[Unchecked("", reason)])
+            blank = Report(triton, arch, unchecked=[Unchecked("", reason, rule="run/unfinished")])
             return Explanation(blank, "No experiment could be run.", finished=False)
         control = control or Control(Observations(), None, fails=False)
         result = Explanation(checked.report, "", comparison=control.comparison, output=checked.output)

@@ -102,7 +102,9 @@ def _release(name: str) -> str:
 
 
 def _unavailable(cell: Cell, reason: object) -> Report:
-    return Report(cell.triton, cell.arch, unchecked=[Unchecked("", str(reason))])
+    return Report(
+        cell.triton, cell.arch, unchecked=[Unchecked("", str(reason), rule="run/unavailable", cause=str(reason))]
+    )
 
 
 def _sweep_script(

@@ -180,7 +180,7 @@ class _Case:
                 f"the GPU stores other values in {name} than the source means (Triton {compiled.triton}, {self.gpu})"
             )
             diagnostic = Diagnostic(
-                "miscompile", "error", compiled.kernel, where, f"{message}: {cause}", count=int(mask.sum())
+                "miscompile/on-gpu", "error", compiled.kernel, where, f"{message}: {cause}", count=int(mask.sum())
             )
             diagnostic.example = f"{name}{at} is {right[index]:.7g} on the CPU, and {found[index]:.7g} on the GPU"
             diagnostic.advice = remedy if unoptimised == "right" else "try another release, and report it to Triton"

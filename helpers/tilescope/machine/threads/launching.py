@@ -36,7 +36,9 @@ def prepare(
     metadata = compiled.metadata
     kernel = contracted(compiled.ptx()) if metadata.get("enable_fp_fusion", True) else compiled.ptx()
     if math.prod(grid) > limits.max_programs:
-        raise Unsupported(f"a grid of {math.prod(grid):,} programs is over the limit; raise {flag('max_programs')}")
+        raise Unsupported(
+            f"a grid of {math.prod(grid):,} programs is over the limit; raise {flag('max_programs')}", "max_programs"
+        )
     run = ThreadRun(kernel, grid, memory, kernel.threads or WARP * metadata["num_warps"], metadata.get("num_ctas", 1))
     run.shared, run.max_trips = metadata["shared"], limits.max_trips
     run.processors = target(compiled.arch).processors
@@ -46,11 +48,13 @@ def prepare(
         if type.element != "desc":
             given.append(dtypes.to_bits(value.data, type.element).tobytes())
         elif (meta := next(maps, None)) is None:
-            raise Unsupported("this release does not say how it encodes a tensor descriptor")
+            raise Unsupported("this release does not say how it encodes a tensor descriptor", "tensor-map-encoding")
         else:
             given.append(tensor_maps.encoded(value.data[0].tolist(), meta))
     if not len(given) <= len(kernel.parameters) <= len(given) + 2:  # newer releases append pointers to scratch
-        raise Unsupported(f"the PTX takes {len(kernel.parameters)} parameters where the launch has {len(given)}")
+        raise Unsupported(
+            f"the PTX takes {len(kernel.parameters)} parameters where the launch has {len(given)}", "ptx-parameters"
+        )
     module = bytearray(kernel.module)
     for place, data in zip(kernel.parameters, [*given, scratch.address.to_bytes(8, "little")]):
         module[place.offset : place.offset + place.size] = data.ljust(place.size, b"\0")[: place.size]

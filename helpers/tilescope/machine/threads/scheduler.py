@@ -36,8 +36,8 @@ class OverBudget(Unsupported):
 
 
 class Refused(Unsupported):
-    def __init__(self, reason: str, instruction: Instruction) -> None:
-        super().__init__(reason)
+    def __init__(self, error: Unsupported, instruction: Instruction) -> None:
+        super().__init__(str(error), error.cause)
         self.instruction = instruction
 
 
@@ -75,7 +75,7 @@ class Scheduler:
                         _join(self._ready, place, threads & ~t.blocked)
                         _join(self._waiting, place, self._waiting.pop(place) & t.blocked)
         except Unsupported as error:
-            raise error if isinstance(error, Fault | OverBudget) else Refused(str(error), t.instruction) from None
+            raise error if isinstance(error, Fault | OverBudget) else Refused(error, t.instruction) from None
         for place, threads in [*self._spinning.items(), *((n - 1, each) for n, each in self._waiting.items())]:
             t.instruction = t.run.kernel.instructions[place]
             raise t.fault("deadlock: it waits at a barrier that nothing can complete", np.argmax(threads))
@@ -137,7 +137,7 @@ class Scheduler:
         self._trips += 1
         _require_budget(run)
         if self._trips > _NESTED_TRIPS * run.max_trips:
-            raise Unsupported(f"its PTX loops too often; if it is not endless, raise {flag('max_trips')}")
+            raise Unsupported(f"its PTX loops too often; if it is not endless, raise {flag('max_trips')}", "max_trips")
         if not self._trips % 256:
             run.tick(0)
         for listener in run.listeners:
@@ -147,7 +147,7 @@ class Scheduler:
 
 def _require_budget(run: ThreadRun) -> None:
     if run.spent > run.budget:
-        raise OverBudget("its PTX runs too long for a sample")
+        raise OverBudget("its PTX runs too long for a sample", "ptx-budget")
 
 
 def execute(t: Threads) -> None:

@@ -133,5 +133,5 @@ def in_shared(t: Threads, space: str, threads: Array, addresses: Array, size: in
     """The offsets in the batch's shared memory."""
     ((_, area, offsets),) = locate(t, space, threads, addresses, size)
     if area is not t.shared:
-        raise Unsupported(f"{t.instruction.opcode} outside shared memory is not modelled")
+        raise Unsupported(f"{t.instruction.opcode} outside shared memory is not modelled", "address-space")
     return offsets

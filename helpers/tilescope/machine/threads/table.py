@@ -67,5 +67,7 @@ def decoded(i: Instruction) -> tuple[Action, int]:
                     raise ValueError(i.text)
                 return decode(i, name, *found.groups()), cost
             except (ValueError, IndexError, AttributeError):
-                raise Unsupported(f"the operands of the PTX instruction `{i.text[:80]}` are not modelled") from None
-    raise Unsupported(f"the PTX instruction {i.opcode} is not modelled")
+                raise Unsupported(
+                    f"the operands of the PTX instruction `{i.text[:80]}` are not modelled", f"ptx-operands:{i.opcode}"
+                ) from None
+    raise Unsupported(f"the PTX instruction {i.opcode} is not modelled", f"ptx:{i.opcode}")

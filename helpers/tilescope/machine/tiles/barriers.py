@@ -52,7 +52,9 @@ class Barrier(Queue):
         self.missing[rows] -= arrivals
         self.bytes[rows] += bytes
         if (self.missing[rows] < 0).any():
-            raise Unsupported("more arrivals on an mbarrier than its phase expects are not modelled")
+            raise Unsupported(
+                "more arrivals on an mbarrier than its phase expects are not modelled", "mbarrier-arrivals"
+            )
         full = rows[(self.missing[rows] == 0) & (self.bytes[rows] == 0)]
         self.issued[full] += 1
         self.missing[full] = self.count[full]
@@ -93,7 +95,7 @@ def barriers(
         if fresh and slot.barrier is None:
             slot.barrier = Barrier(shared.programs)
         if not isinstance(slot.barrier, Barrier):
-            raise Unsupported("an mbarrier that was not initialised is not modelled")
+            raise Unsupported("an mbarrier that was not initialised is not modelled", "mbarrier-uninitialised")
         yield frame.subset(positions, ()), slot.barrier, [value.take(positions) for value in values]
 
 
@@ -105,6 +107,8 @@ def in_cluster(frame: Frame) -> bool:
 
 def stuck(frame: Frame, op: Op, program: int) -> Unsupported:
     if in_cluster(frame):
-        return CannotExecute("this use of an mbarrier by a cluster of blocks is not modelled", op)
+        return CannotExecute("this use of an mbarrier by a cluster of blocks is not modelled", op, "cluster-mbarrier")
     advice = "check the barrier's count, the bytes that it expects and the parity of the wait"
-    return Deadlock("deadlock: this waits for a phase of an mbarrier that nothing will complete", op, program, advice)
+    return Deadlock(
+        "deadlock: this waits for a phase of an mbarrier that nothing will complete", op, program, "deadlock", advice
+    )

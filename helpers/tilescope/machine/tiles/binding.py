@@ -25,9 +25,11 @@ class Arguments:
         for name, value in named:
             tensor = tensor_of(value)
             if tensor is None and hasattr(value, "data_ptr"):
-                raise Unsupported(f"argument {name} is a {type(value).__name__} that points into no known tensor")
+                raise Unsupported(
+                    f"argument {name} is a {type(value).__name__} that points into no known tensor", f"pointer:{name}"
+                )
             if tensor is not None and tensor.is_meta:
-                raise Unsupported(f"argument {name} is a meta tensor, which has no memory")
+                raise Unsupported(f"argument {name} is a meta tensor, which has no memory", f"meta:{name}")
             self._entries.append((value, None if tensor is None else memory.add(name, tensor)))
         self._memory = memory
         self._values: dict[Module, list[Value]] = {}
@@ -68,7 +70,9 @@ class Arguments:
                 values.append(pointer)
             values += map(_scalar, scalars, types[len(values) :])
         if len(values) != len(types):
-            raise Unsupported(f"the compiled kernel takes {len(types)} arguments where the launch has {len(values)}")
+            raise Unsupported(
+                f"the compiled kernel takes {len(types)} arguments where the launch has {len(values)}", "arguments"
+            )
         return values
 
 

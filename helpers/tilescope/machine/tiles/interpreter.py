@@ -36,7 +36,7 @@ def execute(run: TileRun, arguments: Sequence[Value]) -> None:
     ):
         if size > getattr(run.limits, limit):
             raise Unsupported(
-                f"{what.format(size)} is over the limit of {getattr(run.limits, limit):,}; raise {flag(limit)}"
+                f"{what.format(size)} is over the limit of {getattr(run.limits, limit):,}; raise {flag(limit)}", limit
             )
     # Programs in lockstep would deadlock on a lock, so those that may wait for each other go one at a time.
     alone = bool(plan.polling) or plan.specialised or any(run.schedule)
@@ -84,7 +84,7 @@ class _Waiting:
             if (loop := self._take_turns(math.inf)) is not None:
                 who = f"{len(self._tasks)} programs wait" if len(self._tasks) > 1 else "a program waits"
                 raise CannotExecute(
-                    f"deadlock: {who} in this loop for memory that no running program will change", loop
+                    f"deadlock: {who} in this loop for memory that no running program will change", loop, "deadlock"
                 )
 
     def _take_turns(self, most: float) -> Op | None:
@@ -126,7 +126,7 @@ def run_steps(frame: Frame, steps: Sequence[Step]) -> Running[None]:
         except (CannotExecute, Trap):
             raise
         except Unsupported as error:
-            raise CannotExecute(str(error), op) from None
+            raise CannotExecute(str(error), op, error.cause) from None
         if isinstance(result, Value):
             env[op.results[0]] = result
         elif result is not None:
@@ -162,7 +162,7 @@ def run_function(frame: Frame, function: Op, arguments: Sequence[Value]) -> Runn
                     taken = [value.take(chosen) for value in handed[side]]
                     paths.append((frame.subset(chosen, frame.env), positions[chosen], end.successors[side], taken))
         else:
-            raise CannotExecute(f"the op {end.name} is not modelled", end)
+            raise CannotExecute(f"the op {end.name} is not modelled", end, f"op:{end.name}")
     return reunited(returned, programs)
 
 
@@ -188,4 +188,6 @@ def decide(frame: Frame, op: Op, *deciders: Value) -> None:
 
 def too_many_trips(frame: Frame, op: Op) -> CannotExecute:
     limit = frame.run.limits.max_trips
-    return CannotExecute(f"a loop runs more than {limit:,} times; if it is not endless, raise {flag('max_trips')}", op)
+    return CannotExecute(
+        f"a loop runs more than {limit:,} times; if it is not endless, raise {flag('max_trips')}", op, "max_trips"
+    )

@@ -108,4 +108,4 @@ def _hint(frame: Any, step: Op, value: Value) -> Value:
 
 
 def _missing(frame: Any, op: Op, *operands: Value) -> None:
-    raise Unsupported(f"the op {op.name} is not modelled")
+    raise Unsupported(f"the op {op.name} is not modelled", f"op:{op.name}")

@@ -192,11 +192,14 @@ class Shared:
         """The memory from `desc` on, as the type of `op`."""
         given = op.operands[0].type
         if self.is_part(desc):
-            raise Unsupported("reinterpreting a part of a slot of shared memory is not modelled")
+            raise Unsupported("reinterpreting a part of a slot of shared memory is not modelled", "reinterpret-part")
         lender = self._sized(desc, given.shape).buffer
         loan = Loan(lender, -(-_bytes(op.type) // _bytes(given)))
         if (int(desc.data.max()) + loan.slots) * _bytes(given) > _bytes(lender.type):
-            raise Unsupported("reinterpreted shared memory that runs past the end of its buffer is not modelled")
+            raise Unsupported(
+                "reinterpreted shared memory that runs past the end of its buffer is not modelled",
+                "reinterpret-overrun",
+            )
         self._loans[op] = loan
         return self.allocate(op, desc.data)
 
@@ -207,7 +210,7 @@ class Shared:
 
     def window(self, desc: Value) -> Window:
         if not isinstance(desc.owner, int):
-            raise Unsupported("programs that hold different shared-memory buffers are not modelled")
+            raise Unsupported("programs that hold different shared-memory buffers are not modelled", "varying-buffer")
         return self._windows[desc.owner]
 
     def slots(self, frame: Frame, desc: Value) -> Iterator[tuple[Slot, Any]]:
@@ -240,7 +243,8 @@ class Shared:
             writers = {writer: programs[rows] for writer, programs in slot.writers.items()}
             if any(map(np.any, writers.values())) if named is slot else not np.all(writers.get(named, False)):
                 raise Unsupported(
-                    "reading shared memory through another reinterpretation than wrote it is not modelled"
+                    "reading shared memory through another reinterpretation than wrote it is not modelled",
+                    "reinterpret-twice",
                 )
 
     def touch(self, frame: Frame, op: Op, desc: Value, action: str, queue: Queue | None = None) -> list[AsyncOp]:
@@ -287,7 +291,7 @@ class Shared:
         window = self.window(desc)
         size = math.prod(window.shape or shape)
         if self._sizes.setdefault(window.buffer, size) != size:
-            raise Unsupported("a buffer that is used both whole and slot by slot is not modelled")
+            raise Unsupported("a buffer that is used both whole and slot by slot is not modelled", "whole-and-slots")
         return window
 
     def put(self, frame: Frame, desc: Value, value: Value, shape: tuple[int, ...]) -> None:

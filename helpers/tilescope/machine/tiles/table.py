@@ -28,6 +28,6 @@ def executes(*names: str) -> Callable[[Handler], Handler]:
 class CannotExecute(Unsupported):
     """An Unsupported that knows the op at which it arose."""
 
-    def __init__(self, reason: str, op: Op) -> None:
-        super().__init__(reason)
+    def __init__(self, reason: str, op: Op, cause: str) -> None:
+        super().__init__(reason, cause)
         self.op = op

@@ -23,7 +23,9 @@ def _per_query_head(given: dict[str, Any], name: str) -> torch.Tensor:
 def _weights(backend: str, given: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
     """The softmax of the scores, and the logarithm of each row's sum."""
     if given.get("dropout_p"):
-        raise Unsupported(f"dropout in CUDA's {backend} attention op cannot be computed on the CPU")
+        raise Unsupported(
+            f"dropout in CUDA's {backend} attention op cannot be computed on the CPU", "attention-dropout"
+        )
     scores = given["query"].float() @ _per_query_head(given, "key").mT * _scale(given)
     if given.get("attn_bias") is not None:
         scores = scores + given["attn_bias"]

@@ -95,7 +95,9 @@ def _launch_again(launch: Launch) -> None:
 
 def _gpu() -> Graphs:
     if CUDAGraph._gpu is None:
-        raise Unsupported("this CUDA graph belongs to the pretended GPU, so it works only inside a check")
+        raise Unsupported(
+            "this CUDA graph belongs to the pretended GPU, so it works only inside a check", "graph-outside"
+        )
     return CUDAGraph._gpu
 
 
@@ -135,7 +137,7 @@ class CUDAGraph:
     enable_debug_mode = debug_dump = register_generator_state = instantiate
 
     def raw_cuda_graph(self) -> int:
-        error = Unsupported("a graph of the pretended GPU has no handle for CUDA's own API")
+        error = Unsupported("a graph of the pretended GPU has no handle for CUDA's own API", "graph-handle")
         _gpu().refused(error)
         raise error
 

@@ -24,7 +24,7 @@ from .placement import Placement
 class HostThreads:
     """Keeps track of the script's threads, and waits for them."""
 
-    def __init__(self, unchecked: Callable[[str], None], failed: Callable[[Exception], None]) -> None:
+    def __init__(self, unchecked: Callable[[str, str], None], failed: Callable[[Exception], None]) -> None:
         self._unchecked, self._failed = unchecked, failed
         self._started: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._launching: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
@@ -52,7 +52,7 @@ class HostThreads:
 
         def initialise_cuda() -> None:
             if threading.current_thread() not in (home, *self._started):
-                self._unchecked("a thread that was started before the check asked for the GPU")
+                self._unchecked("a thread that was started before the check asked for the GPU", "thread/started-before")
             initialise()
 
         patches.set(threading.Thread, "start", start_with_a_gpu)
@@ -87,7 +87,7 @@ class HostThreads:
             if not thread.is_alive() or thread.ident not in frames or (thread.daemon and thread not in self._launching):
                 continue
             if not all(is_machinery(f.f_code.co_filename) for f, _ in traceback.walk_stack(frames[thread.ident])):
-                self._unchecked("a thread was still running when the check ended")
+                self._unchecked("a thread was still running when the check ended", "thread/still-running")
 
 
 def _serves(process: Any) -> bool:

@@ -22,13 +22,14 @@ from .autotuning import Candidate, ConfigChecker
 _SOURCE = re.compile(r"\s*# src\[(.+?):(\d+)[-\d]*\]")
 
 
-def intercept_helion(patches: Patches, trials: ConfigChecker, skip: Callable[[str], None]) -> None:
+def intercept_helion(patches: Patches, trials: ConfigChecker, skip: Callable[[str, str, str], None]) -> None:
     later = patches.enter_context(Patches())
 
     def autotune(bound: Any, args: Any, *, force: bool = True, **options: Any) -> Any:
         given = [] if force else bound.kernel.configs
         if not given and trials.all_configs:
-            skip(f"only Helion's default config for {bound.kernel.name} was run; list others in its `configs=`")
+            reason = f"only Helion's default config for {bound.kernel.name} was run; list others in its `configs=`"
+            skip(reason, "autotune/helion-default", bound.kernel.name)
         elif not given:  # its search drops each config whose result is not the default's
             print(f"tilescope: Helion's default config for {bound.kernel.name} is checked, no other.", file=sys.stderr)
         configs = given or [bound.config_spec.default_config()]

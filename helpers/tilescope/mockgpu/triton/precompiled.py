@@ -116,7 +116,7 @@ def _like(model: tuple[Any, ...], items: list[Any]) -> Any:
 def _from_ir(source: Any) -> Any:
     """An empty kernel with the file's parameters, which carries the file."""
     if source.ext not in ("ttir", "ttgir"):
-        raise Unsupported(f"a kernel that was compiled from a .{source.ext} file cannot be checked")
+        raise Unsupported(f"a kernel that was compiled from a .{source.ext} file cannot be checked", "precompiled")
     name = re.sub(r"\W", "_", source.name.lstrip("@"))
     text = f"def {name}({', '.join(f'arg{i}' for i in range(len(source.signature)))}):\n    pass\n"
     file, scope = f"<the parameters of {source.path}>", {"__name__": __name__}

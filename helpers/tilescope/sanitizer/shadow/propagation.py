@@ -117,7 +117,9 @@ class ShadowPropagation(Listener):
 
     def _require_known(self, taint: Array | None) -> None:
         if any(self._taints.origins(taint, "unknown")):
-            raise Unsupported("its addresses or branches depend on the output of a launch that went unchecked")
+            raise Unsupported(
+                "its addresses or branches depend on the output of a launch that went unchecked", "unchecked-input"
+            )
 
     def _steer(
         self, taint: Array | None, op: Op, remark: str, count: Callable[[Array], int], access: Access | None = None

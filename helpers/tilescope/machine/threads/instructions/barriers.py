@@ -36,7 +36,7 @@ def block_barrier(i: Instruction, name: str, how: str) -> Action:
     def act(t: Threads) -> Turn:
         given = [values if len(values := source(t)) == 1 else np.unique(t.chosen(values)) for source in sources]
         if max(map(len, given)) > 1:
-            raise Unsupported("a barrier whose number differs between threads is not modelled")
+            raise Unsupported("a barrier whose number differs between threads is not modelled", "varying-barrier")
         expected = int(given[1][0]) if given[1:] else t.run.block
         meetings.arrive(t, int(given[0][0]), expected, t.run.block, how == "sync")
         return Turn.BARRIER

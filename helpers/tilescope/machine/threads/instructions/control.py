@@ -52,7 +52,7 @@ def nothing(i: Instruction, name: str) -> Action:
 def call(i: Instruction, name: str) -> Action:
     callee = next(each.name for each in i.operands if isinstance(each, Register))
     if callee not in ("vprintf", "__assertfail"):
-        raise Unsupported(f"the PTX function {callee} is not modelled")
+        raise Unsupported(f"the PTX function {callee} is not modelled", f"ptx-function:{callee}")
     places = [address(each) for each in i.operands[-1].items[:2]]
 
     def act(t: Threads) -> None:

@@ -66,9 +66,11 @@ class _Box:
     def __init__(self, t: Threads, thread: int, map: Any, corner: list[int], shared: int, writes: bool) -> None:
         rank = len(corner)
         if map["elemtype"] >= len(tensor_maps.ELEMENTS) or map["interleave_layout"] or map["swizzle_mode"] > 3:
-            raise Unsupported("a tensor map of this type, interleaving or swizzle is not modelled")
+            raise Unsupported("a tensor map of this type, interleaving or swizzle is not modelled", "tensor-map-form")
         if map["rank"] + 1 != rank or (map["element_stride"][:rank] != 1).any():
-            raise Unsupported("a tensor map that was built as raw bytes, or that skips elements, is not modelled")
+            raise Unsupported(
+                "a tensor map that was built as raw bytes, or that skips elements, is not modelled", "raw-tensor-map"
+            )
         self.type, self.pads_with_nan = tensor_maps.ELEMENTS[map["elemtype"]], bool(map["fill_mode"])
         size, lengths, box = size_of(self.type), map["global_dim"].tolist(), map["box_dim"].tolist()
         if shared % 128 or corner[0] * size % 16:

@@ -27,7 +27,7 @@ def _pieces(descriptors: Array, rows: Array, size: int, transposed: bool) -> Arr
     start, leading, stride = ((d >> at & 0x3FFF) << 4 for at in (0, 16, 32))
     width, rows = _ROW_BYTES[d >> 62 & 3], rows[:, :, None]
     if (d >> 49 & 7).any():
-        raise Unsupported("a wgmma descriptor with a base offset is not modelled")
+        raise Unsupported("a wgmma descriptor with a base offset is not modelled", "wgmma-base-offset")
     if transposed:
         k, along = np.arange(_DEPTH // size), rows * size
         leading, stride = np.where(width == 16, stride, leading), np.where(width == 16, leading, stride)

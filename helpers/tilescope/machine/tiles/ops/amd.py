@@ -97,7 +97,7 @@ def schedule(frame: Frame, op: Op, *operands: Value) -> None:
 def thread_number(frame: Frame, op: Op) -> Value:
     """The ping-pong schedule asks for it, to hold back half of the warps. No value may depend on it."""
     if not _only_paces(op):
-        raise Unsupported("a value that depends on the number of its thread or warp is not modelled")
+        raise Unsupported("a value that depends on the number of its thread or warp is not modelled", "thread-id")
     return Value(np.zeros(1, dtypes.held_as(op.type.element)))
 
 

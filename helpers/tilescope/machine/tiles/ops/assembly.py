@@ -42,8 +42,8 @@ def assembly(frame: Frame, op: Op, *operands: Value) -> list[Value]:
             run.readings.update(zip(frame.programs.tolist(), readings.tolist()))
         columns = [[next(registers) for _ in range(pack // _per_register(v.type.element, pack))] for v in op.results]
     except (Unsupported, StopIteration) as error:
-        reason = str(error) or "it has too few output constraints"
-        raise Unsupported(f"inline assembly `{' '.join(code.split())[:60]}` cannot be executed: {reason}") from None
+        text, reason = " ".join(code.split())[:60], str(error) or "it has too few output constraints"
+        raise Unsupported(f"inline assembly `{text}` cannot be executed: {reason}", f"asm:{text}") from None
     for handle in run.handlers("on_fence") if any(order_of_fences(code)) else ():
         handle(frame, order_of_fences(code))
     results = []

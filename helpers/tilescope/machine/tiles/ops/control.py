@@ -64,7 +64,7 @@ def for_loop(frame: Frame, op: Op, start: Value, stop: Value, step: Value, *init
     if (stride <= 0).any():
         _mislead(frame, op, (start, stop, step), (stride < 0) & (counter != end))
         if ((stride <= 0) & (counter < end)).any():
-            raise CannotExecute("an endless loop: its step is not positive", op)
+            raise CannotExecute("an endless loop: its step is not positive", op, "loop-step")
     trips = np.maximum(-((counter - end) // np.maximum(stride, 1)), 0)
     fewest, most = int(trips.min()), int(trips.max())
     if most > frame.run.limits.max_trips:
@@ -109,13 +109,16 @@ def while_loop(frame: Frame, op: Op, *initial: Value) -> Running[list[Value]]:
                 "an endless loop: an iteration changes nothing that its condition depends on"
                 + (" (a load that polls must be volatile)" if run.plan.deciders[op].read else ""),
                 op,
+                "loop-condition",
             )
         same = len(taken) == 1 and changes == run.changes and all(map(_same, before, carried))
         if op in run.plan.polling:
             yield op, same
         elif same:
             raise CannotExecute(
-                "an endless loop: an iteration changes nothing (a load that polls must be volatile)", op
+                "an endless loop: an iteration changes nothing (a load that polls must be volatile)",
+                op,
+                "loop-unchanged",
             )
     raise too_many_trips(frame, op)
 
@@ -168,7 +171,7 @@ def device_assert(frame: Frame, op: Op, condition: Value) -> None:
     if not condition.data.all():
         decide(frame, op, condition)
         program = frame.programs[np.argwhere(condition.data == 0)[0][0]]
-        raise Trap(f"device-side assert triggered: {op.attrs['message']}", op, int(program))
+        raise Trap(f"device-side assert triggered: {op.attrs['message']}", op, int(program), "assert")
 
 
 @executes("tt.print")

@@ -40,7 +40,7 @@ def window(frame: Frame, op: Op, desc: Value, corner: Sequence[Value], tile: Typ
     A coordinate that is itself a vector lists the rows of a gather or a scatter.
     """
     if desc.data.ndim != 2 or desc.data.shape[1] != 2 + 2 * len(corner):
-        raise Unsupported("a tensor descriptor that was built as raw bytes is not modelled")
+        raise Unsupported("a tensor descriptor that was built as raw bytes is not modelled", "raw-descriptor")
     for handle in frame.run.handlers("on_descriptor_access"):
         handle(frame, op, desc, corner[-1])
     return _window(desc, corner, tile)
@@ -88,7 +88,7 @@ def put(frame: Frame, op: Op, tile: Type, desc: Value, corner: Sequence[Value], 
         change = updating((_UNSIGNED_REDUCTIONS if op.operands[0].type.unsigned else _REDUCTIONS)[kind], tile)
         update(frame, op, tile, pointer, inside, change, value)
     else:
-        raise Unsupported(f"{op.name} of kind {kind} is not modelled")
+        raise Unsupported(f"{op.name} of kind {kind} is not modelled", f"op:{op.name}:{kind}")
     if frame.run.lowering.bulk_copies and (padded := _with_whole_pieces(desc, tile)) is not None:
         lanes = _window(padded, corner, tile)[1].data & ~inside.data
         if lanes.any():

@@ -64,13 +64,13 @@ def dot(frame: Frame, op: Op, a: Value, b: Value, c: Value) -> Value:
 def scaled_dot(frame: Frame, op: Op, *operands: Value) -> Value:
     """Microscaling formats: each run of values along k shares one scale."""
     if "a_elem_type" not in op.attrs or not (op.attrs.get("lhs_k_pack", True) and op.attrs.get("rhs_k_pack", True)):
-        raise Unsupported("this form of tt.dot_scaled is not modelled")
+        raise Unsupported("this form of tt.dot_scaled is not modelled", "dot-scaled-form")
     groups = op.segments(zip(operands, op.operands))
     sides = []
     for side, ((value, var),), scales in zip("ab", groups, groups[3:]):
         form = FORMATS.get(op.attrs[f"{side}_elem_type"])
         if form is None:
-            raise Unsupported("6-bit operands of tt.dot_scaled are not modelled")
+            raise Unsupported("6-bit operands of tt.dot_scaled are not modelled", "dot-scaled-fp6")
         turn = (lambda array: array) if side == "a" else (lambda array: array.swapaxes(-1, -2))
         data, taint = decoded(turn(widened(value.data, var.type.shape)), form), value.taint
         for scale, scale_var in scales:

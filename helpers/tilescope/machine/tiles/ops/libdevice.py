@@ -156,7 +156,7 @@ def _function(symbol: str, element: str) -> Function:
         if target in _INTEGERS:
             return lambda x: saturated(_WHOLE[mode](x), _INTEGERS[target])
         return lambda x: _directed(x.view(_INTEGERS.get(source, x.dtype)).astype(np.longdouble), dtype, mode)
-    raise Unsupported(f"the external function {symbol} is not modelled")
+    raise Unsupported(f"the external function {symbol} is not modelled", f"function:{symbol}")
 
 
 @executes("tt.extern_elementwise")

@@ -120,7 +120,7 @@ def write(frame: Frame, op: Op, tile: Type, pointer: Value, guard: Value | None,
 def _require_plain_pointer(op: Op) -> None:
     pointee = op.operands[0].type.pointee
     if pointee is None or pointee.shape:
-        raise Unsupported("block pointers that the compiler has not lowered are not modelled")
+        raise Unsupported("block pointers that the compiler has not lowered are not modelled", "block-pointer")
 
 
 @executes("tt.load", "tt.atomic_load")

@@ -66,7 +66,7 @@ def upcast_operand(frame: Frame, op: Op, value: Value, scale: Value) -> Value:
     while var.users and var.users[0].name == "ttg.convert_layout":
         var = var.users[0].results[0]
     if op.attrs["fp_type"] not in FORMATS or not var.users or var.users[0].name != "tt.dot":
-        raise Unsupported("this form of amdg.upcast_mxfp is not modelled")
+        raise Unsupported("this form of amdg.upcast_mxfp is not modelled", "upcast-form")
     side = var.users[0].operands.index(var)
     if side:
         scale = scale.reshaped(lambda array: array.swapaxes(-1, -2))

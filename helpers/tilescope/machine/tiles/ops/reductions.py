@@ -122,7 +122,7 @@ def _apply(frame: Frame, op: Op, arguments: Sequence[Value], shape: tuple[int, .
         next(task)
     except StopIteration as done:
         return [_restored(value, lanes.rows.shape, lambda array: array.reshape(shape)) for value in done.value]
-    raise Unsupported(f"a {op.name} whose function waits for another program is not modelled")
+    raise Unsupported(f"a {op.name} whose function waits for another program is not modelled", "waiting-fold")
 
 
 @executes("tt.map_elementwise")

@@ -139,7 +139,7 @@ def select(frame: Frame, op: Op, condition: Value, yes: Value, no: Value) -> Val
     if condition.taint is None and condition.data.size == 1:
         return yes if condition.data.item() else no
     if op.type.shared and yes.owner != no.owner:
-        raise Unsupported("programs that choose between shared-memory buffers are not modelled")
+        raise Unsupported("programs that choose between shared-memory buffers are not modelled", "chosen-buffer")
     rank = yes.data.ndim
 
     def aligned(array: Array) -> Array:  # a scalar condition may choose between tiles

@@ -39,12 +39,12 @@ def narrow(frame: Frame, op: Op, desc: Value, *offsets: Value) -> Value:
     picks_slot |= op.type.element == "i64" and shape == (1,)  # one of a row of mbarriers
     if picks_slot:
         if shared.is_part(desc) or desc.data.any():
-            raise Unsupported("indexing into a part of a shared-memory buffer is not modelled")
+            raise Unsupported("indexing into a part of a shared-memory buffer is not modelled", "shared-part")
         desc, offsets = shared.pick(desc, offsets[0].data, whole[0]), offsets[1:]
         if shape == (1,) or shape == whole[1:]:
             return desc
     if any(var.op is None or var.op.name != "arith.constant" for var in op.operands[len(op.operands) - len(offsets) :]):
-        raise Unsupported("a window on shared memory at a varying offset is not modelled")
+        raise Unsupported("a window on shared memory at a varying offset is not modelled", "shared-window")
     starts = op.attrs.get("offsets") or [int(offset.data[0]) for offset in offsets]
     where = (slice(None), *(slice(start, start + size) for start, size in zip(starts, shape)))
     return shared.derive(desc, op, lambda array: array[where])

@@ -27,7 +27,7 @@ def allocate_columns(frame: Frame, op: Op, *initial: Value) -> list[Value]:
 @executes("ttng.tmem_load")
 def load_columns(frame: Frame, op: Op, desc: Value, *token: Value) -> list[Value]:
     if "redOp" in op.attrs:
-        raise Unsupported("a load from tensor memory that also reduces is not modelled")
+        raise Unsupported("a load from tensor memory that also reduces is not modelled", "tmem-reduce")
     return [load(frame, op, desc), TOKEN]
 
 
@@ -50,7 +50,7 @@ def narrow_columns(frame: Frame, op: Op, desc: Value) -> Value:
     whole, shape = op.operands[0].type.shape, op.type.shape
     axis, start = op.attrs.get("dim", 1), op.attrs.get("offset", op.attrs.get("N"))
     if len(whole) != 2 or start is None or whole[1 - axis] != shape[1 - axis]:
-        raise Unsupported("this slice of tensor memory is not modelled")
+        raise Unsupported("this slice of tensor memory is not modelled", "tmem-slice")
     index = (*[slice(None)] * (axis + 1), slice(start, start + shape[axis]))
     return Shared.of(frame).derive(desc, op, lambda array: array[index])
 
@@ -58,7 +58,7 @@ def narrow_columns(frame: Frame, op: Op, desc: Value) -> Value:
 @executes("ttng.tc_gen5_commit")
 def commit(frame: Frame, op: Op, desc: Value, *rest: Value) -> None:
     if any(var.type.shared for var in op.operands[1:]):
-        raise Unsupported("a commit to a cluster of blocks is not modelled")
+        raise Unsupported("a commit to a cluster of blocks is not modelled", "cluster-commit")
     _signal(frame, desc, rest[0] if rest else None)
 
 
@@ -96,7 +96,7 @@ def _issue(
 def multiply(frame: Frame, op: Op, *operands: Value) -> list[Value]:
     """Where its predicate is false, it signals no barrier either."""
     if "operandSegmentSizes" not in op.attrs or "two_ctas" in op.attrs or "multicast" in op.attrs:
-        raise Unsupported(f"this form of {op.name} is not modelled")
+        raise Unsupported(f"this form of {op.name} is not modelled", f"form:{op.name}")
     (a,), (b,), (d,), _, *scales, (keep,), (predicate,), signalled, conditions = op.segments(range(len(operands)))
     shared, inputs = Shared.of(frame), [a, b, *(scale for (scale,) in scales)]
     for part, values in where(frame, operands[predicate], *operands):
@@ -125,9 +125,11 @@ def _product(frame: Frame, dot: Op, keep: Value, a: Value, b: Value, *rest: Valu
     if scales:
         (rows, _), (_, columns) = dot.operands[0].type.shape, dot.operands[1].type.shape
         if (rows, columns) != dot.type.shape:
-            raise Unsupported("4-bit operands that are not packed along k are not modelled")
+            raise Unsupported("4-bit operands that are not packed along k are not modelled", "fp4-packing")
         if [var.type.shape[:-1] for var in dot.operands[3:]] != [(rows,), (columns,)]:
-            raise Unsupported("scales that a product reads in chunks from shared memory are not modelled")
+            raise Unsupported(
+                "scales that a product reads in chunks from shared memory are not modelled", "chunked-scales"
+            )
         return scaled_dot(frame, dot, a, b, c, *scales)
     if "is_unsigned" in dot.attrs:
         a, b = (Value(dtypes.unsigned(value.data), value.taint) for value in (a, b))
@@ -141,7 +143,7 @@ def copy_columns(frame: Frame, op: Op, source: Value, target: Value, *barrier: V
     rows, columns = wanted.shape
     chunked = given.shape != wanted.shape
     if given.size != wanted.size or (chunked and (dtypes.itemsize(wanted.element) != 1 or rows % 128 or columns % 4)):
-        raise Unsupported("this copy into tensor memory is not modelled")
+        raise Unsupported("this copy into tensor memory is not modelled", "tmem-copy")
 
     def arranged(array: Array) -> Array:
         data = widened(array, given.shape)

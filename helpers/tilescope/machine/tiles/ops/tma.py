@@ -44,7 +44,7 @@ def reinterpret(frame: Frame, op: Op, place: Value) -> Value:
     known = Shared.of(frame).descriptors
     places = frame.each(place.data).tolist()
     if not set(places) <= known.keys():
-        raise Unsupported("a tensor descriptor that was built as raw bytes is not modelled")
+        raise Unsupported("a tensor descriptor that was built as raw bytes is not modelled", "raw-descriptor")
     table = np.stack([known[name][row] for name, row in zip(places, frame.rows)])
     if op.type.nibbles:
         table[:, table.shape[1] // 2] //= 2  # the length of the last axis
@@ -67,7 +67,7 @@ def expect(frame: Frame, op: Op, desc: Value, predicate: Value) -> None:
 @executes("ttng.arrive_barrier")
 def arrive(frame: Frame, op: Op, desc: Value, predicate: Value | None = None) -> None:
     if in_cluster(frame):
-        raise Unsupported("an arrival on the mbarriers of a cluster of blocks is not modelled")
+        raise Unsupported("an arrival on the mbarriers of a cluster of blocks is not modelled", "cluster-arrival")
     for part, barrier, _ in barriers(frame, desc, predicate):
         barrier.arrive(part, op.attrs["count"])
 

@@ -16,7 +16,7 @@ from ..table import executes
 def specialise(frame: Frame, op: Op, *captures: Value) -> Running[list[Value]]:
     shared, holder = Shared.of(frame), op.regions[1][0].ops[-1]
     if any(len(region) != 1 for region in (op.regions[0], *holder.regions)):
-        raise Unsupported("a group of warps that returns early is not modelled")
+        raise Unsupported("a group of warps that returns early is not modelled", "early-return")
     captures = captures or tuple(frame.env[var] for var in holder.operands)  # later releases list them there
     default, own = run_block(frame, op.regions[0][0], ()), shared.queues
     groups = {default: own}
