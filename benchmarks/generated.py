@@ -16,7 +16,8 @@ import torch
 
 import tilescope
 from tilescope.gpu import driver
-from tilescope.model.outcome import as_array, distance
+from tilescope.model.outcome import as_array
+from tilescope.util.numerics import Tolerance
 
 HEAD = """\
 import triton
@@ -78,7 +79,7 @@ def launch(seed: int, folder: Path) -> tuple[tilescope.Launch, str]:
 def wrong_on_gpu(case: tilescope.Launch, release: str) -> bool:
     right, found = tilescope.run(case, release, stage="source"), next(iter(driver.launches(case, release)))
     pairs = ((as_array(found[name]), right.output(name).values) for name in ("out_ptr", "log_ptr"))
-    return any(not (distance(a, b) <= 1e-2 * (1 + np.abs(b))).all() for a, b in pairs)
+    return any(Tolerance(1e-2, 1e-2).rejects(a, b).any() for a, b in pairs)
 
 
 def main() -> None:

@@ -5,7 +5,6 @@ It compares whole runs, so it is no listener of one launch, and is not in the re
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,8 +15,8 @@ from ..machine import dtypes
 from ..machine.dtypes import Array
 from ..model.diagnostics import Diagnostic
 from ..model.launch import Launch
+from ..util.numerics import Tolerance, between_configs, between_repeats
 
-_ULPS = 4
 _FOLD = 8  # inputs for each output, from which the outputs may be the partial results of a reduction
 
 
@@ -26,8 +25,8 @@ def repeating(launch: Launch, config: str, once: Effects, after_timing: Effects)
     for clean, repeated in _pairs(once, after_timing):
         indices = np.union1d(clean.indices, repeated.indices)
         right, wrong = clean.at(indices), repeated.at(indices)
-        slack = _ULPS * dtypes.epsilon(clean.element) * np.abs(right) if right.dtype.kind == "f" else 0
-        differing = _differing(right, wrong, slack)
+        epsilon = dtypes.epsilon(clean.element) if right.dtype.kind == "f" else 0
+        differing = between_repeats(epsilon).rejects(wrong, right)
         if differing.any():
             name, first = clean.view.name, int(differing.argmax())
             message = f"the autotuner times this kernel on {name} itself, and every run changes it further"
@@ -51,8 +50,8 @@ def disagreeing(launch: Launch, configs: tuple[str, str], winner: Effects, rival
         indices = np.union1d(ours.indices, theirs.indices)
         first, second = ours.at(indices), theirs.at(indices)
         shared = ours.lanes[indices] & theirs.lanes[indices]
-        slack = _rounding(first, winner, rival)
-        differing = _differing(first, second, slack)
+        tolerance = _tolerance(first, winner, rival)
+        differing, slack = tolerance.rejects(second, first), tolerance.allowed(first)
         if not differing.any() or _is_workspace(ours, winner):
             continue
         if not shared.all():
@@ -63,7 +62,10 @@ def disagreeing(launch: Launch, configs: tuple[str, str], winner: Effects, rival
         severity, message = "error", f"two autotune configs leave different values in {name}"
         advice = "any config may win on a GPU: make the kernel and its grid right for both, or prune one"
         if shared.all() and first.size > 1 and _same_total(first, second, slack):
-            if winner.loads >= _FOLD * first.size and _differing(np.sort(first), np.sort(second), slack).any():
+            if (
+                winner.loads >= _FOLD * first.size
+                and Tolerance(atol=slack).rejects(np.sort(first), np.sort(second)).any()
+            ):
                 continue  # partial sums
             severity, message = "warning", f"{message}, with the same total"
             advice = "this is harmless if their order is free"
@@ -86,32 +88,22 @@ def _is_workspace(written: Written, effects: Effects) -> bool:
     return written.read_back and any(not other.read_back for other in effects.written.values())
 
 
-def _rounding(values: Array, *runs: Effects) -> Any:
-    """How far two right answers may lie apart: half the digits of the coarsest type, or what cancellation costs."""
+def _tolerance(values: Array, *runs: Effects) -> Tolerance:
+    """Says how far two right answers may lie apart, from the types that the kernel computes in."""
     ops, elements = set().union(*(run.ops for run in runs)), set().union(*(run.elements for run in runs))
     if values.dtype.kind != "f":
-        return 1 if ops & {"arith.fptosi", "arith.fptoui"} else 0
+        return Tolerance(atol=1 if ops & {"arith.fptosi", "arith.fptoui"} else 0)
     floats = {element for element in elements if element in dtypes.NARROW or element in ("f32", "f64")}
     if "tt.dot" in ops and floats != {"f64"}:
         floats.add("f16")  # as precise as tf32
     epsilon = max(map(dtypes.epsilon, floats), default=0.0)
-    finite = np.abs(values[np.isfinite(values)], dtype=np.float64)
-    typical = float(np.median(finite[finite > 0])) if finite.any() else 0.0
-    cancelled = min(epsilon, 2**-23) * runs[0].largest_load * math.sqrt(runs[0].loads / values.size)
-    return math.sqrt(epsilon) * (typical + np.nan_to_num(np.abs(values), posinf=0)) / 2 + _ULPS * cancelled
+    return between_configs(epsilon, values, runs[0].largest_load, runs[0].loads)
 
 
-def _differing(one: Array, other: Array, slack: Any) -> Array:
-    unequal = (one != other) & ((one == one) | (other == other))
-    with np.errstate(all="ignore"):
-        gap = np.abs(one.astype(np.float64) - other)
-    return unequal & ~(np.isfinite(gap) & (gap <= slack) & (np.asarray(slack) > 0))
-
-
-def _same_total(one: Array, other: Array, slack: Any) -> bool:
+def _same_total(one: Array, other: Array, slack: Array) -> bool:
     with np.errstate(all="ignore"):
         gaps = one.astype(np.float64) - other
-        return bool(abs(gaps.sum()) <= min(np.sqrt(np.square(slack + 0 * gaps).sum()), np.abs(gaps).max() / 8))
+        return bool(abs(gaps.sum()) <= min(np.sqrt(np.square(slack).sum()), np.abs(gaps).max() / 8))
 
 
 def _are_partial_extremes(one: Array, other: Array, run: Effects) -> bool:

@@ -16,6 +16,7 @@ from ..oracle.error_picture import error_picture
 from ..oracle.pairs import Pair
 from ..oracle.replay import in_float64
 from ..util.files import shown
+from ..util.numerics import distance
 
 _SAMPLES, _NAMED, _LISTED = 4, 4, 256
 EXPLAIN = "`tilescope explain`"  # under pytest, the plugin adds the test's id
@@ -121,5 +122,4 @@ def _against_float64(pair: Pair, wrong: Array) -> dict[str, float] | None:
     sides = {"actual": comparison.actual, "expected": comparison.expected}
     if not np.isfinite(truth).all():
         return None
-    gaps = {name: float(np.abs(side[wrong] - truth).max()) for name, side in sides.items()}
-    return {name: math.inf if math.isnan(gap) else gap for name, gap in gaps.items()}
+    return {name: float(distance(side[wrong], truth, nan=math.inf).max()) for name, side in sides.items()}

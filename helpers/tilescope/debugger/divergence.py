@@ -18,6 +18,7 @@ from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.programs import program_id
 from ..model.launch import Launch
+from ..util.numerics import between_traces
 from ..util.progress import Progress
 from ..util.rich_repr import Shown
 from .probes import BUDGET, Iteration, Probe, ProbedLaunch, Site, StopExecution, Visit
@@ -132,23 +133,11 @@ def _text(probe: Probe) -> str:
 
 
 def _apart(a: Array, b: Array, elements: tuple[str, str], rtol: float | None) -> Array:
-    """The lanes that differ by more than rounding. The first axis holds separate tiles.
-
-    A sum that cancels has the error of its terms, so a lane is also allowed that of a typical one in its tile.
-    """
-    unequal = (a != b) & ((a == a) | (b == b))
-    floats = [element for element in elements if element.startswith(("f", "bf"))]
+    """Marks the lanes that differ by more than rounding. The first axis holds separate tiles."""
+    unequal, floats = np.asarray(a != b), [element for element in elements if element.startswith(("f", "bf"))]
     if not floats or not unequal.any():
-        return np.asarray(unequal)
-    epsilon = max(map(dtypes.epsilon, floats))
-    with np.errstate(all="ignore"):
-        size = np.maximum(np.abs(a), np.abs(b), dtype=float)
-        counted = unequal & np.isfinite(size)
-        lanes = tuple(range(1, size.ndim))
-        logs = np.log(size, out=np.zeros(size.shape), where=counted).sum(lanes, keepdims=True)
-        typical = np.exp(logs / np.maximum(counted.sum(lanes, keepdims=True), 1))
-        allowed = (max(2 * epsilon, epsilon**0.5 / 8) if rtol is None else rtol) * (size + typical)
-        return np.asarray(unequal & ~(counted & (np.abs(np.subtract(a, b, dtype=float)) <= allowed)))
+        return unequal
+    return between_traces(max(map(dtypes.epsilon, floats)), a, b, rtol).rejects(a, b)
 
 
 class _Search:

@@ -13,12 +13,11 @@ from ..machine.dtypes import Array
 from ..machine.events import Listener
 from ..machine.execution import Execution
 from ..machine.memory import Key, Snapshot
-from ..model.outcome import distance
+from ..sanitizer.stores import Stores
 from ..toolchain.passes import SOURCE
-from .last_stores import LastStores, values_of
+from ..util.numerics import between_stages, distance
 from .perturbation import Perturbation, perturbed
 
-_MARGIN = 4  # times the furthest that perturbation moves an element
 _PAIRS = 6  # of perturbed runs, at most; a value beside a threshold flips in only some of them
 
 
@@ -40,11 +39,11 @@ class DifferentialChecker:
         execution: Execution,
         programs: Sequence[range],
         stage: str = SOURCE,
-        known: tuple[LastStores, Snapshot] | None = None,
+        known: tuple[Stores, Snapshot] | None = None,
     ) -> None:
         """The reference is `stage`. `known` is what it stores, if it has been executed already."""
         self._execution, self._programs, self._stage = execution, programs, stage
-        self._written = known[0] if known else LastStores()
+        self._written = known[0] if known else Stores(execution.place, budget=0)
         self._right = known[1] if known else self._stored(execution.compiled.module(stage), self._written)
         self._noise: dict[Key, Array] = {}
         self._pairs, self._perturbation = 0, Perturbation(0, 1)
@@ -96,14 +95,13 @@ class DifferentialChecker:
             content = stored.get(key, self._execution.memory.before(key))
             if key[0] not in self._written.last or np.array_equal(self._wanted(key), content):
                 continue
-            (op, view, element), gap = self._written.last[key[0]], self._gap(key, content)
-            right, found = (values_of(each, element) for each in (self._wanted(key), content))
-            own = 2 * dtypes.epsilon(element) if dtypes.held_as(element).kind == "f" else 0.0
-            size = np.abs(np.where(np.isfinite(right), right, 0).astype(np.float64))
-            leeway = self._leeway(key, len(gap), dtypes.itemsize(element)) if any_order else 0.0
-            wrong = gap > _MARGIN * self._noise.get(key, 0.0) + own * size + leeway
+            op, view, element = self._written.last[key[0]]
+            right, found = (_values(each, element) for each in (self._wanted(key), content))
+            epsilon = dtypes.epsilon(element) if right.dtype.kind == "f" else 0.0
+            leeway = self._leeway(key, len(right), dtypes.itemsize(element)) if any_order else 0.0
+            wrong = between_stages(epsilon, self._noise.get(key, 0.0), leeway).rejects(found, right)
             if wrong.any():
-                worst = int(np.argmax(np.where(wrong, gap, 0)))
+                worst = int(np.argmax(np.where(wrong, self._gap(key, content), 0)))
                 index = view.coordinates((key[1] + worst * dtypes.itemsize(element)) // view.itemsize)
                 return Difference(view.name, index, right[worst].item(), found[worst].item(), int(wrong.sum()), op)
         return None
@@ -119,6 +117,10 @@ class DifferentialChecker:
         return self._right.get(key, self._execution.memory.before(key))
 
     def _gap(self, key: Key, content: Array) -> Array:
-        right, found = (values_of(each, self._written.last[key[0]][2]) for each in (self._wanted(key), content))
-        gap = np.nan_to_num(distance(right, found), nan=np.inf, posinf=np.inf)
-        return gap if right.dtype.kind == "f" else np.maximum(gap, right != found)
+        right, found = (_values(each, self._written.last[key[0]][2]) for each in (self._wanted(key), content))
+        return distance(right, found, nan=np.inf)
+
+
+def _values(content: Array, element: str) -> Array:
+    size = dtypes.itemsize(element)
+    return dtypes.from_bits(content[: len(content) // size * size].view(dtypes.WORDS[size]), element)

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..util.numerics import Tolerance, distance, for_result, magnitude, rms
 from .source import Place
-
-_TAIL = 8  # rounding may put one element this many typical errors off
 
 
 @dataclass(eq=False)
@@ -28,14 +27,8 @@ class Comparison:
     @property
     def error(self) -> Any:
         """Each element's absolute error. It is NaN where a NaN is wrong."""
-        with np.errstate(all="ignore"):
-            same = self.actual == self.expected
-            if self.equal_nan:
-                same = same | (np.isnan(self.actual) & np.isnan(self.expected))
-            gap = np.abs(self.actual.astype(np.result_type(self.actual, np.float64)) - self.expected)
-            if self.actual.dtype.kind in "iu" and self.expected.dtype.kind in "iu":
-                gap = np.maximum(gap, 1)  # float64 cannot tell large integers apart
-            return np.where(same, 0.0, gap)
+        error = distance(self.actual, self.expected)
+        return error if self.equal_nan else np.where(np.isnan(self.actual), np.nan, error)
 
     @property
     def allowed(self) -> Any:
@@ -43,14 +36,14 @@ class Comparison:
 
         Where the comparison fails as a whole though no element stands out, the allowance narrows until some do.
         """
-        size = np.abs(np.where(np.isfinite(self.expected), self.expected, 0)).astype(np.float64)
         if self.tolerance is not None:
-            return np.asarray(self.tolerance[1] + self.tolerance[0] * size)
-        error, typical = self.error, self.rounding * np.maximum(size, _rms(size))
-        too_noisy = self.held is None and _rms(error) > self.rounding * _rms(size) * (1 + 4 / max(size.size, 1))
+            return Tolerance(*self.tolerance).allowed(self.expected)
+        error, size = self.error, magnitude(self.expected)
+        usual, typical = for_result(self.expected, self.rounding).allowed(self.expected), self.rounding * rms(size)
+        too_noisy = self.held is None and rms(error) > typical * (1 + 4 / max(size.size, 1))
         if not (self.raised or self.held is False or too_noisy):
-            return np.asarray(_TAIL * typical)
-        tries = (_TAIL * typical, np.full_like(size, self.rounding * _rms(size)))
+            return usual
+        tries = (usual, np.full_like(size, typical))
         return np.asarray(next((limit for limit in tries if not (error <= limit).all()), np.zeros_like(size)))
 
     @property
@@ -60,8 +53,3 @@ class Comparison:
     @property
     def passes(self) -> bool:
         return not self.raised and (not self.wrong.any() if self.held is None else self.held)
-
-
-def _rms(array: Any) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.sqrt(np.square(array).sum() / max(array.size, 1)))

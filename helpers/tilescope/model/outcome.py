@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..util.errors import TilescopeError
+from ..util.numerics import Array, distance
 
-Array = np.ndarray[Any, Any]
 ON_CPU = "computed now on the CPU"
 MISSING = "no GPU recording fits these parameters"
 
@@ -88,12 +88,6 @@ def as_array(tensor: Any) -> Array:
         return np.asarray(tensor)
     tensor = tensor.detach().cpu()
     return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
-
-
-def distance(a: Array, b: Array) -> Array:
-    """Equal infinities, and NaN against NaN, count as agreeing."""
-    with np.errstate(invalid="ignore"):
-        return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0.0, np.abs(a.astype(np.float64) - b))
 
 
 def pooled(values: Array, most: int) -> Array:

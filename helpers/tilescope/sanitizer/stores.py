@@ -12,6 +12,7 @@ from ..ir import Op
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.events import Listener
+from ..machine.memory import Allocation, View
 from ..model.source import Place
 
 _BUDGET = 1 << 24  # bytes, for one launch
@@ -23,11 +24,16 @@ class Store:
     """One store or atomic by a batch of programs. The terms are those of an Access."""
 
     place: Place
+    kind: str
     itemsize: int
     programs: Array
     rows: Array
     cols: Array
     mask: Array
+
+    @classmethod
+    def of(cls, access: Access, place: Place = ("", 0)) -> Store:
+        return cls(place, access.kind, access.itemsize, access.frame.programs, access.rows, access.cols, access.mask)
 
     def lanes(self) -> tuple[Array, Array]:
         """The element and the program of each active lane."""
@@ -48,15 +54,19 @@ class Writes:
 
 
 class Stores(Listener):
-    def __init__(self, place: Callable[[Op], Place]) -> None:
+    """Records where a launch stores. Once `budget` bytes are spent, it keeps the lines but not the addresses."""
+
+    def __init__(self, place: Callable[[Op], Place], budget: float = _BUDGET) -> None:
         self.by_storage: dict[Any, Writes] = {}
-        self._place, self._left = place, _BUDGET
+        self.last: dict[Allocation, tuple[Op, View, str]] = {}  # the last store into each, and the type that it stores
+        self._place, self._left = place, budget
         self._places: dict[Op, Place] = {}
 
     def on_access(self, access: Access) -> None:
         storage = access.view.allocation.storage
         if access.kind == "load" or storage is None:
             return
+        self.last[access.view.allocation] = access.op, access.view, access.element
         place = self._places.get(access.op) or self._places.setdefault(access.op, self._place(access.op))
         writes = self.by_storage.get(storage) or self.by_storage.setdefault(storage, Writes(access.view.name))
         writes.places[place] = None
@@ -66,6 +76,4 @@ class Stores(Listener):
             return
         self._left -= size
         writes.size += size
-        writes.stores.append(
-            Store(place, access.itemsize, access.frame.programs, access.rows, access.cols, access.mask)
-        )
+        writes.stores.append(Store.of(access, place))

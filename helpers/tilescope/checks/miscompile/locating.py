@@ -27,14 +27,13 @@ from ...machine.events import Listener
 from ...machine.threads.events import Geometry, ThreadListener
 from ...machine.tiles.frame import Frame
 from ...machine.values import Value
-from ...model.outcome import distance
 from ...toolchain.compiler import Compiled, compile
 from ...util.errors import Unsupported
+from ...util.numerics import distance, for_one_op, magnitude
 from ..context import Context
 from ..ptx_runs import run_threads
 
 _MOST_PRINTS = 1500  # by each thread; the compile takes a few milliseconds for each
-_ROUNDINGS = 8  # by which an op may be off, at the size of its largest value
 _LINES = 8
 _NOT_YET_THERE = ("ttng.warp_group_dot", "arith.constant", "ub.poison", "tt.atomic_rmw", "tt.atomic_cas")
 
@@ -42,7 +41,7 @@ _NOT_YET_THERE = ("ttng.warp_group_dot", "arith.constant", "ub.poison", "tt.atom
 @dataclass(frozen=True)
 class LoweringFault:
     op: Op
-    error: float  # in roundings
+    error: float  # as a multiple of what is allowed
     program: int
     lane: list[int]
     thread: int
@@ -153,7 +152,7 @@ class _Follower(Listener):
         number = int(op.attrs["prefix"].split(":")[1])
         var, shape = self._chosen[number], (len(frame.rows), *op.operands[0].type.shape)
         tiles = np.broadcast_to(operands[0].data, shape).reshape(shape[0], -1).copy()
-        self._sizes[var] = float(np.abs(tiles[np.isfinite(tiles)].astype(np.float64)).max(initial=0))
+        self._sizes[var] = float(magnitude(tiles).max(initial=0))
         for tile, program in zip(tiles, frame.programs.tolist()):
             rows = self._heard.rows.get((number, program, self._visits[number, program]))
             self._visits[number, program] += 1
@@ -168,13 +167,11 @@ class _Follower(Listener):
         assert var.op is not None
         if var.type.is_float:
             size = max(self._sizes.get(each, 0) for each in (var, *var.op.operands) if each.type.is_float)
-            errors = np.nan_to_num(
-                distance(right, found) / (size * dtypes.epsilon(var.type.element) + 1e-300), nan=np.inf, posinf=np.inf
-            )
+            errors = distance(right, found, nan=np.inf) / for_one_op(dtypes.epsilon(var.type.element), size).atol
         else:
             errors = np.where(right == found, 0, np.inf)
         row = int(np.argmax(errors))
-        if errors[row] > (self.worst.error if self.worst else _ROUNDINGS):
+        if errors[row] > (self.worst.error if self.worst else 1):
             lane = [int(i) for i in np.unravel_index(lanes[row], var.type.shape)]
             self.worst = LoweringFault(
                 var.op, errors[row], program, lane, int(threads[row]), right[row].item(), found[row].item()

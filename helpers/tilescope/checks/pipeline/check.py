@@ -11,7 +11,6 @@ from collections import Counter
 
 from ...differential.behaviours import Program
 from ...differential.checker import DifferentialChecker
-from ...differential.last_stores import LastStores
 from ...differential.sampling import as_ranges, representatives
 from ...ir import Location, Module
 from ...ir.mlir.flow import flow
@@ -65,7 +64,7 @@ class Pipeline(Check):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._stores = LastStores()
+        self._stores = context.stores
         self._source_order: History | None = None
         self._whole, count = False, math.prod(context.launch.grid)
         try:
@@ -88,7 +87,6 @@ class Pipeline(Check):
 
     def on_access(self, access: Access) -> None:
         if self._whole and self._source_order is not None:
-            self._stores.on_access(access)
             self._source_order.on_access(access)
 
     def follow_up(self) -> None:

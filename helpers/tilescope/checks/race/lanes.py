@@ -16,6 +16,7 @@ from ...machine.memory import View
 from ...machine.numba_loops import numba_loop
 from ...model.diagnostics import Diagnostic
 from ...sanitizer.shadow.memory import Suspicion
+from ...util.numerics import between_lanes
 from ..base import Check
 from ..context import Context
 from .programs import KIND
@@ -38,7 +39,8 @@ class CollidingLanes(Check):
         if not _first_lanes(index, mask, firsts):
             return
         values = access.full(access.flat(access.value.data)).reshape(shape)
-        differing = _differ(values, np.take_along_axis(values, firsts, 1), access.element)
+        tolerance = between_lanes(dtypes.epsilon(access.element) if values.dtype.kind == "f" else 0)
+        differing = tolerance.rejects(values, np.take_along_axis(values, firsts, 1))
         if differing.any():
             self._suspect(
                 access, differing.reshape(-1, access.height, access.width), int(firsts.flat[differing.argmax()])
@@ -79,14 +81,6 @@ def _may_collide(access: Access) -> bool:
     if access.contiguous and access.rows.shape[1] == access.height:
         return access.height > 1 and bool((access.rows[:, 1:] - access.rows[:, :-1]).min() < access.width)
     return access.bits[0].size > 1
-
-
-def _differ(ours: Array, theirs: Array, element: str) -> Array:
-    """Two lanes that compute the same float may round it differently, as rows of a product can."""
-    if ours.dtype.kind != "f":
-        return np.asarray(ours != theirs)
-    with np.errstate(all="ignore"):
-        return ~np.isclose(ours, theirs, rtol=2 * dtypes.epsilon(element), atol=0, equal_nan=True)
 
 
 @numba_loop

@@ -307,7 +307,6 @@ class _Tracer(Listener):
     def on_access(self, access: Access) -> None:
         allocation, op = access.view.allocation, access.op
         self.names.setdefault(allocation, access.view.name)
-        kept = Store(("", 0), access.itemsize, access.frame.programs, access.rows, access.cols, access.mask)
-        self.accesses.setdefault((allocation, access.kind), []).append(kept)
+        self.accesses.setdefault((allocation, access.kind), []).append(Store.of(access))
         if op.attrs.get("isVolatile") or (access.kind == "atomic" and any(result.users for result in op.results)):
             self.acquiring.add((allocation, access.kind))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...model.comparison import Comparison
-from ...model.outcome import Array, distance
+from ...util.numerics import Array, distance, rms
 from .assertions import without_twins
 
 
@@ -79,7 +79,7 @@ class _Part:
         )
         self.wrong = comparison.wrong.reshape(-1) & self.fails
         finite = self.expected[np.isfinite(self.expected)]
-        self.size = float(np.sqrt(np.mean(finite**2))) if finite.any() else 1.0
+        self.size = rms(finite) or 1.0
         allowed = np.nan_to_num(np.broadcast_to(comparison.allowed, self.shape).reshape(-1), posinf=0.0)
         self.allowed = np.maximum(allowed, 1e-7 * self.size)
         self.finite_actual = np.where(np.isfinite(self.actual), self.actual, 0)

@@ -10,10 +10,11 @@ from typing import Any
 
 from ...model.comparison import Comparison
 from ...model.findings import Report
-from ...model.outcome import ON_CPU, distance
+from ...model.outcome import ON_CPU
 from ...render import display
 from ...render.text import counted, report_text
 from ...util.files import write_json
+from ...util.numerics import distance
 
 _SAVED = ("file", "line", "evidence", "patch")
 

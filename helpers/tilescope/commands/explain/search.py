@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...model.outcome import distance
 from ...model.source import Place
 from ...runner.pool import Pool
+from ...util.numerics import distance
 from .budget import Budget
 from .catalogue import Catalogue
 from .def_use import names_changed

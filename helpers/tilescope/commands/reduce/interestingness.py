@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import linecache
+import math
 import re
 
 import numpy as np
 
-from ...machine.access import Access
-from ...machine.events import Listener
 from ...model.findings import COMPILER_KINDS, Finding, Report
 from ...model.launch import Launch
 from ...model.options import Settings
@@ -17,9 +16,11 @@ from ...runner.pool import Pool
 from ...runner.python_text import Piece
 from ...runner.script import rerun_script
 from ...runner.subject import Script
+from ...sanitizer.stores import Stores
 from ...session.plugins import Plugin
 from ...session.session import Session
 from ...toolchain.compiler import Compiled, naming_passes
+from ...util.numerics import PLAIN_TO_SEE
 from ..run import stored
 from .reproducer import Reproducer
 
@@ -101,21 +102,15 @@ class CandidateChecker(Plugin):
         return self._compiled is not None and _shows_in_results(self._launch, self._compiled)
 
 
-class _Collisions(Listener):
-    found = False
-
-    def on_access(self, access: Access) -> None:
-        if access.kind == "store":
-            addresses = access.full(access.index)[access.full(access.mask)]
-            self.found |= len(np.unique(addresses)) < len(addresses)
-
-
 def _shows_in_results(launch: Launch, compiled: Compiled) -> bool:
     """Whether some legal schedule changes the output. Lanes that store to one address would change it anyway."""
-    collisions = _Collisions()
-    right = stored(launch, compiled, "ttir", "earliest", None, collisions)
-    return not collisions.found and any(
-        not np.allclose(as_array(right[name]), as_array(tensor), 0.02, 0.02, equal_nan=True)
+    stores = Stores(compiled.place, budget=math.inf)
+    right = stored(launch, compiled, "ttir", "earliest", None, stores)
+    written = (
+        store.lanes()[0] for each in stores.by_storage.values() for store in each.stores if store.kind == "store"
+    )
+    return all(len(np.unique(index)) == len(index) for index in written) and any(
+        PLAIN_TO_SEE.rejects(as_array(right[name]), as_array(tensor)).any()
         for schedule in ("mixed", "latest")
         for name, tensor in stored(launch, compiled, "ttgir", schedule, None).items()
     )

@@ -14,6 +14,7 @@ from ...model.source import Place
 from ...oracle.conditions import is_asserted
 from ...session.plugins import Plugin
 from ...session.session import Session
+from ...util.numerics import rms
 
 _GROWTH, _DECLINE = 2, 4  # the factors by which the largest error may change; the largest of fewer is smaller
 Key = tuple[tuple[Place, ...], int]  # a comparison's stack, and how many were made there before it
@@ -35,7 +36,7 @@ class Symptom:
     def of(cls, comparison: Comparison) -> Symptom:
         error, expected = comparison.error, np.abs(comparison.expected).astype(np.float64)
         finite = expected[np.isfinite(expected)]
-        scale = float(np.linalg.norm(finite)) / max(finite.size, 1) ** 0.5 or 1.0
+        scale = rms(finite) or 1.0
         return cls(
             error.size,
             int(comparison.wrong.sum()),

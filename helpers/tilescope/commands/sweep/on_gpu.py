@@ -16,19 +16,19 @@ from ...ir.mlir.traits import ATOMICS
 from ...model.diagnostics import Diagnostic
 from ...model.launch import Launch
 from ...model.options import Limits
-from ...model.outcome import Array, as_array
+from ...model.outcome import as_array
 from ...session.plugins import Plugin
 from ...session.session import Session
 from ...toolchain import environment
 from ...toolchain.compiler import Compiled, compile
 from ...util.errors import TilescopeError, Unsupported
-from .ptx_envelope import PtxEnvelope, Tensors, gap, last_place
+from ...util.numerics import Array, Tolerance, distance, for_any_order
+from .ptx_envelope import PtxEnvelope, Tensors, last_place
 
 _LARGEST = 1 << 30
 _RACES = {"race", "missing-barrier"}  # even as warnings, they leave the result open
 _BUDGET = 1e7  # for one kernel's PTX, in the machine's units: about a minute
-# The source leaves the order of sums open. So with no word from the PTX, only this much counts:
-_SHARE_OF_LARGEST, _SHARE_OF_ELEMENTS = 0.05, 0.005
+_SHARE_OF_ELEMENTS = 0.005  # of floats that must be far off, where the PTX cannot say how sums are ordered
 _UNOPTIMISED = {
     "right": "assembled with -O0, the same PTX is right on the GPU",
     "wrong": "assembled with -O0, it is wrong too",
@@ -73,7 +73,7 @@ class GpuComparison(Plugin):
     def _compare(self, before: Launch, after: Launch, is_compiled: bool) -> None:
         report, limits = self._session.report, self._session.settings.limits
         found, meant = _on_gpu(before, report.triton), _arrays(after.tensors())
-        errors = [float(gap(found[name], meant[name]).max(initial=0)) for name in meant]
+        errors = [float(distance(found[name], meant[name], nan=np.inf).max(initial=0)) for name in meant]
         self._result["error"] = max([self._result.get("error", 0.0), *errors])
         if is_compiled and any(errors) and report.exit_status() == 0 and not report.kinds & _RACES:
             assembled = compile(before, report.triton, report.arch, limits=limits)
@@ -121,16 +121,16 @@ class _Case:
             if wrong := self._rejected(envelope, self.found):
                 unoptimised = self._unoptimised(lambda found: self._rejected(envelope, found))
                 if self.gross(envelope.values):
-                    return self._told(wrong, "lowering, ptxas or hardware", unoptimised, " gives yet other values")
-                return self._told(wrong, "ptxas" if unoptimised == "right" else "ptxas or hardware", unoptimised)
+                    return self._worded(wrong, "lowering, ptxas or hardware", unoptimised, " gives yet other values")
+                return self._worded(wrong, "ptxas" if unoptimised == "right" else "ptxas or hardware", unoptimised)
             # The GPU does what the PTX says. That may still be far from what the source says.
             wrong = self.gross(self.found)
             wrong = {name: wrong[name] for name in wrong if name in envelope.rejects(_arrays(self.meant))}
-            return self._told(wrong, "lowering", None)
+            return self._worded(wrong, "lowering", None)
         except Unsupported as error:
             wrong = self.gross(self.found)
             unoptimised = self._unoptimised(self.gross) if wrong else None
-            return self._told(wrong, "lowering, ptxas or hardware", unoptimised, f" could not be executed ({error})")
+            return self._worded(wrong, "lowering, ptxas or hardware", unoptimised, f" could not be executed ({error})")
 
     def gross(self, found: Tensors) -> dict[str, Array]:
         """What no order of sums explains. It may explain any choice of an argmax, or any sum of atomics."""
@@ -141,14 +141,13 @@ class _Case:
             return {}
         wrong = {}
         for name, right in _arrays(self.meant).items():
-            largest = np.abs(right[np.isfinite(right)].astype(np.float64)).max(initial=0)
-            mask = gap(found[name], right) > _SHARE_OF_LARGEST * largest * rounds
+            mask = (for_any_order(right) if rounds else Tolerance()).rejects(found[name], right)
             if mask.any() and mask.mean() >= _SHARE_OF_ELEMENTS * rounds:
                 wrong[name] = mask
         return wrong
 
     def _off(self, name: str, found: Tensors) -> Array:
-        return np.asarray(gap(found[name], as_array(self.meant[name])) > last_place(self.meant[name]))
+        return last_place(self.meant[name]).rejects(found[name], as_array(self.meant[name]))
 
     def _rejected(self, envelope: PtxEnvelope, found: Tensors) -> dict[str, Array]:
         """A value that the source gives is right, whatever the PTX gives here."""
@@ -167,14 +166,14 @@ class _Case:
         except TilescopeError:
             return None
 
-    def _told(self, wrong: dict[str, Array], left: str, unoptimised: str | None, why: str = "") -> list[Diagnostic]:
+    def _worded(self, wrong: dict[str, Array], left: str, unoptimised: str | None, why: str = "") -> list[Diagnostic]:
         compiled, diagnostics = self.compiled, []
         where = [(compiled.place(compiled.module("ttir").kernel), "")]
         cause = _BLAME[left] + why + ("" if left == "lowering" else f"; {_UNOPTIMISED[unoptimised]}")
         remedy = "set DISABLE_PTXAS_OPT=1, or name another ptxas in TRITON_PTXAS_PATH"
         for name, mask in wrong.items():
             right, found = as_array(self.meant[name]), self.found[name]
-            index = np.unravel_index(np.argmax(np.where(mask, gap(found, right), -1)), mask.shape)
+            index = np.unravel_index(np.argmax(np.where(mask, distance(found, right, nan=np.inf), -1)), mask.shape)
             at = [int(i) for i in index]
             message = (
                 f"the GPU stores other values in {name} than the source means (Triton {compiled.triton}, {self.gpu})"

@@ -14,30 +14,26 @@ from ...machine.threads.scheduler import OverBudget
 from ...machine.threads.state import ThreadRun
 from ...model.launch import Launch
 from ...model.options import Limits
-from ...model.outcome import Array, as_array, distance
+from ...model.outcome import as_array
 from ...toolchain.compiler import Compiled
 from ...util.errors import Unsupported
+from ...util.numerics import Array, Tolerance, distance, for_last_place, for_spread
 
 Tensors = Mapping[str, Array]
-_TRIALS = ((1, "earliest"), (-1, "latest"), (-1, "mixed"), (1, "earliest"))  # to which side results stray, and when
+_PERTURBATIONS = (
+    (1, "earliest"),
+    (-1, "latest"),
+    (-1, "mixed"),
+    (1, "earliest"),
+)  # the side and the schedule
 _EXAGGERATION = 8  # so that a comparison or a rounding that a GPU tips is all but sure to tip here too
-_MARGIN = 2
 _JUMP = 0.05  # of a float's own size
 
 
-def gap(a: Array, b: Array) -> Array:
-    """A NaN is infinitely far from a number. Integers that differ are at least 1 apart, however long they are."""
-    found = np.nan_to_num(distance(a, b), nan=np.inf, posinf=np.inf)
-    return found if a.dtype.kind == "f" else np.maximum(found, a != b)
-
-
-def last_place(tensor: torch.Tensor) -> Array:
-    """The step from each element to the next of its type; 0 for integers."""
-    if not tensor.is_floating_point():
-        return np.zeros(tensor.shape)
-    kind = torch.finfo(tensor.dtype)
-    sizes = np.nan_to_num(np.abs(as_array(tensor).astype(np.float64)), posinf=0)
-    return np.asarray(kind.eps * np.maximum(sizes, kind.tiny))
+def last_place(tensor: torch.Tensor) -> Tolerance:
+    """Allows the step from each element to the next of its type, and nothing for integers."""
+    kind = torch.finfo(tensor.dtype) if tensor.is_floating_point() else None
+    return for_last_place(kind.eps, kind.tiny, as_array(tensor)) if kind else Tolerance()
 
 
 class PtxEnvelope:
@@ -51,35 +47,36 @@ class PtxEnvelope:
         self._launch, self._compiled, self._limits, self._charge = launch, compiled, limits, charge
         tensors = self._run(None)
         self.values = {name: as_array(tensor) for name, tensor in tensors.items()}
-        self._steps = {name: last_place(tensor) for name, tensor in tensors.items()}
+        self._steps = {name: last_place(tensor).atol for name, tensor in tensors.items()}
         self._spreads = {name: np.zeros(values.shape) for name, values in self.values.items()}
-        self._trials = 0
+        self._perturbed = 0
 
     def rejects(self, found: Tensors) -> dict[str, Array]:
         """A mask for each tensor in which `found` has values that the PTX cannot give."""
         while True:
             wrong = {name: mask for name in self.values if (mask := self._outside(name, found[name])).any()}
-            if not wrong or self._trials == len(_TRIALS):
+            if not wrong or self._perturbed == len(_PERTURBATIONS):
                 return wrong
-            for name, tensor in self._run(self._trials).items():
-                self._spreads[name] = np.maximum(self._spreads[name], gap(as_array(tensor), self.values[name]))
-            self._trials += 1
+            for name, tensor in self._run(self._perturbed).items():
+                moved = distance(as_array(tensor), self.values[name], nan=np.inf)
+                self._spreads[name] = np.maximum(self._spreads[name], moved)
+            self._perturbed += 1
 
     def _outside(self, name: str, found: Array) -> Array:
         """One element's spread may be small by chance, so each is also allowed what is usual in its tensor."""
         spread, step = self._spreads[name], self._steps[name]
         finite = spread[np.isfinite(spread)]
         usual = np.quantile(finite, 0.9) if finite.size else 0
-        outside = gap(found, self.values[name]) > _MARGIN * np.maximum(spread, usual) + step
+        outside = for_spread(np.maximum(spread, usual), step).rejects(found, self.values[name])
         # Where a few elements jump, as an argmax does at a near tie, a GPU may make as many others jump.
         smooth = _JUMP * np.abs(self.values[name]) if found.dtype.kind == "f" else 0
-        jumps = np.count_nonzero(spread > _MARGIN * usual + step + smooth)
+        jumps = np.count_nonzero(spread > for_spread(usual, step).atol + smooth)
         return np.asarray(outside & (np.count_nonzero(outside) > jumps))
 
-    def _run(self, trial: int | None) -> dict[str, Any]:
+    def _run(self, number: int | None) -> dict[str, Any]:
         execution, runs = Execution(self._launch, self._compiled, self._limits), list[ThreadRun]()
-        programs, random = np.arange(math.prod(self._launch.grid)), np.random.default_rng(trial)
-        side, schedule = (0, "earliest") if trial is None else _TRIALS[trial]
+        programs, random = np.arange(math.prod(self._launch.grid)), np.random.default_rng(number)
+        side, schedule = (0, "earliest") if number is None else _PERTURBATIONS[number]
         if side:
             random.shuffle(programs)
 
