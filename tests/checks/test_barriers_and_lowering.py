@@ -9,7 +9,7 @@ import triton.language as tl
 from support import assert_clean, assert_finds, expect, gpu, zeros
 
 import tilescope
-from tilescope.checks import ptx_runs
+from tilescope.differential import reruns
 from tilescope.ir.ptx.parser import parse_ptx
 from tilescope.toolchain.compiler import Compiled
 
@@ -123,7 +123,7 @@ def test_what_cannot_be_executed_says_so(checked, monkeypatch, compiler, status)
 
 
 def test_a_sample_is_bounded(checked, monkeypatch):
-    monkeypatch.setattr(ptx_runs, "_SAMPLE_BUDGET", 100)
+    monkeypatch.setattr(reruns, "_SAMPLE_BUDGET", 100)
     report = checked(lambda: locked[(4,)](gpu(4, 256), zeros(256), zeros(1, dtype=torch.int32), True), triton="3.6.0")
     assert report.exit_status() == 0 and "too long" in report.launches[0]["compared"]["reason"]
 

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from support import assert_clean, assert_finds, empty, gpu, zeros
 
-from tilescope.checks import ptx_runs
+from tilescope.differential import reruns
 from tilescope.differential.behaviours import MOST_PATHS
 
 UNORDERED = "missing-barrier", "warning", "255 - i"
@@ -113,7 +113,7 @@ def test_ragged_launches_have_few_behaviours(checked):
 
 
 def test_a_long_program_leaves_only_its_own_behaviours_and_a_shorter_one_makes_up(checked, monkeypatch):
-    monkeypatch.setattr(ptx_runs, "_SAMPLE_BUDGET", 3000)
+    monkeypatch.setattr(reruns, "_SAMPLE_BUDGET", 3000)
 
     def script():
         for length in (64 * 500, 64 * 500, 64 * 6):
@@ -152,7 +152,7 @@ def late(x, scratch, out, steps, BARRIER: tl.constexpr):
 
 
 def test_a_barrier_in_doubt_gets_more_time_and_is_never_passed_over(checked, monkeypatch):
-    monkeypatch.setattr(ptx_runs, "_SAMPLE_BUDGET", 1000)
+    monkeypatch.setattr(reruns, "_SAMPLE_BUDGET", 1000)
 
     def report(steps, barrier):
         return checked(lambda: late[(1,)](gpu(steps, 256), zeros(256), zeros(256), steps, barrier))

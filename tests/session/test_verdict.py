@@ -73,7 +73,9 @@ def test_merging_loses_no_fact_to_a_warning_or_a_comment(tmp_path):
     file.write_text("pass\n" * 20 + f"pass  # tilescope: ignore[{', '.join(KINDS)}]\n")
 
     def fact(choose, line, severity):
-        made = Diagnostic(choose(KINDS[:4]), severity, "k", [((str(file), line), "")], "", rank=(choose(range(9)),))
+        made = Diagnostic(
+            choose(list(KINDS)[:4]), severity, "k", [((str(file), line), "")], "", rank=(choose(range(9)),)
+        )
         made.causes, made.sites = [choose("abc")], frozenset(choose("xy"))
         made.symptom = choose([False, False, True])
         return made

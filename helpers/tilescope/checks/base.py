@@ -1,20 +1,30 @@
-"""Check: what every kind of check has in common."""
+"""Defines the base class of the checks that listen to a launch."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from ..machine.events import Listener
-from .context import Context
+from ..machine.execution import Execution
+from ..sanitizer.diagnostic_log import DiagnosticLog
 
 
+@dataclass(eq=False)
 class Check(Listener):
-    """Made anew for each launch, before it runs. It listens to the run, and notes diagnostics in its context."""
+    """Listens to one launch, and notes what is wrong with it in `diagnostics`. Each launch gets a new instance.
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.diagnostics, self.taints, self.examples = context.diagnostics, context.taints, context.examples
+    A check that needs more is a dataclass with further fields, such as `taints: Taints`. Each field receives the
+    analysis of that name from `session.context.Context`.
+    """
+
+    execution: Execution
+    diagnostics: DiagnosticLog
+
+    def __post_init__(self) -> None:
+        """Sets up the check's own state, before the launch is executed."""
 
     def follow_up(self) -> None:
-        """After a whole run. After `context.rewind()` it may execute the launch again, and must undo its stores."""
+        """Runs after a launch that ended. It may execute the launch again, through `Reruns`."""
 
     def finish(self) -> None:
-        """Last of all, even if the run stopped short."""
+        """Runs last of all, even if the launch stopped short."""

@@ -25,10 +25,11 @@ from ..machine.tiles.ops.dot import spread
 from ..machine.tiles.plan import plan
 from ..machine.values import Value
 from ..model.diagnostics import Diagnostic
-from ..sanitizer.shadow.memory import Suspicion
+from ..sanitizer.examples import Examples
+from ..sanitizer.shadow.memory import Shadows, Suspicion
 from ..sanitizer.shadow.propagation import POISONED, PoisonSource, PoisonUse
+from ..sanitizer.shadow.taint import Taints
 from .base import Check
-from .context import Context
 
 KIND = "numeric"
 _DIVISION = re.compile(r"div|rsqrt|rcp")
@@ -84,9 +85,13 @@ class _Birth:
         return self.how == "overflow" and not _saturates(self.op)
 
 
+@dataclass(eq=False)
 class Numeric(Check):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    taints: Taints
+    examples: Examples
+    shadows: Shadows
+
+    def __post_init__(self) -> None:
         self._codes: dict[Hashable, int] = {}
         self._chosen: dict[Op, list[float]] = {}
 
@@ -141,10 +146,10 @@ class Numeric(Check):
         It was chosen if it is a constant or an argument that the op depends on, or the lowest number of a type.
         """
         if op not in self._chosen:
-            context = self.context
-            given = dict(zip(context.module.kernel.regions[0][0].args, context.arguments.values(context.module)))
-            given |= {made.results[0]: value for made, value in plan(context.module).constants.items()}
-            behind = [var for var in context.graph.behind(op.operands) if var in given and var.type.is_float]
+            execution = self.execution
+            given = dict(zip(execution.module.kernel.regions[0][0].args, execution.arguments.values(execution.module)))
+            given |= {made.results[0]: value for made, value in plan(execution.module).constants.items()}
+            behind = [var for var in execution.graph.behind(op.operands) if var in given and var.type.is_float]
             self._chosen[op] = [abs(float(given[var].data.flat[0])) for var in behind]
         size, limit = -operand.astype(np.float64), dtypes.largest(op.type.element)
         lanes = np.isin(size, [dtypes.largest(name) for name in ("f16", "bf16", "f32", "f64")])
@@ -171,7 +176,7 @@ class Numeric(Check):
         A gradient is linear in the scale. So the scale can cause an overflow that is no exponential's, and a NaN that
         comes of an infinite gradient.
         """
-        if not self.context.shadows.gradients or how not in ("NaN", "overflow") or _saturates(op):
+        if not self.shadows.gradients or how not in ("NaN", "overflow") or _saturates(op):
             return 0.0
         scaled = [array for var, array in zip(op.operands, inputs) if self._is_gradient(var)]
         if how == "NaN":
@@ -184,24 +189,24 @@ class Numeric(Check):
 
     def _is_gradient(self, var: Var) -> bool:
         """Whether it is computed from a tensor that the backward pass has written."""
-        context = self.context
-        behind = {each.op for each in context.graph.behind([var])}
-        tensors = [each for each in context.memory.allocations.values() if each.storage in context.shadows.gradients]
-        return any(not behind.isdisjoint(context.usage.ops(tensor)) for tensor in tensors)
+        execution = self.execution
+        behind = {each.op for each in execution.graph.behind([var])}
+        tensors = [each for each in execution.memory.allocations.values() if each.storage in self.shadows.gradients]
+        return any(not behind.isdisjoint(execution.usage.ops(tensor)) for tensor in tensors)
 
     def _accuse(self, birth: _Birth, use: PoisonUse) -> int:
         if use.access is not None:
             self.examples.tally(KIND, use.access, use.lanes)
         key = birth, use.op, use.steers
         if key not in self._codes:
-            diagnostic, kinds = self._diagnostic(birth, use), self.context.kinds
+            diagnostic, kinds = self._diagnostic(birth, use), self.diagnostics.kinds
             suspicion = Suspicion(diagnostic, fades=birth.how != "zero", overflowed=birth.overflowed, kinds=kinds)
             suspicion.excess = birth.excess
-            self._codes[key] = self.context.shadows.add(suspicion)
+            self._codes[key] = self.shadows.add(suspicion)
         return self._codes[key]
 
     def _diagnostic(self, birth: _Birth, use: PoisonUse) -> Diagnostic:
-        context, op, access = self.context, birth.op, use.access
+        execution, op, access = self.execution, birth.op, use.access
         event = {"NaN": "makes a NaN", "overflow": f"overflows {op.type.element}"}.get(birth.how, "divides by zero")
         fields = self.examples.first(KIND, access, use.lanes) if access else {}
         example = "; ".join(filter(None, [birth.sample, fields.pop("example", "")]))
@@ -210,11 +215,11 @@ class Numeric(Check):
             harm, remark = f"spoils what is stored in {access.view.name}", "the spoilt value is stored here"
             example += f" = {access.full(access.flat(access.value.data))[access.full(use.lanes)][0]:g}"
         message = f"this {_NAMES.get(_function(op), _function(op))} {event}, and that {harm}"
-        places = [(context.place(op), "the same happens here"), (context.place(use.op), remark)]
+        places = [(execution.place(op), "the same happens here"), (execution.place(use.op), remark)]
         diagnostic = Diagnostic(
             f"numeric/{_SORTS.get(birth.how, birth.how)}",
             "error",
-            context.launch.name,
+            execution.launch.name,
             places,
             message,
             example,
@@ -222,7 +227,7 @@ class Numeric(Check):
             **fields,
         )
         # Births that poison the same store in the same way, like the two halves of a merge, have one cause.
-        diagnostic.origin = context.launch.name, context.place(op)
+        diagnostic.origin = execution.launch.name, execution.place(op)
         diagnostic.causes = [diagnostic.origin, (use.op, birth.how, _function(op))]
         diagnostic.rank = op.number, use.op.number
         return diagnostic

@@ -17,6 +17,7 @@ from ..model.source import Place
 from ..toolchain.compiler import Compiled, compile
 from ..toolchain.description import describe
 from ..toolchain.residency import resident_programs
+from ..toolchain.targets import target
 from ..util.progress import Progress
 from .events import Listener
 from .memory import Memory
@@ -60,6 +61,11 @@ class Execution:
     def usage(self) -> Usage:
         """Which allocations the kernel may read and write."""
         return Usage(self.module, self.arguments.values(self.module), self.memory)
+
+    @property
+    def has_ptx(self) -> bool:
+        """Whether the target is NVIDIA's, so that the launch can be executed thread by thread."""
+        return target(self.compiled.arch).backend == "cuda"
 
     def place(self, op: Op | Instruction) -> Place:
         """Gives the file and line that an op came from."""

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..util.errors import TilescopeError
 from ..util.files import write_json
@@ -16,10 +16,34 @@ from ..util.rich_repr import Shown
 
 SCHEMA = 1
 COMPILER_KINDS = ("compile-error", "compiler-crash", "compiler-hang")
-KINDS = (
-    "out-of-bounds", "uninitialised", "race", "missing-barrier", "int-overflow", "broadcast", "numeric", "pipeline",
-    "launch", "promise", "autotune", "mismatch", "miscompile", *COMPILER_KINDS,
-)  # fmt: skip
+
+
+class Kind(NamedTuple):
+    """Describes a kind of finding, in words for a reader who knows none of our terms."""
+
+    verdict: str  # for a cell of a table
+    statement: str  # begins a sentence
+    undefined: bool = False  # such a fault leaves the result open, so no difference is then blamed on the compiler
+
+
+KINDS = {
+    "out-of-bounds": Kind("out of bounds", "The kernel goes out of bounds", undefined=True),
+    "uninitialised": Kind("undefined values", "The kernel uses or leaves undefined values", undefined=True),
+    "race": Kind("programs race", "The kernel's programs race", undefined=True),
+    "missing-barrier": Kind("barrier missing", "The kernel lacks a barrier", undefined=True),
+    "int-overflow": Kind("integer overflow", "An integer overflows", undefined=True),
+    "broadcast": Kind("suspect broadcast", "The kernel has a suspect broadcast"),
+    "numeric": Kind("numerical trouble", "The kernel runs into numerical trouble"),
+    "pipeline": Kind("pipelined wrongly", "The kernel is pipelined wrongly"),
+    "launch": Kind("launch refused", "A GPU refuses the launch"),
+    "promise": Kind("broken promise", "The kernel breaks a promise", undefined=True),
+    "autotune": Kind("unsafe to autotune", "Autotuning changes the result"),
+    "mismatch": Kind("wrong answer", "The script's comparison fails"),
+    "miscompile": Kind("compiled wrongly", "The compiler changes the result"),
+    "compile-error": Kind("refused by the compiler", "The compiler refuses the kernel"),
+    "compiler-crash": Kind("compiler crashes", "The compiler crashes"),
+    "compiler-hang": Kind("compiler hangs", "The compiler hangs"),
+}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import dataclasses
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Protocol
@@ -12,10 +11,9 @@ from typing import Any, Protocol
 from triton import OutOfResources
 
 from ..checks import autotune
-from ..checks.context import Context
 from ..checks.launch import of_resources
 from ..differential.effects import Effects
-from ..differential.sampling import CoverageCache
+from ..machine.execution import Execution
 from ..machine.memory import Memory
 from ..mockgpu.triton.autotuning import Candidate
 from ..model.diagnostics import Diagnostic
@@ -30,6 +28,7 @@ from ..util.lock import DEVICE_LOCK
 from ..util.patching import Patches
 from ..util.tensors import unobserved
 from .config_order import most_different_first
+from .context import in_place
 from .verdict import Verdict
 
 # Triton's tuner catches these, and only if nothing wraps them. It wraps a static assertion in a called function.
@@ -53,7 +52,7 @@ class _DoesNotFit(Exception):
 class Autotuning:
     def __init__(self, host: Host) -> None:
         self.host, self.all_configs = host, host.settings.all_configs
-        self.divert: Callable[[Launch], Any] | None = None  # takes the launches while a trial runs
+        self.divert: Callable[[Launch], Any] | None = None  # takes the launches while a config is tried
         self._answers: weakref.WeakKeyDictionary[Candidate, Effects] = weakref.WeakKeyDictionary()
         self._suspected: list[tuple[Any, Shadow]] = []  # storages that a losing config has left suspect values in
         self._kernel = ""  # the name of the one that is being tuned
@@ -123,16 +122,16 @@ class Autotuning:
     def _fits(self, candidate: Candidate, winner: Candidate | None) -> bool:
         """Tries a config. With no `winner` yet it wins if it fits, and is checked when it is launched."""
         try:
-            contexts = self._prepared(candidate.timed or candidate.final)
+            launches = self._prepared(candidate.timed or candidate.final)
         except _DoesNotFit:
             return False
         faulty = winner is not None and self._has_errors(candidate)
-        if contexts and not faulty:
-            self._compare(candidate, winner, contexts[-1].launch, any(map(_reads_what_it_writes, contexts)))
+        if launches and not faulty:
+            self._compare(candidate, winner, launches[-1][0], any(updates for _, updates in launches))
         return True
 
-    def _compare(self, candidate: Candidate, winner: Candidate | None, launch: Launch, in_place: bool) -> None:
-        verdict, timed = self.host.verdict, candidate.timed if in_place else None
+    def _compare(self, candidate: Candidate, winner: Candidate | None, launch: Launch, updates: bool) -> None:
+        verdict, timed = self.host.verdict, candidate.timed if updates else None
         if timed is None and self.host.settings.limits.max_configs == 1 and not self.all_configs:
             return
         try:
@@ -150,37 +149,37 @@ class Autotuning:
             reason = f"when it is run again, as the autotuner does: {error}"
             verdict.skip(Unchecked(launch.name, reason, rule="autotune/second-run", cause=cause_of(error)))
 
-    def _context(self, launch: Launch, memory: Memory) -> Context | None:
+    def _execution(self, launch: Launch, memory: Memory) -> Execution | None:
         compiled = self._compiled(launch)
         if any(isinstance(refusal.error, OutOfResources) for refusal in of_resources(compiled)):
             raise _DoesNotFit
         if compiled.failure is None:
-            settings = dataclasses.replace(self.host.settings, compiler="off")
-            return Context(launch, compiled, memory, self.host.shadows, settings, CoverageCache())
+            return in_place(launch, compiled, memory, self.host.shadows, self.host.settings.limits)
         if any(name in _PASSED_OVER for link in compiled.failure.chain[:1] for _, name in link["types"]):
             raise _DoesNotFit
         return None
 
-    def _prepared(self, step: Callable[[], Any]) -> list[Context]:
-        """Runs the hooks and compiles, but executes nothing."""
-        contexts = []
+    def _prepared(self, step: Callable[[], Any]) -> list[tuple[Launch, bool]]:
+        """Runs the hooks and compiles, but executes nothing. Gives each launch, and whether it reads what it writes."""
+        found = []
 
         def prepare(launch: Launch, memory: Memory) -> None:
             self._kernel = launch.name
             with contextlib.suppress(Unsupported):
-                contexts.append(self._context(launch, memory))
+                if execution := self._execution(launch, memory):
+                    found.append((launch, _reads_what_it_writes(execution)))
 
         with self._undone(prepare):
             step()
-        return [context for context in contexts if context is not None]
+        return found
 
     def _effects(self, *steps: Callable[[], Any]) -> Effects:
         effects, errors = Effects(), []
 
         def execute(launch: Launch, memory: Memory) -> None:
             try:
-                if context := self._context(launch, memory):
-                    effects.run(context)
+                if execution := self._execution(launch, memory):
+                    effects.run(execution)
             except Exception as error:  # it is no business of the script's hooks
                 errors.append(error)
                 if not isinstance(error, Unsupported):
@@ -250,9 +249,9 @@ class Autotuning:
             yield
 
 
-def _reads_what_it_writes(context: Context) -> bool:
-    usage = context.usage
-    allocations = [view.allocation for view in context.memory.views]
+def _reads_what_it_writes(execution: Execution) -> bool:
+    usage = execution.usage
+    allocations = [view.allocation for view in execution.memory.views]
     return any(usage.is_read(allocation) and usage.is_written(allocation) for allocation in allocations)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from ..checks import launch as refusals
 from ..checks.compilation import failure_diagnostic
-from ..checks.context import Context
 from ..checks.promise.rules import note_trap
 from ..checks.registry import CHECKS
 from ..machine.memory import Memory
@@ -21,6 +20,7 @@ from ..sanitizer.shadow.memory import Shadows
 from ..toolchain.compiler import Compiled, assembled_if_in_doubt, compile
 from ..util.errors import KernelFailed, Unsupported, cause_of
 from . import static_prints
+from .context import Context, in_place
 from .verdict import Verdict
 
 
@@ -65,26 +65,27 @@ def examine(
             refuse(refusals.of_host(launch, compiled, out_of_reach))
         refuse(refusals.of_grid(launch, compiled))
         diagnostics += refusals.stale_handle(launch, compiled, build)
-        context = Context(launch, compiled, memory, shadows, settings, verdict.followed)
-        entry["kinds"] = context.kinds
+        execution = in_place(launch, compiled, memory, shadows, settings.limits)
+        context = Context(execution, shadows, settings, verdict.followed)
+        entry["kinds"] = context.diagnostics.kinds
         _run_checks(context, executed)
     except Unsupported as error:
         if context and isinstance(error, Trap):
-            note_trap(context, error)
+            note_trap(execution, context.diagnostics, error)
+        elif context:
+            context.diagnostics.skip(error)
         else:
-            context.skip(error) if context else verdict.skip(
-                Unchecked(launch.name, str(error), rule="launch/unsupported", cause=cause_of(error))
-            )
+            verdict.skip(Unchecked(launch.name, str(error), rule="launch/unsupported", cause=cause_of(error)))
         for storage in () if context else writable(launch, memory, None):
             shadows.disown(storage)
         if isinstance(error, Trap):
             raise KernelFailed(f"{launch.name}: {error}") from None
     finally:
         if context is not None:
-            diagnostics += context.diagnostics
-            entry.update(context.remarks)
+            diagnostics += context.diagnostics.collected()
+            entry.update(context.diagnostics.remarks)
             context.close()
-            for reason in context.unchecked:
+            for reason in context.diagnostics.unchecked:
                 verdict.skip(reason)
         if diagnostics:
             entry["kinds"][:] = sorted({*entry["kinds"], *(finding.kind for finding in verdict.admit(diagnostics))})
@@ -92,20 +93,21 @@ def examine(
 
 
 def _run_checks(context: Context, executed: Callable[[Context, bool], None]) -> None:
-    checks = [make(context) for make in CHECKS]
-    ended = False
+    checks = [context.make(check) for check in CHECKS]
+    execution, behaviours, ended = context.execution, context.reruns.behaviours, False
     try:
-        recorders = [context.stores, context.behaviours] if context.behaviours.wanted else [context.stores]
-        context.execute(context.module, [context.propagation, *checks, context.conflicts, *recorders], print)
+        recorders = [context.stores, behaviours] if behaviours.wanted else [context.stores]
+        execution.execute(execution.module, [context.propagation, *checks, context.conflicts, *recorders], print)
         ended = True
         for check in checks:
             check.follow_up()
     finally:
-        context.restore()
+        context.reruns.restore()
         executed(context, ended)
         for check in checks:
             check.finish()
         context.examples.finish()
         context.propagation.finish()
-        for storage in () if ended else writable(context.launch, context.memory, (context.graph, context.usage)):
-            context.shadows.disown(storage)
+        if not ended:
+            for storage in writable(execution.launch, execution.memory, (execution.graph, execution.usage)):
+                context.shadows.disown(storage)

@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..checks.context import Context
 from ..ir import Op
+from ..machine.execution import Execution
 from ..model.comparison import Comparison
 from ..model.launch import Launch
 from ..model.source import Place
@@ -18,7 +18,7 @@ from ..oracle.conditions import Condition, condition_at
 from ..oracle.numpy_comparisons import pair_of
 from ..oracle.pairs import Pair
 from ..oracle.tape import Tape, Writer, is_plain
-from ..sanitizer.stores import Writes
+from ..sanitizer.stores import Stores, Writes
 from ..util.callers import is_users, user_stack
 
 
@@ -43,12 +43,12 @@ class Results:
             error = rounding.of_types(tensor.dtype for tensor in tensors) if error is None else error
             self.tape.launched(tensors, writers, error)
 
-    def executed(self, context: Context, ended: bool) -> None:
+    def executed(self, execution: Execution, stores: Stores, ended: bool) -> None:
         """What a launch that did not end left behind is nobody's result."""
-        self._rounding, self._written = rounding.of_kernel(context.graph.ops), {}
+        self._rounding, self._written = rounding.of_kernel(execution.graph.ops), {}
         if ended:
-            passed = [a for a in context.memory.allocations.values() if context.usage.is_written(a)]
-            self._written = {**{a.storage: Writes("") for a in passed}, **context.stores.by_storage}
+            passed = [a for a in execution.memory.allocations.values() if execution.usage.is_written(a)]
+            self._written = {**{a.storage: Writes("") for a in passed}, **stores.by_storage}
 
     def executed_unchecked(self, ops: Iterable[Op], written: Iterable[Any]) -> None:
         """Notes a launch that a plugin executed, with the storages that it may have written."""

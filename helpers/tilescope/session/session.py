@@ -15,7 +15,6 @@ import torch
 
 from ..checks.bounds.freed_memory import FreedMemory
 from ..checks.compilation import failure_diagnostic
-from ..checks.context import Context
 from ..checks.launch import of_call
 from ..checks.mismatch import mismatch_diagnostic
 from ..checks.race.streams import StreamRaces
@@ -53,6 +52,7 @@ from ..util.progress import Progress
 from ..util.tensors import unobserved
 from . import static_prints
 from .autotuning import Autotuning
+from .context import Context
 from .device import Device
 from .examine import examine
 from .plugins import Plugin
@@ -308,11 +308,11 @@ class Session:
         self.placement.interpreting = True
 
     def _executed(self, context: Context, ended: bool) -> None:
-        self._results.executed(context, ended)
-        self._freed.executed(context)
+        self._results.executed(context.execution, context.stores, ended)
+        self._freed.executed(context.execution)
         if ended:
-            self._races.executed(context)
-            note_outputs(context)
+            self._races.executed(context.execution, context.stores, context.diagnostics)
+            note_outputs(context.execution, self.shadows)
         if _in_backward():
             self.shadows.gradients.update(context.stores.by_storage)
 

@@ -27,19 +27,21 @@ class Verdict:
 
     def admit(self, diagnostics: Iterable[Diagnostic]) -> list[Finding]:
         """Takes diagnostics that arose together, as in one launch, and gives the findings that they make."""
-        heard: list[Diagnostic] = []
+        active: list[Diagnostic] = []
         silenced: list[Diagnostic] = []
         ignored: list[Diagnostic] = []
-        for diagnostic in sorted(diagnostics, key=lambda diagnostic: (diagnostic.severity, diagnostic.rank)):
+        for diagnostic in sorted(
+            _deduplicated(list(diagnostics)), key=lambda diagnostic: (diagnostic.severity, diagnostic.rank)
+        ):
             if any(silences(place, diagnostic.kind) for place, _ in _places(diagnostic)):
                 silenced.append(diagnostic)
             elif self.waivers.ignores(diagnostic):
                 ignored.append(diagnostic)
             elif not self.waivers.accepts(diagnostic):
-                heard.append(diagnostic)
+                active.append(diagnostic)
         self.report.silenced += self._count(silenced)
         self.report.ignored += self._count(ignored)
-        standing = [diagnostic for diagnostic in heard if not any(_explains(cause, diagnostic) for cause in heard)]
+        standing = [diagnostic for diagnostic in active if not any(_explains(cause, diagnostic) for cause in active)]
         findings = [(_merged(group), group[0]) for group in _by_cause(standing)]
         for finding, first in findings:
             self._add(finding, first.origin, first.places[0][1])
@@ -86,6 +88,19 @@ class Verdict:
                 known.relate(other)
         if origin is not None:
             self._by_origin[finding.kind, origin] = known or finding
+
+
+def _deduplicated(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    """Joins the two reports of a result that the pipeliner changed. The pipeline check's stays, and gains the pass."""
+    symptoms, kept = [each for each in diagnostics if each.rule == "pipeline/differs"], []
+    for diagnostic in diagnostics:
+        name = diagnostic.details.get("pass")
+        if symptoms and diagnostic.rule == "miscompile/pass" and (name is None or "Pipelin" in name):
+            for symptom in symptoms:
+                symptom.details["pass"] = name
+        else:
+            kept.append(diagnostic)
+    return kept
 
 
 def _places(diagnostic: Diagnostic) -> list[tuple[Place, str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 from ...ir import Op
@@ -13,17 +14,23 @@ from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.memory import View
 from ...model.diagnostics import Diagnostic
+from ...sanitizer.examples import Examples
 from ...sanitizer.shadow.propagation import POISONED
+from ...sanitizer.shadow.taint import Taints
+from ...sanitizer.undefined import UndefinedBehaviour
 from ...util.callers import user_stack
 from ..base import Check
-from ..context import Context
 
 KIND = "out-of-bounds"
 
 
+@dataclass(eq=False)
 class Bounds(Check):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    taints: Taints
+    examples: Examples
+    undefined: UndefinedBehaviour
+
+    def __post_init__(self) -> None:
         self._overruns: dict[Diagnostic, tuple[Op, View]] = {}
         self._visited: dict[tuple[Op, View], None] = {}
         self._wholly_outside: set[tuple[Op, View]] = set()  # in some program, no lane of the access was inside
@@ -31,7 +38,7 @@ class Bounds(Check):
 
     def on_access(self, access: Access) -> None:
         self._visited[access.op, access.view] = None
-        memory, owner = self.context.memory, access.pointer.owner
+        memory, owner = self.execution.memory, access.pointer.owner
         crossed = isinstance(owner, int) and owner != memory.nowhere and memory.views[owner] is not access.view
         if crossed and access.outside is None:
             self._crossed(access, memory.views[owner])
@@ -64,6 +71,8 @@ class Bounds(Check):
             return
 
         sort = "no-tensor" if view.allocation.storage is None else "allocation" if severity == "error" else "view"
+        if severity == "error":
+            self.undefined.overruns.add((op, view))
 
         def describe() -> dict[str, Any]:
             if sort == "no-tensor":
@@ -113,7 +122,7 @@ class Bounds(Check):
                     "its indices are loaded from memory, so check those values, and what they are added to. "
                     "Mask only an index that stands for no element, such as -1: any other mask would hide a wrong one"
                 )
-                diagnostic.leads = [(self.context.place(indices), "the indices are loaded here")]
+                diagnostic.leads = [(self.execution.place(indices), "the indices are loaded here")]
 
     def _cause_on_the_host(self, op: Op, view: View) -> str | None:
         """Other advice than to mask, where a mask might only hide that the wrong tensor or grid was passed."""
@@ -151,7 +160,7 @@ class Bounds(Check):
 
     def _loaded_indices(self, op: Op) -> Op | None:
         """The load that gives each lane of this access its index, if there is one."""
-        behind = self.context.graph.behind(op.operands[:1], lambda var: not made_by(var, READS))
+        behind = self.execution.graph.behind(op.operands[:1], lambda var: not made_by(var, READS))
         loads = [var.op for var in behind if var.op and made_by(var, READS) and var.type.shape]
         return min(loads, key=lambda load: load.number, default=None)
 

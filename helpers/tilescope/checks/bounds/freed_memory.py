@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
+from ...machine.execution import Execution
 from ...mockgpu.cuda.allocator import Allocations
 from ...mockgpu.torch.graph_memory import CapturedAddress
 from ...model.diagnostics import Diagnostic
 from ...sanitizer.shadow.memory import Shadows
 from ...util.callers import caller
 from ...util.tensors import unobserved
-from ..context import Context
 
 _ADVICE = "keep the tensor alive for as long as the graph, and give it new contents with `copy_`, not by assignment"
 
@@ -36,13 +36,13 @@ class FreedMemory:
             self._report(address, "", f"a tensor to torch's {op}")
         return storage
 
-    def executed(self, context: Context) -> None:
+    def executed(self, execution: Execution) -> None:
         """A launch is at fault only if its kernel accesses the argument."""
-        for view in context.memory.views if self._substitutes else ():
+        for view in execution.memory.views if self._substitutes else ():
             storage = view.allocation.storage
-            if storage is not None and storage in self._substitutes and context.usage.ops(view.allocation):
+            if storage is not None and storage in self._substitutes and execution.usage.ops(view.allocation):
                 self._report(
-                    self._substitutes.pop(storage), context.launch.name, f"{view.name} to {context.launch.name}"
+                    self._substitutes.pop(storage), execution.launch.name, f"{view.name} to {execution.launch.name}"
                 )
 
     def _report(self, address: CapturedAddress, kernel: str, what: str) -> None:

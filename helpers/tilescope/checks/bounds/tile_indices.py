@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,23 @@ from ...machine.dtypes import Array
 from ...machine.events import SlotEvent
 from ...machine.programs import Programs
 from ...machine.values import Value
-from ...sanitizer.shadow.taint import taint_in
+from ...sanitizer.shadow.taint import Taints, taint_in
 from ..base import Check
 
 _STRAY, _MISCOUNTED = "gathered", "miscounted"
 
 
+@dataclass(eq=False)
 class Gather(Check):
     """An error once such a lane reaches memory. Until then a warning: a GPU reads it anyway, and may fault."""
+
+    taints: Taints
 
     def on_gather_out_of_range(self, frame: Programs, op: Op, index: Array, result: Value) -> None:
         length = op.operands[0].type.shape[op.attrs["axis"]]
         lanes = (index < 0) | (index >= length)
         row, *lane = map(int, np.argwhere(lanes)[0])
-        program, wanted = self.context.program(frame.programs[row]), int(index[(row, *lane)])
+        program, wanted = self.execution.program(frame.programs[row]), int(index[(row, *lane)])
         fields = {
             "message": "this tl.gather reads outside its tile, which on a GPU gives some other value or faults",
             "example": f"program {program}, lane {lane}, takes index {wanted} of {length}",
@@ -45,17 +49,20 @@ class Gather(Check):
 
     def _note(self, severity: str, ops: list[tuple[Op, str]], count: int, fields: Callable[[], dict[str, Any]]) -> None:
         self.diagnostics.note(
-            "out-of-bounds/gather", severity, [(_STRAY, self.context.place(ops[0][0]))], ops, count, fields
+            "out-of-bounds/gather", severity, [(_STRAY, self.execution.place(ops[0][0]))], ops, count, fields
         )
 
 
+@dataclass(eq=False)
 class Histogram(Check):
     """Warns once a bin that counted a value out of range reaches memory. Later releases drop such values."""
+
+    taints: Taints
 
     def on_histogram_out_of_range(self, frame: Programs, op: Op, values: Array, result: Value) -> None:
         def fields() -> dict[str, Any]:
             row, wrong = map(int, np.argwhere(values)[0])
-            program, value = self.context.program(frame.programs[row]), int(values[row, wrong])
+            program, value = self.execution.program(frame.programs[row]), int(values[row, wrong])
             return {
                 "message": "this tl.histogram is given values outside its bins, and counts them by their low bits",
                 "example": f"program {program} counts {value} in bin {wrong} of {values.shape[1]}",
@@ -81,7 +88,7 @@ class SlotIndex(Check):
     def on_shared_access(self, frame: Programs, event: SlotEvent) -> None:
         if event.ring is None or 0 <= event.slot < event.ring:
             return
-        program = self.context.program(frame.first + event.rows[0])
+        program = self.execution.program(frame.first + event.rows[0])
         fields = {
             "message": "this uses a slot outside its buffer, which on a GPU is another buffer's memory or faults",
             "example": f"program {program} takes slot {event.slot} of {event.ring}",

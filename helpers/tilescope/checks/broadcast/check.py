@@ -16,9 +16,9 @@ from typing import Any
 from ...ir import Module, Op, Var
 from ...ir.mlir.flow import Flow, flow, made_by
 from ...ir.mlir.traits import ACCESSES, is_elementwise
+from ...machine.execution import Execution
 from ...model.source import statement_at
 from ..base import Check
-from ..context import Context
 from .axes import WIDENING, Axes, Link, is_uniform, links
 
 
@@ -34,8 +34,8 @@ class _Misplaced:
 
 class Broadcast(Check):
     def finish(self) -> None:
-        for found in _misplaced(self.context.module):
-            if found.certain or not _is_explicit(self.context, found.expansion):
+        for found in _misplaced(self.execution.module):
+            if found.certain or not _is_explicit(self.execution, found.expansion):
                 self._report(found)
 
     def _report(self, found: _Misplaced) -> None:
@@ -51,7 +51,7 @@ class Broadcast(Check):
         }
         ops = [(found.use, "and here"), (found.reduction, f"the reduction over axis {reduced}")]
         self.diagnostics.note(
-            "broadcast/wrong-axis", "warning", [self.context.place(found.use), found.reduction], ops, 1, fields.copy
+            "broadcast/wrong-axis", "warning", [self.execution.place(found.use), found.reduction], ops, 1, fields.copy
         )
 
 
@@ -118,14 +118,14 @@ def _clashes(axes: Axes, vector: Var, use: Op) -> list[tuple[int, int]]:
     ]
 
 
-def _is_explicit(context: Context, expansion: Op) -> bool:
+def _is_explicit(execution: Execution, expansion: Op) -> bool:
     """Whether the source spells the new axis out. The IR is the same either way."""
     spot = expansion.location[0] if expansion.location else None
-    place = spot and context.compiled.spec.sources.locate(spot.file, spot.line)
+    place = spot and execution.compiled.spec.sources.locate(spot.file, spot.line)
     statement = statement_at(place) if place else None
     if spot is None or place is None or statement is None:
         return spot is None  # inside Triton's library it is implicit; with no location there is no telling
-    definition = statement_at(context.compiled.spec.sources.files[spot.file])
+    definition = statement_at(execution.compiled.spec.sources.files[spot.file])
     column = spot.column + (definition.col_offset if definition else 0)  # the compiler saw the function dedented
     for node in ast.walk(statement):
         if isinstance(node, ast.Subscript):

@@ -37,13 +37,13 @@ class Culprit:
     verdicts: dict[str, bool]  # by key, for those that were executed: whether it is right
 
 
-def bisect(judge: DifferentialChecker, compiled: Compiled, passes: Sequence[Pass]) -> Culprit | None:
+def bisect(checker: DifferentialChecker, compiled: Compiled, passes: Sequence[Pass]) -> Culprit | None:
     left, verdicts, last = list(passes), dict[str, bool](), None
     good = -1
     while left:
         middle = left[len(left) // 2]
         try:
-            difference = judge.difference(compiled.module(middle.key))
+            difference = checker.difference(compiled.module(middle.key))
         except Unsupported:
             left.remove(middle)
             continue

@@ -1,7 +1,7 @@
 """Finds the op of the TTGIR whose lowering goes wrong.
 
 The kernel is compiled once more, with a print after each op, so the compiler itself says which thread holds which
-lane. The tile machine then runs the same IR, and at each print goes on from the PTX's values. So each op is judged
+lane. The tile machine then runs the same IR, and at each print goes on from the PTX's values. So each op is checked
 on its own inputs, and an error shows only where it is made.
 """
 
@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ...differential.reruns import Reruns
 from ...differential.sampling import Sample
 from ...ir import Op, Var
 from ...ir.mlir.flow import flow
@@ -24,14 +25,13 @@ from ...ir.ptx.model import Instruction
 from ...machine import dtypes
 from ...machine.dtypes import Array
 from ...machine.events import Listener
+from ...machine.execution import Execution
 from ...machine.threads.events import Geometry, ThreadListener
 from ...machine.tiles.frame import Frame
 from ...machine.values import Value
 from ...toolchain.compiler import Compiled, compile
 from ...util.errors import Unsupported
 from ...util.numerics import distance, for_one_op, magnitude
-from ..context import Context
-from ..ptx_runs import run_threads
 
 _MOST_PRINTS = 1500  # by each thread; the compile takes a few milliseconds for each
 _LINES = 8
@@ -49,26 +49,26 @@ class LoweringFault:
     found: Any
 
 
-def locate(context: Context, sample: Sample) -> LoweringFault | None:
+def locate(execution: Execution, reruns: Reruns, sample: Sample) -> LoweringFault | None:
     """None if the fault does not show under the prints, or lies in a store."""
-    compiled = context.compiled
+    compiled = execution.compiled
     module = compiled.module("ttgir")
     chosen = _worth_printing(flow(module).ops, 32 * compiled.metadata["num_warps"])
     text = with_prints(compiled.generic("ttgir"), {var: f"{PROBE}{n}:" for n, var in enumerate(chosen)})
     printing = compile(
-        context.launch, compiled.triton, compiled.arch, until="ptx", ttgir=text, limits=context.settings.limits
+        execution.launch, compiled.triton, compiled.arch, until="ptx", ttgir=text, limits=execution.limits
     )
     if printing.failure is not None:
         return None
-    heard = _Heard(chosen)
-    run_threads(context, sample, [heard], printing, bounded=False)
-    follower = _Follower(chosen, heard)
+    printed = _Printed(chosen)
+    reruns.run_threads(sample, [printed], printing, bounded=False)
+    follower = _Follower(chosen, printed)
     try:
-        context.execute(printing.module("ttgir"), [follower], only=sample.programs)
+        execution.execute(printing.module("ttgir"), [follower], only=sample.programs)
     except Unsupported:  # it went on from wrong values
         pass
     finally:
-        context.memory.rewind()
+        execution.memory.rewind()
     return follower.worst
 
 
@@ -103,7 +103,7 @@ def _worth_printing(ops: Sequence[Op], threads: int) -> list[Var]:
     return [var for var in found if var in kept]
 
 
-class _Heard(ThreadListener):
+class _Printed(ThreadListener):
     """By print, program and visit: rows of thread, lane and value."""
 
     def __init__(self, chosen: list[Var]) -> None:
@@ -142,9 +142,9 @@ def _as(printed: Array, element: str) -> Array:
 
 
 class _Follower(Listener):
-    def __init__(self, chosen: list[Var], heard: _Heard) -> None:
+    def __init__(self, chosen: list[Var], printed: _Printed) -> None:
         self.worst: LoweringFault | None = None
-        self._chosen, self._heard, self._visits = chosen, heard, Counter[tuple[int, int]]()
+        self._chosen, self._printed, self._visits = chosen, printed, Counter[tuple[int, int]]()
         self._sizes: dict[Var, float] = {}
 
     def on_probe(self, frame: Any, op: Op, operands: Sequence[Value]) -> None:
@@ -154,16 +154,16 @@ class _Follower(Listener):
         tiles = np.broadcast_to(operands[0].data, shape).reshape(shape[0], -1).copy()
         self._sizes[var] = float(magnitude(tiles).max(initial=0))
         for tile, program in zip(tiles, frame.programs.tolist()):
-            rows = self._heard.rows.get((number, program, self._visits[number, program]))
+            rows = self._printed.rows.get((number, program, self._visits[number, program]))
             self._visits[number, program] += 1
             if rows:
                 threads, lanes, found = (np.concatenate(column) for column in zip(*rows))
-                self._judge(var, program, threads, lanes, tile[lanes], found)
+                self._compare(var, program, threads, lanes, tile[lanes], found)
                 tile[lanes] = found
         if var.type.is_float and op.operands[0] in frame.env:
             frame.env[op.operands[0]] = Value(tiles.reshape(shape))
 
-    def _judge(self, var: Var, program: int, threads: Array, lanes: Array, right: Array, found: Array) -> None:
+    def _compare(self, var: Var, program: int, threads: Array, lanes: Array, right: Array, found: Array) -> None:
         assert var.op is not None
         if var.type.is_float:
             size = max(self._sizes.get(each, 0) for each in (var, *var.op.operands) if each.type.is_float)

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ...differential.reruns import Reruns, ThreadResult
 from ...differential.sampling import Sample
 from ...ir.mlir.traits import ACCESSES
 from ...machine.access import Access
@@ -22,47 +24,50 @@ from ...machine.threads.state import WARP
 from ...machine.tiles.table import CannotExecute
 from ...machine.values import Value
 from ...model.source import Place
-from ...sanitizer.examples import VERBS
+from ...sanitizer.examples import VERBS, Examples
 from ...sanitizer.races.threads import OtherOrder, Side, ThreadRace
 from ..base import Check
-from ..ptx_runs import ThreadResult, first_run, run_threads
 
 KIND = "missing-barrier"
-_MOST_TRIALS = 12
+_MOST_RERUNS = 12
 
 
+@dataclass(eq=False)
 class MissingBarrier(Check):
+    examples: Examples
+    reruns: Reruns
+
     def follow_up(self) -> None:
-        for sample in self.context.samples if self.context.has_ptx else ():
+        for sample in self.reruns.samples if self.execution.has_ptx else ():
             self._examine(sample)
 
     def _examine(self, sample: Sample) -> None:
-        context, self._sample = self.context, sample
-        context.rewind()
-        result, races, suspect = context.once(first_run, sample)
+        execution, self._sample = self.execution, sample
+        self.reruns.rewind()
+        result, races, suspect = self.reruns.first_run(sample)
         groups = defaultdict[Hashable, list[ThreadRace]](list)
         for race in races:
-            places = [context.place(side.touch.instruction) for side in (race.earlier, race.later)]
+            places = [execution.place(side.touch.instruction) for side in (race.earlier, race.later)]
             area = race.later.touch.area  # each batch has shared memory of its own
             if area.storage is None or self._strays_into(area).isdisjoint(places):
                 groups[(*places, area.storage is None or area)].append(race)
-        self._trials = self._noted = 0
+        self._tried = self._noted = 0
         self._narrow(result, list(groups.values()))
-        if suspect is not None and not self._noted and context.settings.compiler == "sample":
+        if suspect is not None and not self._noted and self.reruns.mode == "sample":
             longer = ", or use --compiler all" if isinstance(result.stopped, OverBudget) else ""
             reason = (
                 "this touches what another lane did with no barrier between, and whether that is another thread's "
                 f"is not known, since {result.stopped}; put tl.debug_barrier() before this line{longer}"
             )
-            context.skip(CannotExecute(reason, suspect, "threads-unknown"), "launch/missing-barrier")
+            self.diagnostics.skip(CannotExecute(reason, suspect, "threads-unknown"), "launch/missing-barrier")
 
     def _strays_into(self, area: Allocation) -> set[Place]:
         """The lines that overrun some other tensor. Whether they land in this one is the allocator's whim."""
-        return set(map(self.context.place, self.context.memory.overrun.difference(self.context.usage.ops(area))))
+        return set(map(self.execution.place, self.execution.memory.overrun.difference(self.execution.usage.ops(area))))
 
     def _narrow(self, result: ThreadResult, groups: list[list[ThreadRace]]) -> None:
-        """Mostly none of them matters, which one trial shows."""
-        if not groups or self._trials > _MOST_TRIALS or not self._matters(result, [r for each in groups for r in each]):
+        """Mostly none of them matters, which one rerun shows."""
+        if not groups or self._tried > _MOST_RERUNS or not self._matters(result, [r for each in groups for r in each]):
             return
         if len(groups) == 1:
             self._note(groups[0])
@@ -70,16 +75,16 @@ class MissingBarrier(Check):
         before, half = self._noted, len(groups) // 2
         self._narrow(result, groups[:half])
         self._narrow(result, groups[half:])
-        if self._noted == before:  # only together, or the trials ran out
+        if self._noted == before:  # only together, or the reruns ran out
             self._note(groups[0])
 
     def _matters(self, result: ThreadResult, races: list[ThreadRace]) -> bool:
         if any(race.other_order() is None for race in races):
             return True
-        self._trials += 1
+        self._tried += 1
         other, before = (
-            run_threads(self.context, self._sample, [OtherOrder(races)], forgiving=True),
-            self.context.memory.before,
+            self.reruns.run_threads(self._sample, [OtherOrder(races)], forgiving=True),
+            self.execution.memory.before,
         )
         same = (
             np.array_equal(result.stored.get(key, before(key)), other.stored.get(key, before(key)))
@@ -94,16 +99,16 @@ class MissingBarrier(Check):
         (their_program, theirs), (program, ours) = (race.geometry.name(_threads(s)[row]) for s in (first, second))
         before, now, area = first.touch.kind, second.touch.kind, second.touch.area
         offset = int(_offsets(second)[row])
-        views = [view for view in self.context.memory.views if view.allocation is area]
+        views = [view for view in self.execution.memory.views if view.allocation is area]
         view = next(
             (each for each in views if each.holds(np.array(offset // each.itemsize))), views[0] if views else None
         )
-        details: dict[str, Any] = {"program": list(self.context.program(program)), "threads": [theirs, ours]}
+        details: dict[str, Any] = {"program": list(self.execution.program(program)), "threads": [theirs, ours]}
         details["instructions"] = [side.touch.instruction.text for side in (first, second)]
         fields: dict[str, Any] = {"advice": f"put tl.debug_barrier() between the {before} and the {now}"}
         if view is None:
             what, name = f"byte {offset % (area.size // race.geometry.blocks)} of shared memory", "shared memory"
-            if not self.context.compiled.spec.is_gluon:
+            if not self.execution.compiled.spec.is_gluon:
                 fields["advice"] = "the compiler left this barrier out: try another release, and report it to Triton"
         else:
             fields |= self._drawn(races, view)
@@ -111,12 +116,12 @@ class MissingBarrier(Check):
             what, name = f"{view.name}{details['index']}", view.name
         other = f"thread {theirs}"
         if their_program != program:
-            other += f" of program {self.context.program(their_program)}"
+            other += f" of program {self.execution.program(their_program)}"
             fields["advice"] = "put tl.debug_barrier() before the atomic that releases: one thread does that for all"
-        line = self.context.place(first.touch.instruction)[1]
+        line = self.execution.place(first.touch.instruction)[1]
         fields |= {
             "message": f"this {now} may overtake another thread's {before} of the same elements of {name}",
-            "example": f"in program {self.context.program(program)}, thread {ours} {VERBS[now]} {what}, which "
+            "example": f"in program {self.execution.program(program)}, thread {ours} {VERBS[now]} {what}, which "
             f"{other} {VERBS[before]} in line {line}, with no barrier between",
             "details": {**fields.get("details", {}), **details},
         }
@@ -130,13 +135,13 @@ class MissingBarrier(Check):
 
     def _drawn(self, races: list[ThreadRace], view: View) -> dict[str, Any]:
         """The picture, and the accesses of the source that are meant."""
-        context, sides = self.context, (races[0].earlier, races[0].later)
-        places = [context.place(side.touch.instruction) for side in sides]
-        ops = [op for op in context.graph.ops if op.name in ACCESSES and context.place(op) in places]
+        execution, sides = self.execution, (races[0].earlier, races[0].later)
+        places = [execution.place(side.touch.instruction) for side in sides]
+        ops = [op for op in execution.graph.ops if op.name in ACCESSES and execution.place(op) in places]
         every = [race.later.touch.offsets[race.later.rows, None] + race.later.columns for race in races]
         starts = np.unique(np.concatenate([each.reshape(-1) for each in every]) // view.itemsize) * view.itemsize
         frame, lanes = Programs(0, np.zeros(1, np.int64)), np.ones((1, len(starts)), np.bool_)
-        pointer, op = Value(starts[None] + view.allocation.address), [*ops, context.module.kernel][0]
+        pointer, op = Value(starts[None] + view.allocation.address), [*ops, execution.module.kernel][0]
         access = Access(frame, op, sides[1].touch.kind, view, f"i{8 * view.itemsize}", starts.shape, pointer, lanes)
         self.examples.tally(KIND, access, access.mask)
         return {**self.examples.first(KIND, access, access.mask), "sites": frozenset((op, view) for op in ops)}

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ...ir.mlir.traits import LOADS, STORES
-from ...sanitizer.races.conflicts import Conflict
+from ...sanitizer.examples import Examples
+from ...sanitizer.races.conflicts import Conflict, Conflicts
 from ...sanitizer.races.lane_hazards import may_overtake
 from ..base import Check
-from ..context import Context
 from .from_ptx import KIND
 
 
+@dataclass(eq=False)
 class MissingBarrierInTiles(Check):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        if not context.has_ptx:
-            context.conflicts.within_program.append(self.judge)
+    examples: Examples
+    conflicts: Conflicts
 
-    def judge(self, conflict: Conflict) -> None:
+    def __post_init__(self) -> None:
+        if not self.execution.has_ptx:
+            self.conflicts.within_program.append(self.on_conflict)
+
+    def on_conflict(self, conflict: Conflict) -> None:
         access, earlier = conflict.access, conflict.earlier
-        if not may_overtake(self.context.graph, conflict):
+        if not may_overtake(self.execution.graph, conflict):
             return
         before = "load" if earlier.name in LOADS else "store" if earlier.name in STORES else "atomic"
 

@@ -8,34 +8,37 @@ nor is a grid whose programs each loop over a share of the work.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ...ir import Op, Var
 from ...machine.access import Access
 from ...machine.memory import View
+from ...model.options import Settings
 from ...toolchain.targets import GPU_BYTES, target
 from ..base import Check
-from ..context import Context
 from .addresses import Addresses, Term
 
 _WRAP = 2**31
 
 
+@dataclass(eq=False)
 class Large(Check):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    settings: Settings
+
+    def __post_init__(self) -> None:
         self._sites: dict[tuple[Op, View], None] = {}
 
     def on_access(self, access: Access) -> None:
-        if self.context.settings.large and access.view.extent:
+        if self.settings.large and access.view.extent:
             self._sites[access.op, access.view] = None
 
     def finish(self) -> None:
         if not self._sites:
             return
-        context = self.context
-        pairs = zip(context.module.kernel.regions[0][0].args, context.arguments.values(context.module))
+        execution = self.execution
+        pairs = zip(execution.module.kernel.regions[0][0].args, execution.arguments.values(execution.module))
         scalars = {var: int(value.data[0]) for var, value in pairs if var.type.element in ("i32", "i64")}
-        self._addresses = Addresses(context.graph, scalars, context.launch.grid)
+        self._addresses = Addresses(execution.graph, scalars, execution.launch.grid)
         for access, view in self._sites:
             terms = self._addresses.terms(access.operands[0])
             for term in terms:
@@ -55,19 +58,19 @@ class Large(Check):
 
     def _moves(self, term: Term) -> bool:
         """In a small run, a block may be wider than its tensor. Its step then says nothing about the layout."""
-        grid, sources = self.context.launch.grid, self._addresses.positions(term.index)
+        grid, sources = self.execution.launch.grid, self._addresses.positions(term.index)
         still = [var for var in sources if var.op and var.op.name == "tt.get_program_id"]
-        ranges = any(var.op and var.op.name == "tt.make_range" for var in self.context.graph.behind([term.index]))
+        ranges = any(var.op and var.op.name == "tt.make_range" for var in self.execution.graph.behind([term.index]))
         return ranges or len(still) < len(sources) or any(var.op and grid[var.op.attrs["axis"]] > 1 for var in still)
 
     def _wrapping(self, term: Term, span: int) -> Iterator[Term]:
         """The outermost products that wrap. Widening an index mends what is computed from it too."""
         addresses, growth = self._addresses, _WRAP * term.weight / span
-        if addresses.is_fixed_by_the_card(term.index, target(self.context.compiled.arch).processors):
+        if addresses.is_fixed_by_the_card(term.index, target(self.execution.compiled.arch).processors):
             return
         positions = addresses.positions(term.index)
         # An argument that grows as fast as the product reaches Triton as an int64, and widens the loop that it bounds.
-        bounds = [addresses.scalars.get(var, 0) for var in self.context.graph.behind([term.index])]
+        bounds = [addresses.scalars.get(var, 0) for var in self.execution.graph.behind([term.index])]
         widens = all(var.op is None for var in positions) and max(bounds) * term.weight >= span
         narrow = term.op.type.element == "i32" and addresses.most(term.op.results[0]) >= _WRAP
         if positions and narrow and not widens and growth * self._largest_walked_by(positions) <= GPU_BYTES:
@@ -95,5 +98,5 @@ class Large(Check):
         ops = [(term.op, ""), (access, "the access that uses it")]
         severity = "error" if outermost else "warning"
         self.diagnostics.note(
-            "int-overflow/at-larger-size", severity, [self.context.place(term.op)], ops, 1, fields.copy
+            "int-overflow/at-larger-size", severity, [self.execution.place(term.op)], ops, 1, fields.copy
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value
-from ...sanitizer.shadow.taint import TaintOrigin, taint_in
+from ...sanitizer.examples import Examples
+from ...sanitizer.shadow.taint import TaintOrigin, Taints, taint_in
 from ..base import Check
 
 KIND = "int-overflow"
@@ -30,7 +32,11 @@ _FORGIVING = {
 }
 
 
+@dataclass(eq=False)
 class Overflow(Check):
+    taints: Taints
+    examples: Examples
+
     def on_integer_wrap(self, frame: Programs, op: Op, operands: Sequence[Value], exact: Array, result: Value) -> None:
         lanes = exact != result.data
         if result.taint is not None:
@@ -82,7 +88,7 @@ class Overflow(Check):
         self.diagnostics.note(
             "int-overflow/wrapped",
             "error",
-            [self.context.place(origin.op)],
+            [self.execution.place(origin.op)],
             ops,
             self.examples.tally(KIND, access, lanes),
             describe,

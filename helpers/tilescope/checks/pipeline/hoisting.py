@@ -18,7 +18,7 @@ from ...machine.events import Listener, SlotEvent
 from ...machine.memory import Allocation, View
 from ...machine.programs import Programs
 from ...machine.usage import Usage
-from ..context import Context
+from ...sanitizer.diagnostic_log import DiagnosticLog
 from .slot_hazards import SlotHazards
 
 
@@ -86,18 +86,19 @@ def _reads(entries: list[_Entry], location: tuple[Location, ...]) -> _Reads:
     return _Reads(keys[is_load], stores[is_load], which[is_load], latest[is_load])
 
 
-def compare(context: Context, source: History, issued: History, hazards: SlotHazards) -> None:
+def compare(source: History, issued: History, hazards: SlotHazards, log: DiagnosticLog) -> None:
+    """Reports the loads that the TTGIR issues before a store which precedes them in the source."""
     for allocation, wanted in source.entries.items():
         actual = issued.entries.get(allocation)
         if wanted and actual:
             for location in dict.fromkeys(entry.op.location for entry in wanted if entry.is_load):
-                _compare_load(context, wanted, actual, location, hazards)
+                _compare_load(wanted, actual, location, hazards, log)
 
 
 def _compare_load(
-    context: Context, wanted: list[_Entry], actual: list[_Entry], location: Any, hazards: SlotHazards
+    wanted: list[_Entry], actual: list[_Entry], location: Any, hazards: SlotHazards, log: DiagnosticLog
 ) -> None:
-    should = _reads(wanted, location)
+    execution, should = hazards.execution, _reads(wanted, location)
     if not should.stores.any():
         return
     did = _reads(actual, location)
@@ -115,11 +116,11 @@ def _compare_load(
     load, store, copy = wanted[should.entries[mine]], wanted[should.last_store[mine]], actual[did.entries[theirs]]
     view = load.view
     number, byte = divmod(int(should.keys[mine]), view.allocation.size)
-    program, index = context.program(number), view.coordinates(byte // view.itemsize)
+    program, index = execution.program(number), view.coordinates(byte // view.itemsize)
     slot = "" if copy.slot is None else f" into slot {copy.slot}"
 
     def describe() -> dict[str, Any]:
-        lines = {"load": context.place(load.op)[1], "store": context.place(store.op)[1]}
+        lines = {"load": execution.place(load.op)[1], "store": execution.place(store.op)[1]}
         trips = {"needed": load.trip, "issued": copy.trip, "stored": store.trip, "slot": copy.slot}
         return {
             "message": f"this load from {view.name} is issued before a store that it must follow",
@@ -136,7 +137,7 @@ def _compare_load(
         }
 
     ops = [(load.op, "this load is issued too early as well"), (store.op, "the store that should come first")]
-    context.diagnostics.note("pipeline/early-load", "error", [view.allocation], ops, int(early.sum()), describe)
+    log.note("pipeline/early-load", "error", [view.allocation], ops, int(early.sum()), describe)
 
 
 def _when(trip: int | None, side: str = "outside") -> str:

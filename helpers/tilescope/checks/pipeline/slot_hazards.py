@@ -7,10 +7,11 @@ from typing import Any
 from ...ir import Op
 from ...ir.mlir.traits import DOTS
 from ...machine.events import Listener, SlotEvent
+from ...machine.execution import Execution
 from ...machine.programs import Programs
 from ...model.source import related
+from ...sanitizer.diagnostic_log import DiagnosticLog
 from ...toolchain.compiler import compile
-from ..context import Context
 
 _TIMELINE_EVENTS = 400
 
@@ -18,8 +19,8 @@ _TIMELINE_EVENTS = 400
 class SlotHazards(Listener):
     """Also keeps the first program's uses of shared memory, for the timeline picture."""
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    def __init__(self, execution: Execution) -> None:
+        self.execution = execution
         self.events: list[tuple[int | None, SlotEvent]] = []
         self._first: int | None = None
         self._hazards: dict[tuple[Op, Op], dict[str, Any]] = {}
@@ -32,10 +33,10 @@ class SlotHazards(Listener):
             first = {"event": event, "trip": frame.trip, "program": frame.first + event.rows[0], "count": 0}
             self._hazards.setdefault((event.op, event.in_flight), first)["count"] += len(event.rows)
 
-    def finish(self) -> None:
-        context = self.context
+    def report(self, log: DiagnosticLog) -> None:
+        execution = self.execution
         for (op, other), first in self._hazards.items():
-            event, program = first["event"], context.program(first["program"])
+            event, program = first["event"], execution.program(first["program"])
             in_tensor_memory, shape = event.buffer.name == "ttng.tmem_alloc", event.buffer.type.shape
             ring = 1 if event.buffer.operands or (in_tensor_memory and len(shape) == 2) else shape[0]
             when = "outside the loop" if first["trip"] is None else f"iteration {first['trip']}"
@@ -57,7 +58,7 @@ class SlotHazards(Listener):
                 "details": {"program": list(program), "iteration": first["trip"], "slot": event.slot, "ring": ring},
                 "picture": self.timeline(),
             }
-            latent = other.name in DOTS and _dots_are_serialised(context)
+            latent = other.name in DOTS and _dots_are_serialised(execution)
             if latent:
                 fields["message"] += (
                     ". This binary is safe all the same, by accident: ptxas makes every dot in it wait. "
@@ -65,13 +66,13 @@ class SlotHazards(Listener):
                 )
             fields["details"]["latent"] = latent
             severity = "warning" if latent else "error"
-            context.diagnostics.note(rule, severity, [context.place(ops[0][0])], ops, first["count"], fields.copy)
+            log.note(rule, severity, [execution.place(ops[0][0])], ops, first["count"], fields.copy)
 
     def timeline(self, extra: tuple[dict[str, Any], ...] = ()) -> dict[str, Any]:
         """Each event names its row (a slot), the line of its op, and the iteration."""
         events = []
         for trip, event in self.events:
-            owner = related(self.context.place(event.buffer))
+            owner = related(self.execution.place(event.buffer))
             events.append(
                 {
                     "trip": trip,
@@ -80,16 +81,16 @@ class SlotHazards(Listener):
                     "action": event.action,
                     "op": event.op.number,
                     "what": "dot" if event.op.name in DOTS else "copy",
-                    "line": self.context.place(event.op)[1],
+                    "line": self.execution.place(event.op)[1],
                     "conflict": event.in_flight is not None,
                 }
             )
         return {"type": "timeline", "events": events, "early": list(extra)}
 
 
-def _dots_are_serialised(context: Context) -> bool:
+def _dots_are_serialised(execution: Execution) -> bool:
     """Where ptxas cannot keep a function's dots in flight, it waits for each at once, and says so."""
-    compiled = compile(context.launch, context.compiled.triton, context.compiled.arch)
+    compiled = compile(execution.launch, execution.compiled.triton, execution.compiled.arch)
     return "wgmma.mma_async instructions are serialized" in compiled.stages.get("ptxas", "")
 
 

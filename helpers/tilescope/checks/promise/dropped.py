@@ -17,7 +17,6 @@ from ...ir import Op
 from ...machine.programs import Programs
 from ...machine.values import Value
 from ..base import Check
-from ..context import Context
 
 
 @dataclass(frozen=True)
@@ -29,11 +28,10 @@ class _Hint:
 
 
 class DroppedHints(Check):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._file, self._start = next(iter(context.compiled.spec.sources.files.values()))
+    def __post_init__(self) -> None:
+        self._file, self._start = next(iter(self.execution.compiled.spec.sources.files.values()))
         self._counters: list[tuple[int, _Hint, int]] = []
-        for hint in _hints(context.launch.kernel.src):
+        for hint in _hints(self.execution.launch.kernel.src):
             if (multiple := self._known(hint.multiple)) is None or multiple < 2:
                 continue
             if hint.loop is None:
@@ -49,19 +47,19 @@ class DroppedHints(Check):
         return all((self._known(step) or 0) > 0 for step in steps)
 
     def _known(self, node: ast.expr) -> int | None:
-        value = self.context.launch.args.get(node.id) if isinstance(node, ast.Name) else getattr(node, "value", None)
+        value = self.execution.launch.args.get(node.id) if isinstance(node, ast.Name) else getattr(node, "value", None)
         return value if isinstance(value, int) else None
 
     def _argument(self, hint: _Hint, multiple: int) -> None:
-        value: Any = self.context.launch.args.get(hint.name)
+        value: Any = self.execution.launch.args.get(hint.name)
         if hasattr(value, "storage_offset"):
             value = value.storage_offset() * value.element_size()
         if isinstance(value, int) and value % multiple:
-            self._warn(self.context.module.kernel, hint, multiple, value, 1)
+            self._warn(self.execution.module.kernel, hint, multiple, value, 1)
 
     def on_for_loop(self, frame: Programs, op: Op, start: Value, stop: Value, step: Value) -> None:
         for line, hint, multiple in self._counters:
-            if self.context.place(op) == (self._file, line):
+            if self.execution.place(op) == (self._file, line):
                 for value in (start.data.astype(np.int64), start.data.astype(np.int64) + step.data):
                     if (false := frame.each((value < stop.data) & (value % multiple != 0))).any():
                         self._warn(op, hint, multiple, frame.each(value)[false][0], int(false.sum()))

@@ -23,7 +23,7 @@ from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value, widened
 from ...model.source import Place, statement_at
-from ...sanitizer.shadow.taint import TaintOrigin, taint_in
+from ...sanitizer.shadow.taint import TaintOrigin, Taints, taint_in
 from ..base import Check
 from . import meaning
 
@@ -43,7 +43,10 @@ class _Lie:
     details: dict[str, Any]
 
 
+@dataclass(eq=False)
 class Hints(Check):
+    taints: Taints
+
     def on_hint(self, frame: Programs, op: Op, result: Value) -> None:
         type, claims = op.type, hints(op)
         if type.element == "desc" or (type.is_float and "max_constancy" not in claims):
@@ -76,7 +79,7 @@ class Hints(Check):
     def _bit(self, frame: Programs, op: Op, kind: str, hint: str, number: int, data: Array, lanes: Array) -> int:
         def sample() -> _Lie:
             row, *lane = map(int, np.argwhere(lanes)[0])
-            program, value = self.context.program(frame.programs[row]), data[(row, *lane)]
+            program, value = self.execution.program(frame.programs[row]), data[(row, *lane)]
             held = f"an address {value % number} past a multiple" if op.type.pointee else value
             if op.type.is_float or (op.type.pointee and hint != "multiple_of"):
                 held = "a value that does not follow from its group's first"
@@ -112,7 +115,7 @@ class Hints(Check):
 
     def _broken_vector(self, access: Access) -> int:
         """The bytes of the compiler's vectors, if the lanes do not form such vectors along any axis; else 0."""
-        widths = vector_bytes(self.context.compiled.stages.get("llir", ""))
+        widths = vector_bytes(self.execution.compiled.stages.get("llir", ""))
         size = widths.get(access.op.location[0][1:], 0) if access.op.location else 0
         width = size // access.itemsize
         axes = [axis + 1 for axis, length in enumerate(access.shape) if length >= width > 1]
@@ -123,7 +126,7 @@ class Hints(Check):
         return 0 if any(fitting) else size
 
     def _report(self, access: Access, origin: TaintOrigin, severity: str, harm: str) -> None:
-        lie, place = origin.data, self.context.place(origin.op)
+        lie, place = origin.data, self.execution.place(origin.op)
         fields = {
             "message": f"this tl.{lie.hint}(..., {lie.number}) is false: {harm}",
             "example": lie.example,

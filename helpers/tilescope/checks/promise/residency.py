@@ -7,12 +7,10 @@ import math
 from ...ir import Op
 from ...toolchain.targets import target
 from ..base import Check
-from ..context import Context
 
 
 class Residency(Check):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __post_init__(self) -> None:
         self._stall: tuple[Op, int] | None = None
 
     def on_stall(self, loop: Op, resident: int) -> None:
@@ -22,8 +20,8 @@ class Residency(Check):
         """The launch has ended once all its programs could start, so a lack of room is all that held it up."""
         if self._stall is None:
             return
-        (loop, resident), count = self._stall, math.prod(self.context.launch.grid)
-        card = target(self.context.compiled.arch).card
+        (loop, resident), count = self._stall, math.prod(self.execution.launch.grid)
+        card = target(self.execution.compiled.arch).card
         fields = {
             "message": "this loop waits for a program that cannot start until a waiting one ends, so a GPU hangs",
             "example": f"the grid has {count:,} programs, and one {card} holds at most {resident:,} of them at once",

@@ -5,24 +5,33 @@ The elements that it changes there are followed like any garbage. Padding that n
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from ...machine.access import Access
 from ...machine.dtypes import Array
 from ...machine.tiles.ops.descriptors import BULK_BYTES
 from ...model.diagnostics import Diagnostic
-from ...sanitizer.shadow.memory import UNWRITTEN, Suspicion
+from ...sanitizer.examples import Examples
+from ...sanitizer.shadow.memory import UNWRITTEN, Shadows, Suspicion
+from ...sanitizer.shadow.propagation import ShadowPropagation
 from ..base import Check
 
 KIND = "promise"
 
 
+@dataclass(eq=False)
 class RowEnds(Check):
+    examples: Examples
+    shadows: Shadows
+    propagation: ShadowPropagation
+
     def on_row_overrun(self, access: Access, changed: Array) -> None:
-        context, shadows = self.context, self.context.shadows
+        execution, shadows = self.execution, self.shadows
         if (shadow := shadows.shadow(access.view.allocation.storage)) and (codes := shadow.gather(access)) is not None:
             changed = changed & (codes != UNWRITTEN)  # whoever uses those gets a finding of their own
         if not changed.any():
             return
-        place, count = context.place(access.op), self.examples.tally(KIND, access, changed)
+        place, count = execution.place(access.op), self.examples.tally(KIND, access, changed)
 
         def make() -> Suspicion:
             message = (
@@ -36,11 +45,11 @@ class RowEnds(Check):
             fields = self.examples.first(KIND, access, changed)
             return Suspicion(
                 Diagnostic(
-                    "promise/row-end", "error", context.launch.name, [(place, "")], message, advice=advice, **fields
+                    "promise/row-end", "error", execution.launch.name, [(place, "")], message, advice=advice, **fields
                 ),
                 computed=False,
             )
 
         code = shadows.suspect((KIND, place, access.view.name), make)
         shadows.count(code, count)
-        context.propagation.mark_lanes_poisoned(access, changed, code)
+        self.propagation.mark_lanes_poisoned(access, changed, code)

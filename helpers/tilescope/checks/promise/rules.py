@@ -9,24 +9,19 @@ import numpy as np
 from ...ir import Op
 from ...machine import dtypes
 from ...machine.dtypes import Array
+from ...machine.execution import Execution
 from ...machine.programs import Programs
 from ...machine.tiles.ops.descriptors import BULK_BYTES
 from ...machine.traps import Trap
 from ...machine.values import Value
+from ...sanitizer.diagnostic_log import DiagnosticLog
 from ..base import Check
-from ..context import Context
 
 
-def note_trap(context: Context, trap: Trap) -> None:
-    _note(
-        context,
-        f"promise/{trap.cause}",
-        [(trap.op, "")],
-        np.array([trap.program]),
-        str(trap),
-        "ends the launch here",
-        trap.advice,
-    )
+def note_trap(execution: Execution, diagnostics: DiagnosticLog, trap: Trap) -> None:
+    """Reports what ends a launch on a GPU, such as a failed assert."""
+    rule, programs = f"promise/{trap.cause}", np.array([trap.program])
+    Rules(execution, diagnostics).note(rule, [(trap.op, "")], programs, str(trap), "ends the launch here", trap.advice)
 
 
 class Rules(Check):
@@ -40,7 +35,7 @@ class Rules(Check):
         else:
             message, example = "this tl.assume is false, and the compiler may drop any code on its word", "breaks it"
             advice = "weaken the assumption or remove it"
-        _note(self.context, rule, [(op, "")], frame.programs[programs], message, example, advice)
+        self.note(rule, [(op, "")], frame.programs[programs], message, example, advice)
 
     def on_descriptor_access(self, frame: Programs, op: Op, desc: Value, column: Value) -> None:
         """Only a descriptor that reaches the hardware is seen: for older cards the compiler makes plain pointers."""
@@ -54,15 +49,16 @@ class Rules(Check):
                 ops = [(maker, ""), (op, "the access that uses it")] if maker and made_here else [(op, "")]
                 message = f"this tensor descriptor's {what} is not a multiple of {BULK_BYTES} bytes"
                 example = f"has one that is {amounts[odd][0] % BULK_BYTES} bytes past a multiple"
-                _note(
-                    self.context,
-                    f"promise/descriptor-{what.split()[0]}",
-                    ops,
-                    frame.programs[frame.each(odd)],
-                    message,
-                    example,
-                    advice,
-                )
+                rule = f"promise/descriptor-{what.split()[0]}"
+                self.note(rule, ops, frame.programs[frame.each(odd)], message, example, advice)
+
+    def note(self, rule: str, ops: list[tuple[Op, str]], programs: Array, message: str, deed: str, advice: str) -> None:
+        program = self.execution.program(programs[0])
+        fields = {"message": message, "example": f"program {program} {deed}", "advice": advice}
+        causes = [self.execution.place(ops[0][0])]
+        self.diagnostics.note(
+            rule, "error", causes, ops, len(programs), lambda: {**fields, "details": {"program": list(program)}}
+        )
 
 
 def _in_bytes(desc: Array, column: Array, size: int) -> Iterator[tuple[str, Array, str]]:
@@ -72,14 +68,3 @@ def _in_bytes(desc: Array, column: Array, size: int) -> Iterator[tuple[str, Arra
         used = strides[:, axis] * (lengths[:, axis] > 1)
         yield f"stride along axis {axis}", used * size, "pad the tensor's rows, or use plain pointers"
     yield "offset along its last axis", column * size, "start the tile at an aligned column, or use plain pointers"
-
-
-def _note(
-    context: Context, rule: str, ops: list[tuple[Op, str]], programs: Array, message: str, deed: str, advice: str
-) -> None:
-    program = context.program(programs[0])
-    fields = {"message": message, "example": f"program {program} {deed}", "advice": advice}
-    causes = [context.place(ops[0][0])]
-    context.diagnostics.note(
-        rule, "error", causes, ops, len(programs), lambda: {**fields, "details": {"program": list(program)}}
-    )

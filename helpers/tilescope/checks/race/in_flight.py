@@ -18,7 +18,7 @@ class InFlight(Check):
         verb = "written" if event.action in ("fill", "store") else "read"
         fields = {
             "message": f"this shared memory is {verb} while an async op on it is still in flight",
-            "example": f"program {self.context.program(frame.first + event.rows[0])}, slot {event.slot}",
+            "example": f"program {self.execution.program(frame.first + event.rows[0])}, slot {event.slot}",
             "advice": "wait for that op first, or give each op in flight a slot of its own",
         }
         ops = [(event.op, f"it is {verb} too soon here too"), (other, "the op that has not been waited for")]

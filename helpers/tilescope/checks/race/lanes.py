@@ -5,6 +5,8 @@ The element is followed like any garbage, so a slot that is there to take unwant
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ...ir import Op
@@ -15,16 +17,21 @@ from ...machine.dtypes import Array
 from ...machine.memory import View
 from ...machine.numba_loops import numba_loop
 from ...model.diagnostics import Diagnostic
-from ...sanitizer.shadow.memory import Suspicion
+from ...sanitizer.examples import Examples
+from ...sanitizer.shadow.memory import Shadows, Suspicion
+from ...sanitizer.shadow.propagation import ShadowPropagation
 from ...util.numerics import between_lanes
 from ..base import Check
-from ..context import Context
 from .programs import KIND
 
 
+@dataclass(eq=False)
 class CollidingLanes(Check):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    examples: Examples
+    shadows: Shadows
+    propagation: ShadowPropagation
+
+    def __post_init__(self) -> None:
         self._codes: dict[tuple[Op, View], int] = {}
 
     def on_access(self, access: Access) -> None:
@@ -47,7 +54,7 @@ class CollidingLanes(Check):
             )
 
     def _suspect(self, access: Access, lanes: Array, other: int) -> None:
-        context, key, count = self.context, (access.op, access.view), self.examples.tally(KIND, access, lanes)
+        execution, key, count = self.execution, (access.op, access.view), self.examples.tally(KIND, access, lanes)
 
         def make() -> Suspicion:
             fields = self.examples.first(KIND, access, lanes)
@@ -57,21 +64,21 @@ class CollidingLanes(Check):
                 f"lanes of this store write different values to one element of {access.view.name}, in no fixed order"
             )
             advice = "mask the lanes that are not meant to store; if they are all meant to count, use an atomic"
-            places = [(context.place(access.op), "")]
+            places = [(execution.place(access.op), "")]
             return Suspicion(
-                Diagnostic("race/lanes", "error", context.launch.name, places, message, advice=advice, **fields)
+                Diagnostic("race/lanes", "error", execution.launch.name, places, message, advice=advice, **fields)
             )
 
         if key not in self._codes:
-            self._codes[key] = context.shadows.add(make())
-        context.shadows.count(self._codes[key], count)
-        context.propagation.mark_lanes_poisoned(access, lanes, self._codes[key])
+            self._codes[key] = self.shadows.add(make())
+        self.shadows.count(self._codes[key], count)
+        self.propagation.mark_lanes_poisoned(access, lanes, self._codes[key])
 
     def finish(self) -> None:
         """Rows that are too long run into each other, and the last one leaves the tensor. That is one fault."""
         for (op, _), code in self._codes.items():
-            if op in self.context.memory.overrun:
-                del self.context.shadows.suspicions[code]
+            if op in self.execution.memory.overrun:
+                del self.shadows.suspicions[code]
 
 
 def _may_collide(access: Access) -> bool:

@@ -19,11 +19,13 @@ from ...machine.dtypes import WORDS, Array
 from ...machine.memory import Allocation, View
 from ...machine.paging import zeros
 from ...model.diagnostics import Diagnostic
-from ...sanitizer.races.conflicts import Conflict
+from ...sanitizer.examples import Examples
+from ...sanitizer.races.conflicts import Conflict, Conflicts
 from ...sanitizer.races.happens_before import Ordering
-from ...sanitizer.shadow.memory import Suspicion
+from ...sanitizer.shadow.memory import Shadows, Suspicion
+from ...sanitizer.shadow.propagation import ShadowPropagation
+from ...sanitizer.undefined import UndefinedBehaviour
 from ..base import Check
-from ..context import Context
 
 KIND = "race"
 
@@ -58,11 +60,17 @@ def _ordered(conflict: Conflict, ordering: Ordering) -> Array:
     return np.fromiter(answers, np.bool_)[inverse]
 
 
+@dataclass(eq=False)
 class ProgramRace(Check):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self.ordering = context.conflicts.ordering
-        context.conflicts.between_programs.append(self.judge)
+    examples: Examples
+    shadows: Shadows
+    propagation: ShadowPropagation
+    conflicts: Conflicts
+    undefined: UndefinedBehaviour
+
+    def __post_init__(self) -> None:
+        self.ordering = self.conflicts.ordering
+        self.conflicts.between_programs.append(self.on_conflict)
         self._meetings: dict[tuple[Op, Op, View, bool], _Meeting] = {}  # by earlier op, later op, tensor, equal values
 
     def on_access(self, access: Access) -> None:
@@ -71,7 +79,7 @@ class ProgramRace(Check):
             if at_stake and access.gather(meeting.words(access.itemsize)).any():
                 meeting.contested = None
 
-    def judge(self, conflict: Conflict) -> None:
+    def on_conflict(self, conflict: Conflict) -> None:
         access = conflict.access
         if not self.ordering.polls.isdisjoint((access.op, conflict.earlier)):
             return
@@ -84,7 +92,7 @@ class ProgramRace(Check):
                 count = self.examples.tally(KIND, access, lanes)
                 if key not in self._meetings:
                     fields = self.examples.first(KIND, access, lanes)
-                    other = self.context.program(conflict.their_programs[np.argmax(chosen)])
+                    other = self.execution.program(conflict.their_programs[np.argmax(chosen)])
                     fields["example"] += f", which program {other} {_verb(conflict.earlier)} too"
                     fields["details"]["other_program"] = list(other)
                     self._meetings[key] = _Meeting(access.view, fields)
@@ -92,7 +100,7 @@ class ProgramRace(Check):
                         self._meetings[key].contested = zeros(access.view.allocation.size, np.uint8)
                 meeting = self._meetings[key]
                 meeting.count += count
-                unscoped = self.context.conflicts.unscoped
+                unscoped = self.conflicts.unscoped
                 meeting.for_its_scope &= unscoped is not None and bool(_ordered(conflict, unscoped)[chosen].all())
                 if meeting.contested is not None:
                     words = meeting.words(access.itemsize)
@@ -109,9 +117,6 @@ class ProgramRace(Check):
         return np.asarray(bits[conflict.lanes] == theirs)
 
     def finish(self) -> None:
-        overrun = {
-            site for diagnostic in self.diagnostics if diagnostic.severity == "error" for site in diagnostic.sites
-        }
         origins: dict[Allocation, object] = {}
         repeated = {
             op
@@ -154,17 +159,17 @@ class ProgramRace(Check):
             sites = frozenset({(earlier, view), (later, view)})
             fields = {"message": message, "advice": advice, "sites": sites, **meeting.fields}
             fields["origin"] = origins.setdefault(view.allocation, object())
-            pending = meeting.contested is not None and not sites & overrun
+            pending = meeting.contested is not None and not sites & self.undefined.overruns
             severity = "warning" if harmless or pending else "error"
             diagnostic = self.diagnostics.note(rule, severity, [view.allocation], ops, meeting.count, fields.copy)
             if pending:
                 self._suspect(diagnostic, meeting)
 
     def _suspect(self, warning: Diagnostic, meeting: _Meeting) -> None:
-        context, allocation = self.context, meeting.view.allocation
+        execution, allocation = self.execution, meeting.view.allocation
         error = dataclasses.replace(warning, severity="error", count=0, causes=[warning.origin], sites=frozenset())
-        code = context.shadows.add(Suspicion(error))
-        granule = context.usage.granule(allocation)
-        context.propagation.mark_poisoned(
+        code = self.shadows.add(Suspicion(error))
+        granule = execution.usage.granule(allocation)
+        self.propagation.mark_poisoned(
             allocation.storage, np.flatnonzero(meeting.words(granule)) * granule, granule, code
         )

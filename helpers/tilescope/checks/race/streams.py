@@ -18,6 +18,7 @@ import torch
 
 from ...machine.access import Access
 from ...machine.events import Listener
+from ...machine.execution import Execution
 from ...machine.memory import Allocation, Memory
 from ...mockgpu.cuda.allocator import AllocatedBlock, Allocations
 from ...mockgpu.cuda.streams import TIMELINE, Stream
@@ -26,13 +27,13 @@ from ...model.diagnostics import Diagnostic
 from ...model.launch import Launch
 from ...model.source import Place
 from ...oracle.tape import traits, written_by
+from ...sanitizer.diagnostic_log import DiagnosticLog
 from ...sanitizer.races.byte_ranges import INDEXED, Indexing, Ranges, layout_of, of_accesses, of_view
-from ...sanitizer.stores import Store
+from ...sanitizer.stores import Store, Stores
 from ...util.callers import caller
 from ...util.errors import Unsupported
 from ...util.lock import DEVICE_LOCK
 from ...util.tensors import storage_of, tensors_in, unobserved
-from ..context import Context
 
 __tracebackhide__ = True  # for pytest
 _MOST_USES, _MOST_ON_ONE_STREAM = 256, 8  # that a block keeps, with side streams and without
@@ -166,19 +167,19 @@ class StreamRaces:
             TIMELINE.current.differentiated |= any(tensor.requires_grad for tensor in launch.tensors().values())
             memory.remember()
 
-    def executed(self, context: Context) -> None:
+    def executed(self, execution: Execution, stores: Stores, log: DiagnosticLog) -> None:
         """After a launch that ran to its end."""
         TIMELINE.now += 1
-        use = functools.partial(StreamAccess, TIMELINE.current, TIMELINE.now, caller(), context.launch.name)
+        use = functools.partial(StreamAccess, TIMELINE.current, TIMELINE.now, caller(), execution.launch.name)
         if not self._traced:
-            return self._estimate(context, use)
-        memory, tracer = context.memory, _Tracer()
+            return self._estimate(execution, stores, use)
+        memory, tracer = execution.memory, _Tracer()
         result = memory.rewind()
         changed = {key[0] for key, content in result.items() if (memory.before(key) != content).any()}
         try:
-            context.execute(context.module, [tracer])
+            execution.execute(execution.module, [tracer])
         except Unsupported as error:
-            context.skip(error, "streams/second-run", "when it was run again to look for races between streams: ")
+            log.skip(error, "streams/second-run", "when it was run again to look for races between streams: ")
         finally:
             memory.rewind()
             memory.restore(result)
@@ -192,21 +193,21 @@ class StreamRaces:
                 _acquire(block, mine)
         for block, allocation, mine in found:
             if heard := self._report(self._conflicts(block, mine), mine.kind == "load" or allocation in changed):
-                context.kinds[:] = sorted({*context.kinds, *(finding.kind for finding in heard)})
+                log.kinds[:] = sorted({*log.kinds, *(finding.kind for finding in heard)})
         for block, _, mine in found:
             self._keep(block, mine)
 
-    def _estimate(self, context: Context, use: Callable[..., StreamAccess]) -> None:
+    def _estimate(self, execution: Execution, stores: Stores, use: Callable[..., StreamAccess]) -> None:
         """Takes a launch's stores as they were recorded anyway, and lets each load reach all of its argument."""
-        for view in context.memory.views:
+        for view in execution.memory.views:
             allocation = view.allocation
             if (block := self._block(allocation.storage)) is None:
                 continue
             whole = view.shape, view.strides, view.offset, view.itemsize
-            if context.usage.is_read(allocation):
+            if execution.usage.is_read(allocation):
                 self._keep(block, use("load", whole, False, view.name))
-            if (writes := context.stores.by_storage.get(allocation.storage)) is not None:
-                atomic = all("atomic" in op.name for op in context.usage.ops(allocation))
+            if (writes := stores.by_storage.get(allocation.storage)) is not None:
+                atomic = all("atomic" in op.name for op in execution.usage.ops(allocation))
                 extent = functools.partial(of_accesses, writes.stores) if writes.whole else whole
                 self._keep(block, use("atomic" if atomic else "store", extent, writes.whole, view.name))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,11 @@ from ...machine.programs import Programs
 from ...machine.values import Value, all_of
 from ...model.diagnostics import Diagnostic
 from ...model.source import Place
-from ...sanitizer.shadow.memory import Shadow, Suspicion
-from ...sanitizer.shadow.propagation import PoisonSource, PoisonUse
-from ...sanitizer.shadow.taint import TaintOrigin, steering_taint, taint_in
+from ...sanitizer.examples import Examples
+from ...sanitizer.shadow.memory import Shadow, Shadows, Suspicion
+from ...sanitizer.shadow.propagation import PoisonSource, PoisonUse, ShadowPropagation
+from ...sanitizer.shadow.taint import TaintOrigin, Taints, steering_taint, taint_in
 from ..base import Check
-from ..context import Context
 
 KIND = "uninitialised"
 _PARTLY_WRITTEN = (
@@ -60,14 +61,18 @@ def _leaves_lanes_open(load: Op) -> bool:
     return False
 
 
+@dataclass(eq=False)
 class Uninitialised(Check):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self.shadows = context.shadows
-        for allocation in context.memory.allocations.values():
+    taints: Taints
+    examples: Examples
+    shadows: Shadows
+    propagation: ShadowPropagation
+
+    def __post_init__(self) -> None:
+        for allocation in self.execution.memory.allocations.values():
             if shadow := self.shadows.shadow(allocation.storage):
                 shadow.watched = True
-        context.propagation.unwritten = self._unwritten
+        self.propagation.unwritten = self._unwritten
 
     def on_load(self, access: Access, result: Value) -> None:
         op, guard = access.op, access.guard
@@ -86,19 +91,19 @@ class Uninitialised(Check):
         return self.taints.bit("unwritten", access.op, source, shadow)
 
     def _accuse(self, read: Op, allocated: Place | None, fields: dict[str, Any], use: PoisonUse) -> int:
-        context, tensor = self.context, fields["details"]["tensor"]
-        place, cause = context.place(read), allocated or (context.launch.name, tensor)
+        execution, tensor = self.execution, fields["details"]["tensor"]
+        place, cause = execution.place(read), allocated or (execution.launch.name, tensor)
 
         def make() -> Suspicion:
             rule = "uninitialised/load" if read.name in READS else "uninitialised/atomic"
             verb = "load reads" if read.name in READS else "atomic starts from"
             message = f"this {verb} elements of {tensor} that nobody wrote, and they reach a result"
-            places = [(place, "this reads them too"), (context.place(use.op), use.remark)]
+            places = [(place, "this reads them too"), (execution.place(use.op), use.remark)]
             places += [(allocated, "allocated here, without contents")] if allocated else []
-            diagnostic = Diagnostic(rule, "error", context.launch.name, places, message, origin=cause, **fields)
+            diagnostic = Diagnostic(rule, "error", execution.launch.name, places, message, origin=cause, **fields)
             return Suspicion(diagnostic, computed=False)
 
-        return self.shadows.suspect((place, context.place(use.op), cause), make)
+        return self.shadows.suspect((place, execution.place(use.op), cause), make)
 
     def on_access(self, access: Access) -> None:
         if access.kind == "load" or not self.taints.bits("masked"):
@@ -111,7 +116,7 @@ class Uninitialised(Check):
 
     def on_tainted_branch(self, frame: Programs, op: Op, condition: Value) -> None:
         for origin, lanes in self.taints.origins(condition.taint, "masked"):
-            program = self.context.program(frame.programs[np.argmax(lanes)])
+            program = self.execution.program(frame.programs[np.argmax(lanes)])
             example = {"example": f"program {program}"}.copy
             self._warn(origin, op, "a branch or a loop's bounds", int(frame.each(lanes).sum()), example)
 
@@ -125,5 +130,5 @@ class Uninitialised(Check):
 
         ops = [(origin.op, "this load has no `other` either"), (use, "they arrive here")]
         self.diagnostics.note(
-            "uninitialised/masked-lanes", "warning", [self.context.place(origin.op), use], ops, count, describe
+            "uninitialised/masked-lanes", "warning", [self.execution.place(origin.op), use], ops, count, describe
         )

@@ -14,22 +14,22 @@ from typing import Any
 
 import torch
 
+from ...machine.execution import Execution
 from ...model.source import Place
-from ...sanitizer.shadow.memory import LastWrite
+from ...sanitizer.shadow.memory import LastWrite, Shadows
 from ...util.callers import is_machinery
-from ..context import Context
 
 _DEPTH = 6  # of containers within containers
 
 
-def note_outputs(context: Context) -> None:
+def note_outputs(execution: Execution, shadows: Shadows) -> None:
     """After a launch, notes what it did with each tensor that still has doubtful elements."""
-    shadows, launch = context.shadows, context.launch
-    for allocation in context.memory.allocations.values():
+    launch = execution.launch
+    for allocation in execution.memory.allocations.values():
         if allocation.storage is None or (shadow := shadows.shadow(allocation.storage)) is None:
             continue
-        written = context.usage.is_written(allocation)
-        shadow.consumed |= context.usage.is_read(allocation)
+        written = execution.usage.is_written(allocation)
+        shadow.consumed |= execution.usage.is_read(allocation)
         if written and (shadow.writer or not math.prod(launch.grid)) and (frame := _launching_frame()):
             place = frame.f_code.co_filename, frame.f_lineno
             shadow.output = LastWrite(launch.name, launch.grid, place, shadows.looks, _holds(frame, shadow.allocated))

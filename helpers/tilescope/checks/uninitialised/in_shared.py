@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,33 +12,40 @@ from ...machine.dtypes import Array
 from ...machine.programs import Programs
 from ...machine.values import Value
 from ...model.diagnostics import Diagnostic
-from ...sanitizer.shadow.memory import Suspicion
+from ...sanitizer.shadow.memory import Shadows, Suspicion
 from ...sanitizer.shadow.propagation import PoisonSource, PoisonUse
+from ...sanitizer.shadow.taint import Taints
+from ...sanitizer.undefined import UndefinedBehaviour
 from ..base import Check
 
 
+@dataclass(eq=False)
 class UnwrittenShared(Check):
+    taints: Taints
+    shadows: Shadows
+    undefined: UndefinedBehaviour
+
     def on_unwritten_shared_read(self, frame: Programs, op: Op, buffer: Op, lanes: Array, result: Value) -> None:
         def source() -> PoisonSource:
             row, *lane = map(int, np.unravel_index(np.argmax(lanes), lanes.shape))
             return PoisonSource(
-                functools.partial(self._accuse, op, buffer, self.context.program(frame.programs[row]), lane)
+                functools.partial(self._accuse, op, buffer, self.execution.program(frame.programs[row]), lane)
             )
 
         result.add_taint(lanes, self.taints.bit("unwritten", op, source, buffer))
 
     def _accuse(self, read: Op, buffer: Op, program: tuple[int, ...], lane: list[int], use: PoisonUse) -> int:
-        context = self.context
-        context.undefined = True
-        place, allocated = context.place(read), context.place(buffer)
+        execution = self.execution
+        self.undefined.possible = True
+        place, allocated = execution.place(read), execution.place(buffer)
 
         def make() -> Suspicion:
             memory = "tensor memory" if buffer.name == "ttng.tmem_alloc" else "shared memory"
             diagnostic = Diagnostic(
                 "uninitialised/shared-memory",
                 "error",
-                context.launch.name,
-                [(place, ""), (context.place(use.op), use.remark), (allocated, "allocated here, without contents")],
+                execution.launch.name,
+                [(place, ""), (execution.place(use.op), use.remark), (allocated, "allocated here, without contents")],
                 f"this reads {memory} that nothing wrote, and it reaches a result",
                 f"program {program} reads element {lane} of the tile",
                 "write these elements first, or read the slot that was written",
@@ -46,4 +54,4 @@ class UnwrittenShared(Check):
             )
             return Suspicion(diagnostic)
 
-        return context.shadows.suspect((place, context.place(use.op), allocated), make)
+        return self.shadows.suspect((place, execution.place(use.op), allocated), make)

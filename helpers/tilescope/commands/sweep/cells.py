@@ -4,36 +4,12 @@ from __future__ import annotations
 
 import textwrap
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from ...model.findings import Finding, Report
+from ...model.findings import KINDS, Finding, Kind, Report
 
 AXES = ("variant", "triton", "arch", "num_stages", "num_warps")
-
-
-class Words(NamedTuple):
-    verdict: str  # for a cell of a table
-    statement: str  # begins a sentence
-
-
-PLAIN = {
-    "out-of-bounds": Words("out of bounds", "The kernel goes out of bounds"),
-    "uninitialised": Words("undefined values", "The kernel uses or leaves undefined values"),
-    "race": Words("programs race", "The kernel's programs race"),
-    "missing-barrier": Words("barrier missing", "The kernel lacks a barrier"),
-    "int-overflow": Words("integer overflow", "An integer overflows"),
-    "broadcast": Words("suspect broadcast", "The kernel has a suspect broadcast"),
-    "numeric": Words("numerical trouble", "The kernel runs into numerical trouble"),
-    "pipeline": Words("pipelined wrongly", "The kernel is pipelined wrongly"),
-    "pipeline (latent)": Words("hazard, hidden by the assembler", "The assembler hides a pipelining hazard"),
-    "launch": Words("launch refused", "A GPU refuses the launch"),
-    "promise": Words("broken promise", "The kernel breaks a promise"),
-    "autotune": Words("unsafe to autotune", "Autotuning changes the result"),
-    "mismatch": Words("wrong answer", "The script's comparison fails"),
-    "miscompile": Words("compiled wrongly", "The compiler changes the result"),
-    "compile-error": Words("refused by the compiler", "The compiler refuses the kernel"),
-    "compiler-crash": Words("compiler crashes", "The compiler crashes"),
-    "compiler-hang": Words("compiler hangs", "The compiler hangs"),
+PLAIN = KINDS | {
+    "pipeline (latent)": Kind("hazard, hidden by the assembler", "The assembler hides a pipelining hazard")
 }
 
 

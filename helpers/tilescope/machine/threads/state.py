@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,14 +56,14 @@ class ThreadRun:
 class Registers(dict[str, Array]):
     """Unsigned words, or booleans. An array of length 1 stands for all threads. One that was never set is zero."""
 
-    def __init__(self, special: Callable[[str], Array]) -> None:
-        self._special = special
+    def __init__(self, threads: Threads) -> None:
+        self._threads = weakref.proxy(threads)  # a cycle would keep the launch's tensors until the collector ran
 
     def __missing__(self, name: str) -> Array:
         if name in CLOCKS:
-            return self._special(name)
+            return self._threads.special(name)
         bits = name.partition(":")[2]
-        self[name] = np.zeros(1, WORDS.get(int(bits) // 8, np.bool_)) if bits else self._special(name)
+        self[name] = np.zeros(1, WORDS.get(int(bits) // 8, np.bool_)) if bits else self._threads.special(name)
         return self[name]
 
 
@@ -79,7 +80,7 @@ class Threads:
     def __init__(self, run: ThreadRun, programs: Array) -> None:
         self.run, self.geometry = run, Geometry(programs, run.cluster, run.block)
         self.count = self.geometry.count
-        self.registers = Registers(self._special)
+        self.registers = Registers(self)
         self.all = np.arange(self.count)
         self.alive = np.ones(self.count, np.bool_)
         self.on: Array | None = None  # the threads that execute this instruction; None for all
@@ -140,7 +141,8 @@ class Threads:
     def fault(self, reason: str, thread: Any) -> Fault:
         return Fault(reason, self.instruction, *self.geometry.name(thread))
 
-    def _special(self, name: str) -> Array:
+    def special(self, name: str) -> Array:
+        """Reads a register that the hardware sets, such as `%tid.x` or a clock."""
         if name in CLOCKS:
             self.readings = self.readings + self.mask
             return (self.readings * _TICK).astype(CLOCKS[name])
