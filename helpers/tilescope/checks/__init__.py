@@ -1,1 +1,1 @@
-"""One file or folder for each kind of finding. None knows another."""
+"""Holds the checks, in one file or folder for each kind of finding. No check imports another."""

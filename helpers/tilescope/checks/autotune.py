@@ -1,4 +1,4 @@
-"""autotune: the result depends on the tuning, by how often the kernel was timed or by which config won.
+"""Finds results that depend on how often the autotuner timed a kernel, or on which config won.
 
 It compares whole runs, so it is no listener of one launch, and is not in the registry.
 """

@@ -1,4 +1,4 @@
-"""compile-error, compiler-crash and compiler-hang."""
+"""Words a compiler's error, crash or hang as a diagnostic."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""launch: what Triton or the GPU's driver refuses to start, and a compiled kernel given arguments that it cannot take.
+"""Finds launches that Triton or the driver would refuse, and compiled kernels that are given unfit arguments.
 
 The exceptions, and their words, are those of the release being checked.
 """
@@ -38,7 +38,7 @@ class Refusal:
     message: str
     advice: str
 
-    def told(self, kernel: str, diagnostics: list[Diagnostic]) -> Exception:
+    def noted(self, kernel: str, diagnostics: list[Diagnostic]) -> Exception:
         """Notes the diagnostic, and gives the exception to raise."""
         raised = f"{type(self.error).__name__}: {self.error}"
         diagnostics.append(
@@ -116,11 +116,11 @@ def of_resources(compiled: Compiled) -> Iterator[Refusal]:
             f"the kernel needs {columns} columns of tensor memory, and {compiled.arch} has {_TENSOR_MEMORY_COLUMNS}",
             "use smaller tiles",
         )
-    tells = releases.order(compiled.triton) >= (3, 4)
+    names_threads = releases.order(compiled.triton) >= (3, 4)
     if warps * size > _THREADS:
         yield Refusal(
             "threads",
-            triton.OutOfResources(warps * size, _THREADS, "threads") if tells else RuntimeError(_INVALID),
+            triton.OutOfResources(warps * size, _THREADS, "threads") if names_threads else RuntimeError(_INVALID),
             f"{warps} warps are {warps * size:,} threads, and a program can have {_THREADS:,}",
             f"use num_warps={_THREADS // size} or fewer",
         )
@@ -128,7 +128,7 @@ def of_resources(compiled: Compiled) -> Iterator[Refusal]:
         late = RuntimeError("Triton Error [CUDA]: too many resources requested for launch")
         yield Refusal(
             "registers",
-            triton.OutOfResources(warps * size, most, "threads") if tells else late,
+            triton.OutOfResources(warps * size, most, "threads") if names_threads else late,
             f"each of {warps * size:,} threads takes {registers(compiled)[0]} registers, and only {most} such fit",
             "lower `maxnreg` or leave it out, or use fewer warps",
         )

@@ -1,4 +1,4 @@
-"""numeric: the op where a NaN or an infinity was born, or an integer was divided by zero, if that reaches a result.
+"""Finds the op that makes a NaN or an infinity, or divides an integer by zero, if that reaches a result.
 
 A lane is tainted `born` for as long as it stays NaN or infinite. Most ways back to a finite value are meant: `where`, a
 clamp, exp(-inf), the 1 / (1 + inf) of a sigmoid. Two are not, and turn the taint into `poisoned`, which stays: dividing
@@ -87,6 +87,8 @@ class _Birth:
 
 @dataclass(eq=False)
 class Numeric(Check):
+    """Taints each NaN and infinity where it arises, and reports that op once the taint reaches a result."""
+
     taints: Taints
     examples: Examples
     shadows: Shadows
@@ -165,7 +167,7 @@ class Numeric(Check):
         def source() -> PoisonSource:
             given = "finite operands" if op.name in DOTS else " and ".join(map(first, inputs))
             birth = _Birth(op, how, f"from {given} comes {first(result.data)}", self._excess(op, how, inputs, lanes))
-            return PoisonSource(functools.partial(self._accuse, birth), birth.overflowed)
+            return PoisonSource(functools.partial(self._suspect, birth), birth.overflowed)
 
         if lanes.any():
             result.add_taint(lanes, self.taints.bit(kind, op, source, how))
@@ -194,7 +196,7 @@ class Numeric(Check):
         tensors = [each for each in execution.memory.allocations.values() if each.storage in self.shadows.gradients]
         return any(not behind.isdisjoint(execution.usage.ops(tensor)) for tensor in tensors)
 
-    def _accuse(self, birth: _Birth, use: PoisonUse) -> int:
+    def _suspect(self, birth: _Birth, use: PoisonUse) -> int:
         if use.access is not None:
             self.examples.tally(KIND, use.access, use.lanes)
         key = birth, use.op, use.steers

@@ -1,4 +1,4 @@
-"""The checks that every launch goes through, in the order in which they hear of an event."""
+"""Lists the checks that every launch goes through, in the order in which they receive an event."""
 
 from __future__ import annotations
 

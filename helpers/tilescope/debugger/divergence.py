@@ -1,4 +1,4 @@
-"""Finds the first value at which two executions part.
+"""Finds the first value at which two executions diverge.
 
 Programs count in the order of their numbers, and within one, values in the order in which they are assigned.
 """
@@ -28,6 +28,8 @@ _ELEMENTS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": 
 
 @dataclass(frozen=True)
 class Divergence:
+    """Describes a value on which two executions differ."""
+
     name: str  # of a variable; or, if `stored`, of a tensor
     file: str
     line: int
@@ -45,7 +47,7 @@ class Divergence:
 
 @dataclass(repr=False)
 class TraceComparison(Shown):
-    """`first` is None if all that was compared agrees."""
+    """Holds the result of comparing two traces. `first` is None if all that was compared agrees."""
 
     sides: tuple[str, str]
     first: Divergence | None = None

@@ -1,4 +1,4 @@
-"""Executes a kernel that was compiled with probes, and tells a caller of each one that is passed."""
+"""Executes a kernel that was compiled with probes, and calls back at each one that is passed."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ BUDGET = 1 << 27  # bytes of values that are kept at a time; the rest is execute
 
 @dataclass(frozen=True)
 class Site:
-    """A place in the source. Inlining and unrolling may make many probes of one."""
+    """Names a place in the source. Inlining and unrolling may make many probes of one."""
 
     event: str  # argument, assignment; or call, statement, loop, trip, loop-end
     function: str
@@ -52,6 +52,8 @@ class Site:
 
 @dataclass(frozen=True)
 class Probe:
+    """Describes one probe in the IR, and the type of its value."""
+
     site: Site
     in_loop: bool  # of its own function, or of a caller
     dtype: str = "constexpr"  # in Triton's words
@@ -62,7 +64,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Visit:
-    """Some programs pass a probe together."""
+    """Holds the values with which some programs pass a probe together."""
 
     probe: Probe
     programs: Array
@@ -110,11 +112,11 @@ class Visit:
 
 
 class StopExecution(Exception):
-    """Raised by a caller who has heard what it wanted."""
+    """Ends an execution from a callback that has what it wanted."""
 
 
 class ProbedLaunch:
-    """A launch that can be executed again and again, each time on fresh copies of its tensors."""
+    """Executes a launch with probes any number of times, each time on fresh copies of its tensors."""
 
     def __init__(self, launch: Launch, triton: str | None, arch: str | None, limits: Limits) -> None:
         self.launch, self.limits = launch, limits
@@ -162,13 +164,13 @@ class ProbedLaunch:
     def execute(
         self,
         programs: range,
-        hear: Callable[[Visit], None] | None,
+        on_visit: Callable[[Visit], None] | None,
         writing: Callable[[Access, Iteration], None] = lambda access, iteration: None,
         tick: Callable[[int], None] = lambda done: None,
     ) -> Launch:
-        """Tells of the visits of `programs`, and returns the launch with what has been stored."""
+        """Calls `on_visit` at each probe in `programs`, and returns the launch with what has been stored."""
         execution = Execution(self.launch, self.compiled, self.limits)
-        follower = _Follower(self, execution.memory, programs, hear, writing)
+        follower = _Follower(self, execution.memory, programs, on_visit, writing)
         with contextlib.suppress(StopExecution):
             execution.execute(execution.module, [follower], only=[programs] if self.independent else None, tick=tick)
         return execution.launch
@@ -190,11 +192,11 @@ class _Follower(Listener):
         probed: ProbedLaunch,
         memory: Memory,
         programs: range,
-        hear: Callable[[Visit], None] | None,
+        on_visit: Callable[[Visit], None] | None,
         writing: Callable[[Access, Iteration], None],
     ) -> None:
         self._probed, self._memory, self._programs = probed, memory, programs
-        self._hear, self._writing = hear, writing
+        self._on_visit, self._writing = on_visit, writing
         self._trips: dict[int, list[int]] = {}  # by batch: those that poll take turns
         self._calls: dict[int, dict[tuple[Site, Iteration], Array]] = {}
 
@@ -210,13 +212,13 @@ class _Follower(Listener):
             case "trip":
                 trips[-1] += 1
         wanted = (frame.programs >= self._programs.start) & (frame.programs < self._programs.stop)
-        if self._hear is None or not wanted.any():
+        if self._on_visit is None or not wanted.any():
             return
         calls = self._count(frame, probe.site, tuple(trips))
         for call in np.unique(calls[wanted]).tolist():
             rows = np.flatnonzero(wanted & (calls == call))
             value = None if not operands else operands[0] if len(rows) == len(calls) else operands[0].take(rows)
-            self._hear(Visit(probe, frame.programs[rows], tuple(trips), call, value, self._memory))
+            self._on_visit(Visit(probe, frame.programs[rows], tuple(trips), call, value, self._memory))
 
     def _count(self, frame: Programs, site: Site, iteration: Iteration) -> Array:
         if site.function == self._probed.launch.name or not site.name:

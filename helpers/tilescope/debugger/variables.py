@@ -13,7 +13,7 @@ from .probes import BUDGET, Iteration, Probe, ProbedLaunch, Site, Visit
 
 @dataclass(frozen=True)
 class Moment:
-    """Where and when a variable had a value."""
+    """Says where and when a variable had a value."""
 
     name: str
     probe: Probe
@@ -42,6 +42,8 @@ class _History:
 
 
 class Variables:
+    """Looks up the variables of one probed launch, and keeps the last history that it gathered."""
+
     def __init__(self, probed: ProbedLaunch) -> None:
         self._probed = probed
         self._last: _History | None = None
@@ -111,7 +113,7 @@ class Variables:
         history, room, ids = _History(program), BUDGET, program_id(self._probed.launch.grid, program)
         self._last = None
 
-        def hear(visit: Visit) -> None:
+        def on_visit(visit: Visit) -> None:
             nonlocal room
             if visit.probe.site.name:
                 if len(history.moments) == keep_from or (len(history.moments) > keep_from and room > 0):
@@ -122,7 +124,7 @@ class Variables:
                 history.moments.append(moment)
 
         try:
-            self._probed.execute(range(program, program + 1), hear)
+            self._probed.execute(range(program, program + 1), on_visit)
         except Unsupported as error:
             history.stopped = f". Execution stopped early: {error}"
         self._last = history
@@ -131,12 +133,12 @@ class Variables:
     def _reaching(self, sites: set[Site]) -> list[int]:
         found: set[int] = set()
 
-        def hear(visit: Visit) -> None:
+        def on_visit(visit: Visit) -> None:
             if visit.probe.site in sites:
                 found.update(visit.programs.tolist())
 
         try:
-            self._probed.execute(range(self._probed.programs), hear)
+            self._probed.execute(range(self._probed.programs), on_visit)
         except Unsupported:
             if not found:
                 raise

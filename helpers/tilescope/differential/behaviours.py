@@ -34,6 +34,8 @@ Behaviour = tuple[int, int] | bytes  # a site and its outcome, or a path
 
 
 class Program(NamedTuple):
+    """Describes one program by how much it did and which behaviours it showed."""
+
     number: int
     work: int  # the trips of all its loops, plus one
     behaviours: frozenset[Behaviour]
@@ -109,7 +111,7 @@ class Behaviours(Listener):
         self._running: dict[int, tuple[Array, Array]] = {}  # by a batch's first program: its table and its work
         self._ended: list[tuple[Array, Array, Array]] = []  # the same, with the programs' numbers
         self._pending = 0
-        self._words: list[tuple[Array, Array]] = []  # programs, and the addresses at which they heard of others
+        self._words: list[tuple[Array, Array]] = []  # programs, and the addresses at which they met others
 
     @functools.cached_property
     def key(self) -> Hashable | None:
@@ -163,11 +165,11 @@ class Behaviours(Listener):
 
     def partners(self, program: int) -> Array:
         """Lists, in order, the programs that used a scalar atomic or polled where this one did."""
-        programs, addresses = self._heard
+        programs, addresses = self._contacts
         return np.unique(programs[np.isin(addresses, addresses[programs == program])])
 
     @functools.cached_property
-    def _heard(self) -> tuple[Array, ...]:
+    def _contacts(self) -> tuple[Array, ...]:
         return tuple(map(np.concatenate, zip(*self._words))) or (np.zeros(0, np.int64),) * 2
 
     def _thin_out(self) -> None:

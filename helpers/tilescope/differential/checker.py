@@ -1,4 +1,4 @@
-"""DifferentialChecker: whether some form of a kernel stores what its source does, in a sample of its programs."""
+"""Finds whether some form of a kernel stores what its source does, in a sample of its programs."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _PAIRS = 6  # of perturbed runs, at most; a value beside a threshold flips in on
 
 @dataclass(frozen=True)
 class Difference:
+    """Describes the element that is furthest beyond rounding."""
+
     tensor: str
     index: list[int]
     right: float
@@ -32,7 +34,7 @@ class Difference:
 
 
 class DifferentialChecker:
-    """Memory must be as it was before the launch, and remember its stores. It is left so."""
+    """Compares runs with a reference. Memory must be as before the launch and remember stores, and is left so."""
 
     def __init__(
         self,

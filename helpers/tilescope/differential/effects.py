@@ -1,4 +1,4 @@
-"""Effects: what some launches left in memory, kept so that it can be compared once memory has been put back."""
+"""Keeps what some launches left in memory, so that it can be compared once memory has been put back."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _SENTINEL = 1e4  # a larger input is taken for a mask or a filler, which says no
 
 @dataclass(eq=False)
 class Written:
-    """The elements of one tensor that were written."""
+    """Holds the elements of one tensor that were written."""
 
     view: View
     element: str
@@ -43,6 +43,8 @@ class Written:
 
 
 class Effects(Listener):
+    """Executes launches, and records the values that they leave and how much they load."""
+
     def __init__(self) -> None:
         self.written: dict[tuple[str, int, str], Written] = {}
         self.elements: set[str] = set()  # the types that were computed in

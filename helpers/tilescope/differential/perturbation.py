@@ -1,4 +1,4 @@
-"""How far a kernel's results can rightly move: each op is disturbed by what another evaluation could do to it."""
+"""Measures how far a kernel's results can rightly move, by disturbing each op as another evaluation could."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ _UNDEFINED: dict[str, Callable[..., Array]] = {
 
 
 class Perturbation(Listener):
-    """It must be a run's first listener. Runs with the same seed and opposite signs move each value both ways.
+    """Disturbs each op, as a run's first listener. One seed with opposite signs moves each value both ways.
 
     It also notes what hangs on the order of lanes and programs, which the tile machine never varies.
     """

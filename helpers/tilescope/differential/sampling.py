@@ -26,7 +26,7 @@ Depth = dict[str, Any]  # how far a comparison went, as the report has it: `stag
 
 @dataclass(eq=False)
 class Sample:
-    """Some programs that are executed together, and the behaviours that they stand for."""
+    """Holds some programs that are executed together, and the behaviours that they stand for."""
 
     programs: list[range]
     behaviours: frozenset[Behaviour]

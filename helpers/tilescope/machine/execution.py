@@ -93,7 +93,7 @@ class Execution:
     ) -> None:
         """Executes TTIR or TTGIR, a tile at a time, in all programs or `only` some.
 
-        `output` receives the device's prints. `tick` hears of finished programs, in place of a progress bar.
+        `output` receives the device's prints. `tick` counts finished programs, in place of a progress bar.
         """
         limits = dataclasses.replace(self.limits, max_trips=max_trips) if max_trips else self.limits
         count = sum(map(len, only)) if only else math.prod(self.launch.grid)

@@ -1,4 +1,4 @@
-"""A file of accepted findings and unchecked reasons. An entry names a statement by its text, so lines may move."""
+"""Keeps a file of accepted findings and unchecked reasons. It names statements by text, so lines may move."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ IsSettled = Callable[[str | None], bool]
 
 @dataclass(frozen=True, order=True)
 class Entry:
+    """Identifies one accepted statement or unchecked reason."""
+
     file: str = ""
     function: str = ""
     kernel: str = ""
@@ -60,7 +62,7 @@ def of_a_script(test: str | None) -> bool:
 
 
 class Baseline:
-    """In the modes that write, it accepts everything. A later run then sees just what this one saw."""
+    """Accepts what its file lists. In the modes that write it accepts everything, and records what it met."""
 
     def __init__(self, path: Path, mode: Mode = "read") -> None:
         self.path, self.mode = path, mode

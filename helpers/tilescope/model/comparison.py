@@ -1,4 +1,4 @@
-"""Comparison: a kernel's result beside what the script expected of it."""
+"""Defines a kernel's result beside what the script expected of it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from .source import Place
 
 @dataclass(eq=False)
 class Comparison:
+    """Holds both sides of one of the script's comparisons, and says which elements are wrong."""
+
     place: Place  # the innermost line of the user's
     stack: list[Place]  # the user's frames, innermost first
     actual: Any = field(repr=False)  # the side that comes from kernels, as a NumPy copy

@@ -1,4 +1,4 @@
-"""Findings and reports: plain data, and its JSON form."""
+"""Defines findings and reports as plain data, with their JSON form."""
 
 from __future__ import annotations
 
@@ -48,6 +48,8 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Related:
+    """Names a further line that takes part in a finding."""
+
     file: str
     line: int
     note: str = ""
@@ -56,6 +58,8 @@ class Related:
 
 @dataclass
 class Finding(Shown):
+    """Describes one fault, with its line, an example and advice."""
+
     kind: str
     severity: str  # error or warning
     kernel: str
@@ -103,7 +107,7 @@ class Unchecked:
 
 @dataclass
 class Report(Shown):
-    """What a check found, and what it could not look at."""
+    """Holds what a check found, and what it could not look at."""
 
     triton: str
     arch: str

@@ -1,4 +1,4 @@
-"""Numbers that know where they came from."""
+"""Defines the results of a launch, together with where they were computed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ MISSING = "no GPU recording fits these parameters"
 
 @dataclass(frozen=True)
 class Measured:
-    """An array and its source, which every figure prints. `values` is None where there was nothing to replay."""
+    """Holds an array and its source, which every figure prints. `values` is None if there was nothing to replay."""
 
     values: Any
     source: str = ON_CPU
@@ -32,7 +32,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a launch stored, on the CPU or on a GPU. It is false if it stands for a recording that does not exist."""
+    """Holds what a launch stored, on the CPU or on a GPU. It is false for a recording that does not exist."""
 
     source: str
     arrays: Mapping[str, Array] = field(default_factory=dict, repr=False)

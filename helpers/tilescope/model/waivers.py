@@ -1,4 +1,4 @@
-"""Waivers: what a project has said it does not want to hear of."""
+"""Defines which findings a project has turned off."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from .diagnostics import Diagnostic
 
 @dataclass(frozen=True)
 class Waivers:
+    """Says whether the settings ignore a diagnostic, or the baseline accepts it."""
+
     kinds: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()  # patterns of files or folders: from `root`, from site-packages, or absolute
     root: Path = field(default_factory=Path)

@@ -1,4 +1,4 @@
-"""Blame: from wrong elements of a tensor, back through torch ops, to the launches, stores and programs behind them."""
+"""Traces wrong elements of a tensor back through torch ops, to the launches, stores and programs behind them."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _LARGEST = 1 << 26  # elements of a storage that is mapped one by one
 
 @dataclass
 class Blame:
+    """Names one launch's stores and programs that are behind some wrong elements."""
+
     writer: Writer
     direct: bool  # the compared elements are those that it wrote, at most copied or cast
     stores: collections.Counter[Place] = field(default_factory=collections.Counter)  # with their lanes that count

@@ -54,6 +54,8 @@ class _Inside(threading.local):
 
 
 class Comparisons:
+    """Watches the script's torch ops, and collects the pairs of tensors that it compares."""
+
     def __init__(self, tape: Tape, made: Callable[[Pair], None]) -> None:
         self.tape, self._made = tape, made
         self.pairs: list[Pair] = []  # those that were looked at, the newest last

@@ -1,4 +1,4 @@
-"""Which lines an `assert`, a `raise` or an exit takes its condition from: a static slice, by names."""
+"""Finds the lines that an `assert`, a `raise` or an exit takes its condition from, as a static slice by names."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _METADATA = frozenset(
 
 @dataclass(frozen=True)
 class Condition:
+    """Holds the lines behind a condition, and what is known of its form."""
+
     lines: frozenset[int]
     scope: range  # the lines of the function
     from_caller: bool  # it depends on a parameter

@@ -1,4 +1,4 @@
-"""A comparison's errors, pooled small enough to be stored with a report."""
+"""Pools a comparison's errors until they are small enough to be stored with a report."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Comparisons made with NumPy, which `triton.testing` uses too.
+"""Notices comparisons that are made with NumPy, which `triton.testing` uses too.
 
 The functions that are replaced are those that NumPy's own look up as they run, so names imported earlier work.
 """

@@ -1,4 +1,4 @@
-"""Pairs: a kernel's result and another tensor, which the script may be comparing."""
+"""Pairs a kernel's result with another tensor that the script may be comparing it with."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .tape import Ref
 
 @dataclass(eq=False)
 class Pair:
-    """It refers to the tensors, and copies them only when they are wanted or about to be overwritten."""
+    """Refers to two tensors, and copies them only when they are wanted or about to be overwritten."""
 
     stack: list[Place]
     tensors: list[torch.Tensor]  # actual and expected; empty once they have been let go

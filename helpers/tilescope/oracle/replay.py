@@ -15,7 +15,7 @@ CANNOT = (RuntimeError, TypeError, ValueError, IndexError, KeyError)
 
 
 class Replay:
-    """Raises one of CANNOT where the tape has a gap."""
+    """Computes a tensor again from the tape. It raises one of CANNOT where the tape has a gap."""
 
     def __init__(self, wide: bool = False) -> None:
         self.wide = wide

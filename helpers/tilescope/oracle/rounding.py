@@ -1,4 +1,4 @@
-"""How far rounding alone may move a result, judged from types. Each figure is a relative RMS error."""
+"""Estimates from types how far rounding alone may move a result. Each figure is a relative RMS error."""
 
 from __future__ import annotations
 

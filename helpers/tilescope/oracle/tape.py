@@ -1,4 +1,4 @@
-"""Tape: how the contents of each storage came about, through torch ops and launches.
+"""Records how the contents of each storage came about, through torch ops and launches.
 
 It holds metadata and copies of small leaves, and keeps no tensor alive. Past a budget the oldest steps are forgotten.
 """
@@ -33,7 +33,7 @@ _numbers = itertools.count()
 
 @dataclass(slots=True)
 class Provenance:
-    """The launches behind a value."""
+    """Names the launches behind a value."""
 
     kernels: frozenset[str]
     rounding: float
@@ -43,6 +43,8 @@ class Provenance:
 
 @dataclass(eq=False, slots=True)
 class Writer:
+    """Describes the launch that wrote a storage."""
+
     kernel: str
     grid: tuple[int, int, int]
     stack: list[Place]
@@ -52,7 +54,7 @@ class Writer:
 
 @dataclass(eq=False)
 class Version:
-    """A storage's contents between two writes. With no `step` it is a leaf."""
+    """Stands for a storage's contents between two writes. With no `step` it is a leaf."""
 
     nbytes: int
     dtype: torch.dtype
@@ -68,7 +70,7 @@ class Version:
 
 @dataclass(eq=False, slots=True)
 class Ref:
-    """A tensor as it was at one moment."""
+    """Stands for a tensor as it was at one moment."""
 
     version: Version
     dtype: torch.dtype
@@ -77,6 +79,8 @@ class Ref:
 
 @dataclass(slots=True)
 class OpOutput:
+    """Says which version a taped op made, and in what layout."""
+
     number: int  # its version's
     count: int  # elements in its storage
     layout: tuple[Any, Any, int]
@@ -84,6 +88,8 @@ class OpOutput:
 
 @dataclass(eq=False)
 class TapeEntry:
+    """Holds one call of a torch op."""
+
     func: Any
     args: Any  # with a Ref for each tensor
     kwargs: dict[str, Any]
@@ -104,6 +110,8 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 @dataclass(frozen=True)
 class Traits:
+    """Says what a torch op does with its operands."""
+
     name: str
     aliases: bool  # it changes no contents, and makes none
     fresh: bool  # its result does not follow from its operands' values
@@ -134,7 +142,7 @@ def written_by(func: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
 
 
 class Tape:
-    """Call it unobserved."""
+    """Keeps the current version of each storage. Its methods must be called under `unobserved`."""
 
     def __init__(self) -> None:
         self._versions: weakref.WeakKeyDictionary[Any, Version] = weakref.WeakKeyDictionary()

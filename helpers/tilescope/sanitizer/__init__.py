@@ -1,1 +1,1 @@
-"""What watches one execution of a kernel: shadow memory, race detection, and the examples that findings show."""
+"""Holds the analyses that watch one execution: shadow memory, race detection and the examples for findings."""

@@ -1,4 +1,4 @@
-"""Examples: counts guilty lanes, names the first of them, and draws them over their tensor."""
+"""Makes the concrete example and the picture that a finding shows."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ VERBS = {"load": "loads", "store": "stores", "atomic": "updates"}
 
 
 class Examples:
+    """Counts guilty lanes, names the first of them, and draws them over their tensor."""
+
     def __init__(self, grid: tuple[int, int, int]) -> None:
         self._grid = grid
         self._footprints: dict[Hashable, Footprint] = {}

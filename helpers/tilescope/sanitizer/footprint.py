@@ -1,4 +1,4 @@
-"""A small image of where accesses fell on their tensor, kept with a finding so that it can be drawn later."""
+"""Keeps a small image of where accesses fell on their tensor, so that a finding can be drawn later."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class _CloseUp:
 
 
 class Footprint:
-    """Memory is laid out with the tensor's widest axis down; a vector is one column. Cells are pooled by maximum."""
+    """Paints accesses on a tensor, with its widest axis down and a vector as one column. Cells pool by maximum."""
 
     def __init__(self, view: View) -> None:
         self.view, self.flat = view, len(view.axes) < 2

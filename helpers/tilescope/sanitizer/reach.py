@@ -1,4 +1,4 @@
-"""Tensors that a launch can get at without having been passed them, and those that it may write."""
+"""Finds the tensors that a launch can reach without having been passed them, and those that it may write."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _FOREIGN = ("tt.elementwise_inline_asm", "tt.extern_elementwise")
 
 
 class Offsets:
-    """Which other tensors an offset from an argument is meant to reach.
+    """Says which other tensors an offset from an argument is meant to reach.
 
     Where a stray address lands is the allocator's whim. So it takes evidence: the script asked for a tensor's address,
     and its exact distance from the argument is among the launch's integers; or the kernel takes the addresses itself.

@@ -1,4 +1,4 @@
-"""Stores: where a launch wrote, kept as the machine's compact address terms in case a result turns out wrong."""
+"""Records where a launch wrote, as the machine's compact address terms, in case a result turns out wrong."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _OVERHEAD = 1024  # of one record
 
 @dataclass(eq=False, slots=True)
 class Store:
-    """One store or atomic by a batch of programs. The terms are those of an Access."""
+    """Holds one access by a batch of programs. The terms are those of an Access."""
 
     place: Place
     kind: str
@@ -44,9 +44,8 @@ class Store:
 
 @dataclass(eq=False)
 class Writes:
-    """What one launch did to one allocation."""
+    """Holds what one launch wrote to one allocation."""
 
-    tensor: str
     stores: list[Store] = field(default_factory=list)
     places: dict[Place, None] = field(default_factory=dict)
     whole: bool = True  # false if some stores were not kept
@@ -68,7 +67,7 @@ class Stores(Listener):
             return
         self.last[access.view.allocation] = access.op, access.view, access.element
         place = self._places.get(access.op) or self._places.setdefault(access.op, self._place(access.op))
-        writes = self.by_storage.get(storage) or self.by_storage.setdefault(storage, Writes(access.view.name))
+        writes = self.by_storage.get(storage) or self.by_storage.setdefault(storage, Writes())
         writes.places[place] = None
         size = _OVERHEAD + access.rows.nbytes + access.cols.nbytes + access.mask.nbytes
         if size > self._left:

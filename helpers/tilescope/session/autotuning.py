@@ -36,6 +36,8 @@ _PASSED_OVER = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 
 
 class Host(Protocol):
+    """Lists what autotuning needs of a session."""
+
     settings: Settings
     shadows: Shadows
     verdict: Verdict
@@ -50,6 +52,8 @@ class _DoesNotFit(Exception):
 
 
 class Autotuning:
+    """Chooses a tuner's config in place of timing, and checks the others against it."""
+
     def __init__(self, host: Host) -> None:
         self.host, self.all_configs = host, host.settings.all_configs
         self.divert: Callable[[Launch], Any] | None = None  # takes the launches while a config is tried

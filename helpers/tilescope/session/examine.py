@@ -33,9 +33,9 @@ def examine(
     out_of_reach: Callable[[Any], bool] | None = None,
     executed: Callable[[Context, bool], None] = lambda context, ended: None,
 ) -> Compiled | None:
-    """Raises where a GPU run would, after the verdict has been told: KernelFailed, or a refusal in Triton's words.
+    """Checks one launch, and then raises where a GPU run would: KernelFailed, or a refusal in Triton's words.
 
-    `out_of_reach` says which tensors a script left on the host. `executed` hears of the run, and whether it ended.
+    `out_of_reach` says which tensors a script left on the host. `executed` is called after the run, ended or not.
     """
     report = verdict.report
     options = {name: value for name, value in launch.options.items() if isinstance(value, int | str)}
@@ -50,7 +50,7 @@ def examine(
 
     def refuse(found: Iterator[refusals.Refusal]) -> None:
         for refusal in found:
-            raise refusal.told(launch.name, diagnostics)
+            raise refusal.noted(launch.name, diagnostics)
 
     try:
         refuse(refusals.of_arguments(launch, report.triton))

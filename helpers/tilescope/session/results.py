@@ -1,4 +1,4 @@
-"""Results: follows what launches wrote to where the script compares it, and traces an exception to a comparison."""
+"""Follows what launches wrote to where the script compares it, and traces an exception to a comparison."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ from ..util.callers import is_users, user_stack
 
 
 class Results:
+    """Keeps the tape and the comparisons of one session."""
+
     def __init__(self, made: Callable[[Pair], None]) -> None:
         self.tape = Tape()
         self.comparisons = Comparisons(self.tape, made)
@@ -48,7 +50,7 @@ class Results:
         self._rounding, self._written = rounding.of_kernel(execution.graph.ops), {}
         if ended:
             passed = [a for a in execution.memory.allocations.values() if execution.usage.is_written(a)]
-            self._written = {**{a.storage: Writes("") for a in passed}, **stores.by_storage}
+            self._written = {**{a.storage: Writes() for a in passed}, **stores.by_storage}
 
     def executed_unchecked(self, ops: Iterable[Op], written: Iterable[Any]) -> None:
         """Notes a launch that a plugin executed, with the storages that it may have written."""

@@ -111,7 +111,7 @@ class Session:
             if outer is not None:
                 outer.__exit__()
                 patches.callback(outer.__enter__)
-            self.shadows.tell = self._admit
+            self.shadows.admit = self._admit
             self.shadows.start_afresh()
             self._outer_main = sys.modules.get("__main__")
             patches.set(Session, "active", self)
@@ -299,7 +299,7 @@ class Session:
 
     def refuse(self, kernel: str, error: TypeError) -> NoReturn:
         diagnostics: list[Diagnostic] = []
-        raised = of_call(error).told(kernel, diagnostics)
+        raised = of_call(error).noted(kernel, diagnostics)
         with self._serving():
             self.verdict.admit(diagnostics)
             raise raised

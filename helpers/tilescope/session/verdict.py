@@ -19,6 +19,8 @@ _COLLISIONS = ("race", "missing-barrier")
 
 
 class Verdict:
+    """Builds one report from the diagnostics that it is given."""
+
     def __init__(self, report: Report, waivers: Waivers | None = None) -> None:
         self.report, self.waivers = report, waivers or Waivers()
         self.followed = CoverageCache()

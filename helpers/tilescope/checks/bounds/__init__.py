@@ -1,1 +1,1 @@
-"""out-of-bounds: an access outside its tensor, its tile or the lifetime of its memory."""
+"""Finds accesses outside a tensor, a tile or the lifetime of their memory."""

@@ -1,4 +1,4 @@
-"""out-of-bounds: an unmasked lane outside its allocation or, as a warning, outside the view that was passed."""
+"""Finds unmasked lanes that leave their allocation or the view that was passed."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ KIND = "out-of-bounds"
 
 @dataclass(eq=False)
 class Bounds(Check):
+    """Reports a lane outside its allocation as an error, and one outside only its view as a warning."""
+
     taints: Taints
     examples: Examples
     undefined: UndefinedBehaviour

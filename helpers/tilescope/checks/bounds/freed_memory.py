@@ -20,8 +20,10 @@ _ADVICE = "keep the tensor alive for as long as the graph, and give it new conte
 
 
 class FreedMemory:
-    def __init__(self, shadows: Shadows, on_gpu: Allocations, tell: Callable[[list[Diagnostic]], Any]) -> None:
-        self._shadows, self._on_gpu, self._tell = shadows, on_gpu, tell
+    """Stands in for memory that a graph captured and the script freed, and reports its use."""
+
+    def __init__(self, shadows: Shadows, on_gpu: Allocations, admit: Callable[[list[Diagnostic]], Any]) -> None:
+        self._shadows, self._on_gpu, self._admit = shadows, on_gpu, admit
         self._substitutes: weakref.WeakKeyDictionary[Any, CapturedAddress] = weakref.WeakKeyDictionary()
 
     @unobserved()
@@ -54,4 +56,4 @@ class FreedMemory:
         diagnostic.example = f"a {str(address.dtype).removeprefix('torch.')} tensor of shape {list(address.shape)}"
         diagnostic.advice, diagnostic.details, diagnostic.count = _ADVICE, {"in_torch": True}, address.shape.numel()
         diagnostic.places = diagnostic.places or [(("", 0), "")]
-        self._tell([diagnostic])
+        self._admit([diagnostic])

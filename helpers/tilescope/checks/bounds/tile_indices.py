@@ -1,4 +1,4 @@
-"""out-of-bounds, within a program: an index that leaves a tile, a histogram's bins, or a ring of shared memory."""
+"""Finds indices that leave a tile, a histogram's bins or a ring of shared memory."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _STRAY, _MISCOUNTED = "gathered", "miscounted"
 
 @dataclass(eq=False)
 class Gather(Check):
-    """An error once such a lane reaches memory. Until then a warning: a GPU reads it anyway, and may fault."""
+    """Warns of a `tl.gather` outside its tile, and reports an error once such a lane reaches memory."""
 
     taints: Taints
 
@@ -83,7 +83,7 @@ class Histogram(Check):
 
 
 class SlotIndex(Check):
-    """Only a Gluon kernel picks its own slots, and only there does the run that the checks hear have shared memory."""
+    """Reports a slot outside its buffer of shared memory. Only a Gluon kernel picks its own slots."""
 
     def on_shared_access(self, frame: Programs, event: SlotEvent) -> None:
         if event.ring is None or 0 <= event.slot < event.ring:

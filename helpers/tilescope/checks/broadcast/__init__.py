@@ -1,1 +1,1 @@
-"""broadcast: a reduction's result is lined up with the wrong axis."""
+"""Finds a reduction's result that is lined up with the wrong axis."""

@@ -1,4 +1,4 @@
-"""Which axes of a kernel's tiles mean the same thing, inferred as types are: through arithmetic, loops and dots."""
+"""Infers which axes of a kernel's tiles mean the same thing, through arithmetic, loops and dots."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _EQUAL = 0  # the predicate of `arith.cmpi`
 
 
 class Link(NamedTuple):
+    """Says that some axes of an op's result are those of an operand."""
+
     result: Var
     operand: Var
     pairs: list[tuple[int, int]]  # an axis of each
@@ -23,7 +25,7 @@ class Link(NamedTuple):
 
 
 class Axes:
-    """Union-find over (variable, axis)."""
+    """Groups the linked axes of all variables, by union-find."""
 
     def __init__(self, links: Iterable[Link]) -> None:
         self._parents: dict[Hashable, Hashable] = {}

@@ -1,4 +1,4 @@
-"""broadcast: a reduction's result lined up with the wrong axis, which compiles only because the tile is square.
+"""Finds a reduction's result on the wrong axis, which compiles only because the tile is square.
 
 The vector got a new leading axis, and meets a tile that has the vector's own axis in another position. A bare
 broadcast chooses nothing, so the usual reading of the axes is enough to contradict it. A spelt-out `[None, :]` is the
@@ -33,6 +33,8 @@ class _Misplaced:
 
 
 class Broadcast(Check):
+    """Warns of each misplaced reduction that the IR shows."""
+
     def finish(self) -> None:
         for found in _misplaced(self.execution.module):
             if found.certain or not _is_explicit(self.execution, found.expansion):

@@ -1,1 +1,1 @@
-"""miscompile: a pass of the compiler changes what a kernel stores."""
+"""Finds passes of the compiler that change what a kernel stores."""

@@ -30,6 +30,8 @@ _LINES = 7  # of the IR, on each side
 
 @dataclass(frozen=True)
 class Culprit:
+    """Names the first pass after which the result is wrong."""
+
     guilty: Pass
     before: str  # the key of the last IR that is right
     difference: Difference

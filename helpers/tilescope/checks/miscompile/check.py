@@ -1,4 +1,4 @@
-"""miscompile: executes the final TTGIR, the PTX and the unoptimised TTIR, and finds the pass or op where they part."""
+"""Executes the unoptimised TTIR, the final TTGIR and the PTX, and finds the pass or op where they diverge."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from . import bisection, lowering
 
 @dataclass(eq=False)
 class Miscompile(Check):
+    """Reports a stage that stores other values than the source, unless the source leaves them undefined."""
+
     undefined: UndefinedBehaviour
     reruns: Reruns
 

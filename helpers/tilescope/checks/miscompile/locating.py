@@ -40,6 +40,8 @@ _NOT_YET_THERE = ("ttng.warp_group_dot", "arith.constant", "ub.poison", "tt.atom
 
 @dataclass(frozen=True)
 class LoweringFault:
+    """Names the op, the lane and the thread whose value in the PTX is furthest off."""
+
     op: Op
     error: float  # as a multiple of what is allowed
     program: int

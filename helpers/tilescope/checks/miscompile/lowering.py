@@ -1,4 +1,4 @@
-"""What to say when the TTGIR is right and the PTX is not: the place, a count, and the rest of a diagnostic."""
+"""Words the diagnostic for a kernel whose TTGIR is right and whose PTX is not."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""missing-barrier: two threads touch one address, one of them writing, with no barrier between."""
+"""Finds two threads that touch one address, one of them writing, with no barrier between."""

@@ -1,4 +1,4 @@
-"""missing-barrier on NVIDIA, from the PTX.
+"""Finds missing barriers on NVIDIA's GPUs, by executing the PTX thread by thread.
 
 A tile that is smaller than its program is loaded by several threads, and most of them throw their copy away. So a pair
 that nothing orders counts only if, in a second run with that pair exchanged, the launch stores something else.
@@ -34,6 +34,8 @@ _MOST_RERUNS = 12
 
 @dataclass(eq=False)
 class MissingBarrier(Check):
+    """Warns of unordered accesses by two threads, where their order changes the result."""
+
     examples: Examples
     reruns: Reruns
 

@@ -1,4 +1,4 @@
-"""missing-barrier on AMD, whose threads are not executed. It guesses that different lanes are in different threads."""
+"""Finds missing barriers on AMD's GPUs, whose threads are not executed."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from .from_ptx import KIND
 
 @dataclass(eq=False)
 class MissingBarrierInTiles(Check):
+    """Warns of unordered accesses by two lanes, on the guess that they are in different threads."""
+
     examples: Examples
     conflicts: Conflicts
 

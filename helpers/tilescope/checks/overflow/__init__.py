@@ -1,1 +1,1 @@
-"""int-overflow: addresses that wrapped in this run, and with `--large` those that would in a larger one."""
+"""Finds addresses that wrapped in this run, and with `--large` those that would wrap in a larger one."""

@@ -26,7 +26,7 @@ _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 @dataclass
 class Term:
-    """`op` gives `index * factor`. Each unit of that moves the address by `weight` bytes."""
+    """Describes an `op` that gives `index * factor`. Each unit of that moves the address by `weight` bytes."""
 
     op: Op
     index: Var
@@ -41,6 +41,8 @@ class Term:
 
 
 class Addresses:
+    """Finds the terms of a launch's addresses, and bounds on their sizes."""
+
     def __init__(self, graph: Flow, scalars: Mapping[Var, int], grid: tuple[int, int, int]) -> None:
         self.graph, self.scalars, self.grid = graph, scalars, grid
         self._counters = {op.regions[0][0].args[0]: op for op in graph.ops if op.name == "scf.for"}

@@ -1,4 +1,4 @@
-"""`--large`: 32-bit products in addresses that are fine in this run, and wrap before a tensor fills a GPU.
+"""Finds 32-bit products in addresses that are fine in this run, and wrap before a tensor fills a GPU.
 
 The launch is imagined to grow along the dimension that a product walks, with all tensors that its index walks too.
 A dimension ends where a product with a longer step takes over. The innermost one, a single row, is never grown, and
@@ -23,6 +23,8 @@ _WRAP = 2**31
 
 @dataclass(eq=False)
 class Large(Check):
+    """Reports the size of tensor from which an address wraps. It runs only with `--large`."""
+
     settings: Settings
 
     def __post_init__(self) -> None:

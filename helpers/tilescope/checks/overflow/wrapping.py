@@ -1,4 +1,4 @@
-"""int-overflow: integer arithmetic that wraps and then forms an address."""
+"""Finds integer arithmetic that wraps and then forms an address."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ _FORGIVING = {
 
 @dataclass(eq=False)
 class Overflow(Check):
+    """Taints the lanes that wrap, and reports the op once they are used as an address."""
+
     taints: Taints
     examples: Examples
 

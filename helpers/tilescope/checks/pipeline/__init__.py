@@ -1,1 +1,1 @@
-"""pipeline: the compiler's software pipeliner broke a dependence."""
+"""Finds dependences that the compiler's software pipeliner broke."""

@@ -1,4 +1,4 @@
-"""pipeline: the compiler's software pipeliner broke a dependence. Found by executing the TTGIR after the TTIR."""
+"""Executes the TTGIR after the TTIR, to find dependences that the software pipeliner broke."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def is_pipelined(ttir: Module, ttgir: Module) -> bool:
 
 @dataclass(eq=False)
 class Pipeline(Check):
-    """Slots are used alike by programs that behave alike, so one program stands for each behaviour.
+    """Reports hazards in a pipelined loop. Programs that behave alike use slots alike, so one stands for them all.
 
     All programs are executed in a small launch of a new kind, and in any launch that may store to what a moved load
     reads.

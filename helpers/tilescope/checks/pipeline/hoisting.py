@@ -1,4 +1,4 @@
-"""A load issued before a store that precedes it in the source, to the same address.
+"""Finds a load that is issued before a store to its address, which precedes it in the source.
 
 Both runs list their accesses. For each element that a load reads, count the program's earlier stores to it: the
 counts must be the same in the TTGIR as in the TTIR, whatever the values were.
@@ -33,7 +33,7 @@ class _Entry:
 
 
 class History(Listener):
-    """Stores, and loads at the `moved` locations, on allocations that have both."""
+    """Lists in order the stores, and the loads at the `moved` locations, on allocations that have both."""
 
     def __init__(self, usage: Usage, moved: set[tuple[Location, ...]]) -> None:
         self._usage, self._moved = usage, moved

@@ -1,4 +1,4 @@
-"""A shared-memory slot written while an op in flight still reads it, or read before its copy was waited for."""
+"""Finds a slot of shared memory that is refilled while it is still read, or read before its copy has landed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _TIMELINE_EVENTS = 400
 
 
 class SlotHazards(Listener):
-    """Also keeps the first program's uses of shared memory, for the timeline picture."""
+    """Collects the hazards of a run, and the first program's uses of shared memory for the timeline picture."""
 
     def __init__(self, execution: Execution) -> None:
         self.execution = execution

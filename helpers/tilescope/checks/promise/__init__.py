@@ -1,1 +1,1 @@
-"""promise: the kernel breaks a rule that the compiler or the hardware relies on."""
+"""Finds kernels that break a rule which the compiler or the hardware relies on."""

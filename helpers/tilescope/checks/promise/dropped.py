@@ -1,4 +1,4 @@
-"""promise: a false `tl.multiple_of` on a kernel's argument or a loop's counter.
+"""Finds a false `tl.multiple_of` on a kernel's argument or a loop's counter.
 
 No op made these values, so the hint is not in the IR and does no harm. It is read from the kernel's source.
 """
@@ -28,6 +28,8 @@ class _Hint:
 
 
 class DroppedHints(Check):
+    """Warns of a false hint that the compiler happens to drop."""
+
     def __post_init__(self) -> None:
         self._file, self._start = next(iter(self.execution.compiled.spec.sources.files.values()))
         self._counters: list[tuple[int, _Hint, int]] = []

@@ -1,4 +1,4 @@
-"""promise: a false `tl.multiple_of`, `tl.max_contiguous` or `tl.max_constancy`.
+"""Finds a false `tl.multiple_of`, `tl.max_contiguous` or `tl.max_constancy`.
 
 The lanes of which a hint is false are tainted. What they do to an access decides the severity, because working kernels
 often promise too much where the compiler can make nothing of it.
@@ -45,6 +45,8 @@ class _Lie:
 
 @dataclass(eq=False)
 class Hints(Check):
+    """Reports a false hint once it reaches an access."""
+
     taints: Taints
 
     def on_hint(self, frame: Programs, op: Op, result: Value) -> None:

@@ -1,4 +1,4 @@
-"""What the hints claim, as Triton's AxisInfo analysis reads them. Arrays have the hinted axis last.
+"""Tests what the hints claim, as Triton's AxisInfo analysis reads them. Arrays have the hinted axis last.
 
 Each axis is cut into aligned groups. `max_contiguous(n)`: each group of n counts up by one element.
 `max_constancy(n)`: each group of n holds one value. `multiple_of(n)`: each stretch that counts up starts at a multiple

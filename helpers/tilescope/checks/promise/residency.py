@@ -1,4 +1,4 @@
-"""promise: programs that wait for each other must all fit on the card at once."""
+"""Finds programs that wait for each other and do not all fit on the card at once."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from ..base import Check
 
 
 class Residency(Check):
+    """Reports a loop that waits for a program which a GPU could not start."""
+
     def __post_init__(self) -> None:
         self._stall: tuple[Op, int] | None = None
 

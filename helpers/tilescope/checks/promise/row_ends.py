@@ -1,4 +1,4 @@
-"""promise: a store through a descriptor writes whole pieces of 16 bytes, so it runs on past a row that ends in one.
+"""Finds a store through a descriptor that runs past a row's end, since it writes whole pieces of 16 bytes.
 
 The elements that it changes there are followed like any garbage. Padding that nobody uses is no finding.
 """
@@ -21,6 +21,8 @@ KIND = "promise"
 
 @dataclass(eq=False)
 class RowEnds(Check):
+    """Poisons the elements past the rows' ends, so that a use of them is reported."""
+
     examples: Examples
     shadows: Shadows
     propagation: ShadowPropagation

@@ -1,4 +1,4 @@
-"""promise: assumptions, loop steps, tensor descriptors, and what ends a kernel on the spot."""
+"""Finds false assumptions, negative loop steps, misaligned descriptors and traps."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ def note_trap(execution: Execution, diagnostics: DiagnosticLog, trap: Trap) -> N
 
 
 class Rules(Check):
+    """Reports a broken rule at the op that breaks it."""
+
     def on_broken_assumption(self, frame: Programs, op: Op, operands: Sequence[Value], programs: Array) -> None:
         rule = "promise/negative-step" if op.name == "scf.for" else "promise/assume"
         if op.name == "scf.for":

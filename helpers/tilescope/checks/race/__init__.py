@@ -1,1 +1,1 @@
-"""race: two programs, or two lanes of one store, touch one address with no order between them."""
+"""Finds programs, lanes or streams that touch one address with no order between them."""

@@ -1,6 +1,6 @@
-"""race, within a program: shared memory is used while an async op on it is in flight.
+"""Finds shared memory that is used while an async op on it is in flight.
 
-Only a Gluon kernel places its own waits, and only there does the run that the checks hear have shared memory.
+Only a Gluon kernel places its own waits, and only there does the checked run have shared memory.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ from ..base import Check
 
 
 class InFlight(Check):
+    """Reports a use of a slot that comes before its wait."""
+
     def on_shared_access(self, frame: Programs, event: SlotEvent) -> None:
         other = event.in_flight
         if other is None:

@@ -1,4 +1,4 @@
-"""race: lanes of one store bring different values to one address, and a GPU keeps whichever comes last.
+"""Finds lanes of one store that bring different values to one address, of which a GPU keeps any one.
 
 The element is followed like any garbage, so a slot that is there to take unwanted lanes is no finding.
 """
@@ -27,6 +27,8 @@ from .programs import KIND
 
 @dataclass(eq=False)
 class CollidingLanes(Check):
+    """Poisons each contested element, so that a use of it is reported."""
+
     examples: Examples
     shadows: Shadows
     propagation: ShadowPropagation

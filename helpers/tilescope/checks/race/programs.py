@@ -1,4 +1,4 @@
-"""race: two programs touch one address, one of them writing, with no order between them.
+"""Finds two programs that touch one address, one of them writing, with no order between them.
 
 Where two stores meet, the harm is a value that nobody can foresee. That is a warning until it reaches a result, since
 it may lie in a slot that is there to take what is not wanted.
@@ -62,6 +62,8 @@ def _ordered(conflict: Conflict, ordering: Ordering) -> Array:
 
 @dataclass(eq=False)
 class ProgramRace(Check):
+    """Reports the conflicts between programs that no release and acquire orders."""
+
     examples: Examples
     shadows: Shadows
     propagation: ShadowPropagation

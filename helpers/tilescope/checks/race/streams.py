@@ -43,7 +43,7 @@ _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
 
 @dataclass(eq=False, slots=True)
 class StreamAccess:
-    """What one op or launch does to one allocation."""
+    """Describes what one op or launch does to one allocation."""
 
     stream: Stream | None  # None for the host
     moment: int
@@ -67,14 +67,16 @@ class StreamAccess:
 
 
 class StreamRaces:
+    """Follows the script's torch ops and launches, and reports those that race."""
+
     def __init__(
         self,
         on_gpu: Allocations,
         pinned: Allocations,
-        tell: Callable[[list[Diagnostic]], Any],
+        admit: Callable[[list[Diagnostic]], Any],
         skip: Callable[[str, str, str], None],
     ) -> None:
-        self._on_gpu, self._pinned, self._tell, self._skip = on_gpu, pinned, tell, skip
+        self._on_gpu, self._pinned, self._admit, self._skip = on_gpu, pinned, admit, skip
         self._abandoned: list[
             tuple[Stream, StreamAccess]
         ] = []  # uses of freed blocks, with the stream that has the block
@@ -192,8 +194,8 @@ class StreamRaces:
             if (allocation, mine.kind) in tracer.acquiring:
                 _acquire(block, mine)
         for block, allocation, mine in found:
-            if heard := self._report(self._conflicts(block, mine), mine.kind == "load" or allocation in changed):
-                log.kinds[:] = sorted({*log.kinds, *(finding.kind for finding in heard)})
+            if findings := self._report(self._conflicts(block, mine), mine.kind == "load" or allocation in changed):
+                log.kinds[:] = sorted({*log.kinds, *(finding.kind for finding in findings)})
         for block, _, mine in found:
             self._keep(block, mine)
 
@@ -248,7 +250,7 @@ class StreamRaces:
                     "streams/untraced",
                     f"{use.who}, {earlier.who}",
                 )
-        return self._tell(diagnostics) if diagnostics else []
+        return self._admit(diagnostics) if diagnostics else []
 
 
 def _unordered(earlier: StreamAccess, later: Stream | None) -> bool:

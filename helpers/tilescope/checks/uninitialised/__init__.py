@@ -1,1 +1,1 @@
-"""uninitialised: bytes that nobody wrote, followed through kernels and torch ops."""
+"""Follows bytes that nobody wrote through kernels and torch ops."""

@@ -1,4 +1,4 @@
-"""uninitialised, inside a kernel: unwritten memory and, as a warning, masked lanes with no `other`."""
+"""Finds a kernel's uses of unwritten memory, and of masked lanes that have no `other`."""
 
 from __future__ import annotations
 
@@ -63,6 +63,8 @@ def _leaves_lanes_open(load: Op) -> bool:
 
 @dataclass(eq=False)
 class Uninitialised(Check):
+    """Reports unwritten elements that reach a result, and warns of masked lanes that do."""
+
     taints: Taints
     examples: Examples
     shadows: Shadows
@@ -85,12 +87,12 @@ class Uninitialised(Check):
             fields["advice"] = advice(shadow, accumulates=access.kind == "atomic")
             if (output := shadow.output) is not None:
                 fields["leads"] = [(output.place, f"{output.kernel} is launched here, with the grid {output.grid}")]
-            return PoisonSource(functools.partial(self._accuse, access.op, shadow.allocated, fields))
+            return PoisonSource(functools.partial(self._suspect, access.op, shadow.allocated, fields))
 
         self.examples.tally(KIND, access, lanes, picture="unwritten")
         return self.taints.bit("unwritten", access.op, source, shadow)
 
-    def _accuse(self, read: Op, allocated: Place | None, fields: dict[str, Any], use: PoisonUse) -> int:
+    def _suspect(self, read: Op, allocated: Place | None, fields: dict[str, Any], use: PoisonUse) -> int:
         execution, tensor = self.execution, fields["details"]["tensor"]
         place, cause = execution.place(read), allocated or (execution.launch.name, tensor)
 

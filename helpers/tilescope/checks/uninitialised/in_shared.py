@@ -1,4 +1,4 @@
-"""uninitialised, in a Gluon kernel: shared or tensor memory that nothing wrote."""
+"""Finds a Gluon kernel's reads of shared or tensor memory that nothing wrote."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from ..base import Check
 
 @dataclass(eq=False)
 class UnwrittenShared(Check):
+    """Taints the lanes of such a read, so that a use of them is reported."""
+
     taints: Taints
     shadows: Shadows
     undefined: UndefinedBehaviour
@@ -29,12 +31,12 @@ class UnwrittenShared(Check):
         def source() -> PoisonSource:
             row, *lane = map(int, np.unravel_index(np.argmax(lanes), lanes.shape))
             return PoisonSource(
-                functools.partial(self._accuse, op, buffer, self.execution.program(frame.programs[row]), lane)
+                functools.partial(self._suspect, op, buffer, self.execution.program(frame.programs[row]), lane)
             )
 
         result.add_taint(lanes, self.taints.bit("unwritten", op, source, buffer))
 
-    def _accuse(self, read: Op, buffer: Op, program: tuple[int, ...], lane: list[int], use: PoisonUse) -> int:
+    def _suspect(self, read: Op, buffer: Op, program: tuple[int, ...], lane: list[int], use: PoisonUse) -> int:
         execution = self.execution
         self.undefined.possible = True
         place, allocated = execution.place(read), execution.place(buffer)

@@ -1,4 +1,4 @@
-"""Between launches: follows unwritten and otherwise poisoned elements through the script's torch ops.
+"""Follows unwritten and otherwise poisoned elements through the script's torch ops, between launches.
 
 An op that only moves elements is repeated on their codes. A pointwise op spreads a code to the lanes that it
 broadcasts to. Any other op is repeated on ones, with NaN in the doubtful places, to see which results they reach.
@@ -41,6 +41,8 @@ _STEERING = frozenset({"index", "indices", "mask", "condition", "target", "repea
 
 
 class TorchFlow:
+    """Updates shadow memory at each torch op, and confirms the suspicions whose values the script looks at."""
+
     def __init__(self, shadows: Shadows, on_gpu: Container[Any], in_backward: Callable[[], bool]) -> None:
         self.shadows, self._on_gpu, self._in_backward = shadows, on_gpu, in_backward
         self.loss_scaling = loss_scaling.LossScaling(shadows)

@@ -18,6 +18,8 @@ OPS = ("_amp_foreach_non_finite_check_and_unscale_", "_amp_update_scale_")
 
 
 class LossScaling:
+    """Watches the ops of `GradScaler`, and withdraws the suspicions that its scale explains."""
+
     def __init__(self, shadows: Shadows) -> None:
         self._shadows = shadows
         self._excused: list[Suspicion] = []  # in the step that is under way

@@ -1,4 +1,4 @@
-"""For a sweep on a machine with a GPU: runs each of a script's launches there too, and compares with the CPU."""
+"""Runs each of a script's launches on a real GPU too, for a sweep, and compares that with the CPU."""
 
 from __future__ import annotations
 

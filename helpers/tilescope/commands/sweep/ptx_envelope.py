@@ -37,13 +37,13 @@ def last_place(tensor: torch.Tensor) -> Tolerance:
 
 
 class PtxEnvelope:
-    """The PTX fixes the order of every sum. What it leaves open is tried out, in further runs and only on demand.
+    """Bounds the values that a launch's PTX can give. Further runs, made on demand, try what it leaves open.
 
     Those push every inexact instruction to one side, shuffle the programs, and delay what is asynchronous.
     """
 
     def __init__(self, launch: Launch, compiled: Compiled, limits: Limits, charge: Callable[[float], float]) -> None:
-        """`charge` is told what each run spends, in the machine's units, and answers with what is left."""
+        """`charge` is given what each run spends, in the machine's units, and answers with what is left."""
         self._launch, self._compiled, self._limits, self._charge = launch, compiled, limits, charge
         tensors = self._run(None)
         self.values = {name: as_array(tensor) for name, tensor in tensors.items()}

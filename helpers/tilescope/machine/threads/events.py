@@ -1,4 +1,4 @@
-"""What the machine tells its listeners. Threads are numbered through the batch, block after block."""
+"""Defines the hooks of the thread machine. Threads are numbered through the batch, block after block."""
 
 from __future__ import annotations
 
@@ -55,31 +55,31 @@ class Touch:
 
 
 class ThreadListener:
-    """Every event does nothing until a subclass wants it."""
+    """Receives the events of a run of the PTX. Each hook does nothing until a subclass overrides it."""
 
     def on_batch_start(self, geometry: Geometry) -> None:
-        """Before a batch."""
+        """Runs before a batch."""
 
     def on_access(self, touch: Touch) -> None:
-        """At an access. An asynchronous one is told when it is issued."""
+        """Runs at an access. For an asynchronous one, that is when it is issued."""
 
     def on_async_complete(self, touch: Touch) -> None:
-        """Its threads have waited for an asynchronous access. It may have happened at any time since it was issued."""
+        """Runs once threads have waited for an asynchronous access, which may have happened at any time till then."""
 
     def on_barrier(self, threads: Array | None, group: int) -> None:
-        """These threads (None for all) have waited for each other, within each run of `group`: a warp, or more."""
+        """Runs once these threads (None for all) have waited for each other, in groups of a warp or more."""
 
     def on_release(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
-        """What these threads have done is handed to whoever acquires that address: an mbarrier's, or an atomic's."""
+        """Runs as these threads hand what they did to whoever acquires that mbarrier or atomic address."""
 
     def on_acquire(self, threads: Array, addresses: Array, mbarrier: bool) -> None:
-        """The other end of `released`."""
+        """Runs as these threads take over what was released at these addresses."""
 
     def on_back_edge(self) -> None:
-        """At a branch that leads back."""
+        """Runs at a branch that leads back."""
 
     def on_print(self, instruction: Instruction, form: str, arguments: Array, threads: Array) -> None:
-        """At a `printf`, with a row of its arguments' bytes for each thread."""
+        """Runs at a `printf`, with a row of its arguments' bytes for each thread."""
 
     def on_batch_end(self) -> None:
-        """After a batch, even one that stopped short."""
+        """Runs after a batch, even one that stopped short."""

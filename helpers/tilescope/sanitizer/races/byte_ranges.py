@@ -1,4 +1,4 @@
-"""The bytes of a storage that a torch op or a kernel touches, as sorted ranges."""
+"""Finds the bytes of a storage that a torch op or a kernel touches, as sorted ranges."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ Layout = tuple[Any, Any, int, int]  # a view's shape, strides, offset and elemen
 
 
 class Ranges(NamedTuple):
-    """They are sorted, and do not touch."""
+    """Holds ranges of bytes that are sorted and do not touch."""
 
     starts: Array
     stops: Array

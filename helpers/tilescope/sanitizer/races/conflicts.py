@@ -1,4 +1,4 @@
-"""Finds pairs of accesses to one address that nothing obviously orders. `race` and `missing_barrier` judge them.
+"""Finds pairs of accesses to one address that nothing obviously orders, for the race and barrier checks.
 
 A visit is one program executing one access. Each element keeps its last store and two earlier reads, as a cell that
 holds the visit and the lane. Two reads are enough to notice that somebody else was there.
@@ -36,7 +36,7 @@ _CELL_BYTES = 24
 
 @dataclass
 class Conflict:
-    """Lanes of `access` that meet what `earlier` did. The arrays have one entry for each meeting."""
+    """Lists the lanes of `access` that meet what `earlier` did. The arrays have one entry for each meeting."""
 
     access: Access
     earlier: Op
@@ -77,6 +77,8 @@ def _positions(graph: Flow) -> dict[Op, int]:
 
 
 class Conflicts(Listener):
+    """Watches every access, and passes each conflict to the checks that have subscribed."""
+
     def __init__(self, graph: Flow, usage: Usage, programs: int, warp_size: int) -> None:
         self._usage, self._programs, self._ops = usage, programs, graph.ops
         self._warp_size = warp_size
@@ -150,7 +152,7 @@ class Conflicts(Listener):
                 for earlier in cells.deferred:
                     self._observe(cells, earlier)
                 cells.deferred = []
-            self._judge(access, first, self._observe(cells, visit))
+            self._dispatch(access, first, self._observe(cells, visit))
 
     def on_row_overrun(self, access: Access, changed: Array) -> None:
         self.on_access(access)
@@ -176,7 +178,7 @@ class Conflicts(Listener):
         tables = self._visits, self._sites, self._fences, bool(self.within_program)
         return self._found[: _observe(*cells.arrays, *visit, *tables, self._found)]
 
-    def _judge(self, access: Access, first: int, found: Array) -> None:
+    def _dispatch(self, access: Access, first: int, found: Array) -> None:
         if not len(found):
             return
         lanes, visits, their_lanes = found[:, 0], found[:, 1] >> _LANE_BITS, found[:, 1] & ((1 << _LANE_BITS) - 1)
@@ -186,8 +188,8 @@ class Conflicts(Listener):
             chosen = groups == group
             arrays = (array[chosen] for array in (lanes, visits, theirs, their_lanes))
             conflict = Conflict(access, self._ops[group // 2], *arrays, first)  # type: ignore[call-arg]
-            for judge in self.within_program if group % 2 else self.between_programs:
-                judge(conflict)
+            for subscriber in self.within_program if group % 2 else self.between_programs:
+                subscriber(conflict)
 
 
 @numba_loop

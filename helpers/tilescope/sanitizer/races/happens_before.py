@@ -50,6 +50,8 @@ def _survey(graph: Flow) -> _Survey:
 
 
 class Ordering:
+    """Says whether one program's access happens before what another program does now."""
+
     def __init__(self, graph: Flow, scoped: bool = True) -> None:
         """With `scoped` false, every atomic is taken to span the GPU."""
         self.possible, self._has_fence, self.polls, self.narrow = _survey(graph)

@@ -1,4 +1,4 @@
-"""Tells, from tiles alone, where a program may lack a barrier. It takes different lanes to be in different threads."""
+"""Finds from tiles alone where a program may lack a barrier. It takes different lanes to be in different threads."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .conflicts import Conflict
 
 
 def may_overtake(graph: Flow, conflict: Conflict) -> bool:
-    """Judges a conflict within one program. Async copies are left out, since waits order them and not barriers."""
+    """Says whether a conflict within a program needs a barrier. Async copies need none, since waits order them."""
     access, earlier = conflict.access, conflict.earlier
     if access.op.name not in ACCESSES or earlier.name not in ACCESSES:
         return False

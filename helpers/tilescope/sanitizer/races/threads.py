@@ -24,6 +24,8 @@ _GARBLE = np.uint8(0x5B)
 
 @dataclass(eq=False)
 class AccessTable:
+    """Holds one access by some threads, with the time and the vector clocks at which they made it."""
+
     touch: Touch
     serial: int  # its place among all of the run's touches
     time: int
@@ -38,7 +40,7 @@ class AccessTable:
 
 @dataclass(eq=False)
 class Side:
-    """Some pieces of one touch: their rows there, and their bytes within the rows."""
+    """Selects some pieces of one access, by their rows there and their bytes within the rows."""
 
     entry: AccessTable
     rows: Array
@@ -55,6 +57,8 @@ class Side:
 
 @dataclass(eq=False)
 class ThreadRace:
+    """Holds two accesses by different threads that nothing orders."""
+
     earlier: Side
     later: Side
     geometry: Geometry
@@ -76,7 +80,7 @@ class ThreadRace:
 
 
 class ThreadRaces(ThreadListener):
-    """Every touch is held against the store before it at that address, and every load against the store after it."""
+    """Compares each access with the store before it at that address, and each load with the store after it."""
 
     def __init__(
         self, is_written: Callable[[Allocation], bool], between_programs: bool, leaders: Sequence[int]
@@ -226,7 +230,7 @@ def _grouped(keys: Array) -> Iterator[tuple[int, Array]]:
 
 
 class OtherOrder(ThreadListener):
-    """In a second run, lets some races fall the other way."""
+    """Lets some races fall the other way, in a second run."""
 
     def __init__(self, races: Sequence[ThreadRace]) -> None:
         self._serial, self._changes = 0, defaultdict[int, list[tuple[Side, Array]]](list)

@@ -1,4 +1,4 @@
-"""Happens-before between the warps of a batch, as barriers, mbarriers and atomics establish it."""
+"""Works out happens-before between the warps of a batch, from barriers, mbarriers and atomics."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MOST_LINKS = 512  # for one instruction; an atomic on more addresses than this 
 
 
 class Clocks:
-    """`known[a, b]` is the time before which all that warp b did precedes what warp a does now.
+    """Keeps vector clocks: all that warp b did before the time `known[a, b]` precedes what warp a does now.
 
     `joined[a]` is the same among a's own threads. Both arrays are replaced and never changed, so they can be kept.
     """

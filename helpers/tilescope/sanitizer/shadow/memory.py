@@ -1,4 +1,4 @@
-"""Which bytes are poisoned, and what has been computed from them, across launches and torch ops.
+"""Tracks which bytes are poisoned, and what has been computed from them, across launches and torch ops.
 
 Garbage is no fault in itself: unwritten memory, a NaN or the winner of a race may be padding. So it only opens a
 Suspicion, whose code then travels with the data. The suspicion becomes a finding when the script looks at such a
@@ -32,7 +32,7 @@ _PIECE = 1 << 20
 
 @dataclass(eq=False)
 class LastWrite:
-    """The last launch that was to write a tensor. Copies of the tensor share it."""
+    """Describes the last launch that was to write a tensor. Copies of the tensor share it."""
 
     kernel: str
     grid: tuple[int, int, int]
@@ -43,13 +43,13 @@ class LastWrite:
 
 @dataclass(eq=False)
 class Shadow:
-    """One code for each `granule` bytes of a storage. Untouched parts of a large one take no memory."""
+    """Holds one code for each `granule` bytes of a storage. Untouched parts of a large one take no memory."""
 
     codes: Array
     granule: int
     allocated: Place | None
     writer: tuple[str, Place] | None = None  # the last kernel that stored into it
-    watched: bool = True  # False for host memory whose contents have not met the GPU, and so are not ours to judge
+    watched: bool = True  # False for host memory whose contents have not met the GPU, and so are not ours to check
     writes: int = 0  # since the last look at whether anything unwritten is left
     siblings: Iterable[Shadow] = ()  # the other outputs of the op that made it; reading one is reading the result
     poison: int | None = None  # the byte that fills every unwritten element, if that is known
@@ -136,6 +136,8 @@ def _sparse_copy(codes: Array, dtype: Any) -> Array:
 
 @dataclass(eq=False)
 class Suspicion:
+    """Holds a diagnostic that is reported only once the poisoned elements reach a result."""
+
     diagnostic: Diagnostic  # it must keep no tensor alive
     computed: bool = True  # a plain copy of unwritten bytes is no result of anything
     fades: bool = False  # a NaN or an infinity, which does no harm once it has become finite
@@ -148,9 +150,9 @@ class Suspicion:
 
 @dataclass
 class Shadows:
-    tell: Callable[[list[Diagnostic]], list[Finding]] = (
-        lambda diagnostics: []
-    )  # hears of the suspicions that are confirmed
+    """Holds the shadow of each storage that has doubtful elements, and the suspicions that their codes stand for."""
+
+    admit: Callable[[list[Diagnostic]], list[Finding]] = lambda diagnostics: []  # takes confirmed suspicions
     by_storage: weakref.WeakKeyDictionary[Any, Shadow] = field(default_factory=weakref.WeakKeyDictionary)
     suspicions: dict[int, Suspicion] = field(default_factory=dict)
     unread: set[Shadow] = field(default_factory=set)
@@ -238,10 +240,10 @@ class Shadows:
         if suspicion := self.suspicions.get(code):
             suspicion.diagnostic.count += lanes
             if suspicion.confirmed:
-                self.tell([dataclasses.replace(suspicion.diagnostic, count=lanes)])
+                self.admit([dataclasses.replace(suspicion.diagnostic, count=lanes)])
 
     def confirm(self, codes: Iterable[int], use: tuple[Place, str] | None = None) -> None:
-        """Tells of them together, so that those with one cause make one finding."""
+        """Reports them together, so that those with one cause make one finding."""
         pending, fresh = self._known(codes), []
         while pending:
             if not (suspicion := pending.pop(0)).confirmed:
@@ -289,10 +291,10 @@ class Shadows:
             dataclasses.replace(s.diagnostic, severity=severity, places=[*s.diagnostic.places, *filter(None, [use])])
             for s in suspicions
         ]
-        heard = {finding.kind for finding in self.tell(diagnostics)}
+        reported = {finding.kind for finding in self.admit(diagnostics)}
         for suspicion in suspicions:
             if suspicion.kinds is not None:
-                suspicion.kinds[:] = sorted({*suspicion.kinds, *heard & {suspicion.diagnostic.kind}})
+                suspicion.kinds[:] = sorted({*suspicion.kinds, *reported & {suspicion.diagnostic.kind}})
 
 
 def _codes_in(shadows: Iterable[Shadow]) -> list[int]:

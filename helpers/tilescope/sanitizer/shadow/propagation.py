@@ -1,4 +1,4 @@
-"""ShadowPropagation: carries the shadows' codes into a launch as taint, and its taint back into the shadows."""
+"""Carries the codes of shadow memory into a launch as taint, and its taint back into shadow memory."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ POISONED = ("unwritten", "born", "poisoned", "unknown")
 
 @dataclass(frozen=True)
 class PoisonUse:
-    """An op that stores poisoned lanes, or is steered by them."""
+    """Describes an op that stores poisoned lanes, or is steered by them."""
 
     op: Op
     remark: str
@@ -40,15 +40,15 @@ class PoisonUse:
 
 @dataclass(frozen=True)
 class PoisonSource:
-    """The diagnostics of every origin of a POISONED kind. A check gives its own, which open a suspicion at each use."""
+    """Describes where a POISONED taint comes from. `suspect` opens a suspicion for a use, and gives its code."""
 
-    accuse: Callable[[PoisonUse], int]
+    suspect: Callable[[PoisonUse], int]
     overflowed: bool = False  # as in Suspicion
     carried: bool = False  # from memory, where it was under suspicion already
 
 
 class ShadowPropagation(Listener):
-    """It hears of an event before any check does."""
+    """Taints loads from poisoned memory, and poisons what tainted lanes store. It must precede the checks."""
 
     def __init__(self, kernel: str, place: Callable[[Op], Place], shadows: Shadows, taints: Taints) -> None:
         self._kernel, self._place, self._shadows, self._taints = kernel, place, shadows, taints
@@ -128,16 +128,16 @@ class ShadowPropagation(Listener):
         found = self._taints.origins(taint, *POISONED)
         counted: dict[Hashable, Array] = {}
         codes = [
-            self._accuse(origin, PoisonUse(op, remark, lanes, access, True), count, counted) for origin, lanes in found
+            self._suspect(origin, PoisonUse(op, remark, lanes, access, True), count, counted) for origin, lanes in found
         ]
         self._shadows.confirm(codes, (self._place(op), remark))
 
-    def _accuse(
+    def _suspect(
         self, origin: TaintOrigin, use: PoisonUse, count: Callable[[Array], int], counted: dict[Hashable, Array]
     ) -> int:
         """Opens the suspicion for a use. A lane that several lines of one finding reach is counted once."""
         source: PoisonSource = origin.data
-        code = source.accuse(use)
+        code = source.suspect(use)
         if suspicion := self._shadows.suspicions.get(code):
             copy = (
                 not use.steers and use.access and use.access.kind == "store" and _is_copy(use.op.operands[1], origin.op)
@@ -189,7 +189,7 @@ class ShadowPropagation(Listener):
         for origin, lanes in poisoned:
             if origin.kind != "unknown" and (lanes := lanes & known).any():
                 use = PoisonUse(access.op, f"it reaches {access.view.name} here", lanes, access)
-                code = self._accuse(origin, use, access.count, counted)
+                code = self._suspect(origin, use, access.count, counted)
                 self._shadows.cover([other for other, theirs in marks if (theirs & lanes).any()], code)
                 marks.append((code, lanes))
         shadow = self._shadows.open(storage, access.itemsize, None)

@@ -1,4 +1,4 @@
-"""Taint: bits on lanes that spread with the data. Each bit stands for one origin, however many there are."""
+"""Tracks taint, the bits on lanes that spread with the data. Each bit stands for one origin."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ...machine.values import Value, either, restricted
 
 @dataclass(frozen=True)
 class TaintOrigin:
-    """Where a taint was set, and whatever its check wants to remember about that."""
+    """Says where a taint was set, with whatever its check wants to remember about that."""
 
     kind: str
     op: Op
@@ -24,6 +24,8 @@ class TaintOrigin:
 
 
 class Taints:
+    """Hands out the taint bits of one launch, and finds the origins behind a tainted value."""
+
     def __init__(self) -> None:
         self._origins: list[TaintOrigin] = []
         self._bits: dict[Hashable, int] = {}
