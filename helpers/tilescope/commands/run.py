@@ -6,6 +6,7 @@ import dataclasses
 import math
 from typing import Any
 
+from ..ir import Module
 from ..machine.events import Listener
 from ..machine.execution import Execution
 from ..machine.tiles.frame import SCHEDULES
@@ -45,26 +46,29 @@ def run(
         if edit[0] not in compiled.stages.get("ptx", ""):
             raise TilescopeError(f"the PTX of {launch.name} from Triton {compiled.triton} holds no `{edit[0]}`")
         compiled = dataclasses.replace(compiled, stages={"ptx": compiled.stages["ptx"].replace(*edit)})
+    form: str | Module = stage
     if stage not in (SOURCE, "ttir", "ttgir", "ptx"):
-        compiled, passes = pass_by_pass(launch, compiled, limits or Limits())
+        stepwise, passes = pass_by_pass(launch, compiled, limits or Limits())
         keys = {each.name: each.key for each in reversed(passes)}
         if stage not in keys:
             known = ", ".join(reversed(keys))
             raise TilescopeError(
                 f"stage is source, ttir, ttgir, ptx or a pass that changes this kernel ({known}); not {stage}"
             )
-        stage = keys[stage]
-    tensors = stored(launch, compiled, stage, schedule, limits)
+        form = stepwise.module(keys[stage])
+    tensors = stored(launch, compiled, form, schedule, limits)
     return Outcome(ON_CPU, summarise([tensors], launch.expected, keep=1), launch.expected)
 
 
 def stored(
-    launch: Launch, compiled: Compiled, stage: str, schedule: str, limits: Limits | None, *listeners: Listener
+    launch: Launch, compiled: Compiled, stage: str | Module, schedule: str, limits: Limits | None, *listeners: Listener
 ) -> dict[str, Any]:
     """Copies of the launch's tensors, after it has run on them."""
     execution = Execution(launch, compiled, limits or Limits())
     if stage == "ptx":
         execution.execute_ptx(range(math.prod(launch.grid)), schedule=schedule)
     else:
-        execution.execute(compiled.module(stage), listeners, print, schedule=schedule)
+        execution.execute(
+            compiled.module(stage) if isinstance(stage, str) else stage, listeners, print, schedule=schedule
+        )
     return execution.launch.tensors()
