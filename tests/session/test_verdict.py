@@ -145,3 +145,12 @@ def test_findings_do_not_depend_on_the_batch_size(tmp_path, monkeypatch):
         launch = scripted_launch(seed, spill=1)
         one, four, all_at_once = ({entry[:2] for entry in findings(launch, size)} for size in (1, 4, 64))
         assert one == four == all_at_once, seed
+
+
+@pytest.mark.parametrize(("guilty", "kind"), [("TritonGPUPipeline", "pipeline"), ("TritonGPUCoalesce", "miscompile")])
+def test_a_changed_result_is_one_finding_of_the_guilty_pass(guilty, kind):
+    places = [(("k.py", 1), "")]
+    symptom = Diagnostic("pipeline/differs", "error", "k", places, "", symptom=True)
+    bisected = Diagnostic("miscompile/pass", "error", "k", places, "", details={"pass": guilty})
+    (finding,) = Verdict(tilescope.Report("", "")).admit([symptom, bisected])
+    assert (finding.kind, finding.details["pass"]) == (kind, guilty)

@@ -106,10 +106,8 @@ class Bounds(Check):
             self._wholly_outside.add((op, view))
         reach = (int(access.full(access.index)[access.full(lanes)].max()) + 1) * access.itemsize
         beyond = reach - (view.offset + view.extent) * view.itemsize
-        self._overruns[diagnostic], self._bytes_past_end[view] = (
-            (op, view),
-            max(self._bytes_past_end.get(view, 0), beyond),
-        )
+        self._overruns[diagnostic] = op, view
+        self._bytes_past_end[view] = max(self._bytes_past_end.get(view, 0), beyond)
 
     def finish(self) -> None:
         for diagnostic, (op, view) in self._overruns.items():

@@ -84,10 +84,8 @@ class MissingBarrier(Check):
         if any(race.other_order() is None for race in races):
             return True
         self._tried += 1
-        other, before = (
-            self.reruns.run_threads(self._sample, [OtherOrder(races)], forgiving=True),
-            self.execution.memory.before,
-        )
+        other = self.reruns.run_threads(self._sample, [OtherOrder(races)], forgiving=True)
+        before = self.execution.memory.before
         same = (
             np.array_equal(result.stored.get(key, before(key)), other.stored.get(key, before(key)))
             for key in {**result.stored, **other.stored}

@@ -68,19 +68,15 @@ class DroppedHints(Check):
                         break
 
     def _warn(self, op: Op, hint: _Hint, multiple: int, value: int, count: int) -> None:
-        place, subject = (
-            (self._file, self._start + hint.line - 1),
-            "loop's counter" if hint.loop else "kernel's argument",
-        )
+        place = self._file, self._start + hint.line - 1
+        subject = "loop's counter" if hint.loop else "kernel's argument"
         fields = {
             "message": f"this tl.multiple_of(..., {multiple}) is false, but the compiler drops a hint on a {subject}",
             "example": f"{hint.name} is {value % multiple} past a multiple",
             "advice": "remove the hint: on a value computed from this one it would be believed",
         }
-        self.diagnostics.note("promise/dropped-hint", "warning", [place], [(op, "")], count, fields.copy).places[0] = (
-            place,
-            "",
-        )
+        diagnostic = self.diagnostics.note("promise/dropped-hint", "warning", [place], [(op, "")], count, fields.copy)
+        diagnostic.places[0] = place, ""
 
 
 @functools.lru_cache(maxsize=256)

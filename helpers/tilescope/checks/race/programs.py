@@ -131,28 +131,20 @@ class ProgramRace(Check):
             # Every program stores the same values and then reads them back.
             harmless = same or (other.name in READS and writer in repeated and other.number > writer.number)
             if same and other.name in READS:
-                rule, message = (
-                    "race/unchanged",
-                    f"one program stores, unchanged, elements of {view.name} that another loads",
-                )
+                rule = "race/unchanged"
+                message = f"one program stores, unchanged, elements of {view.name} that another loads"
                 advice = "mask the store to each program's own share; it is harmless only while nothing changes"
             elif harmless:
-                rule, message = (
-                    "race/same-values",
-                    f"several programs store the same values to the same elements of {view.name}",
-                )
+                rule = "race/same-values"
+                message = f"several programs store the same values to the same elements of {view.name}"
                 advice = "mask the store to each program's own share; it is harmless only while the values agree"
             elif other.name in READS:
-                rule, message = (
-                    "race/write-read",
-                    f"one program writes elements of {view.name} that another loads, in no fixed order",
-                )
+                rule = "race/write-read"
+                message = f"one program writes elements of {view.name} that another loads, in no fixed order"
                 advice = "write to a second buffer, split the work into two launches, or use an atomic"
             else:
-                rule, message = (
-                    "race/write-write",
-                    f"two programs write the same elements of {view.name}, in no fixed order",
-                )
+                rule = "race/write-write"
+                message = f"two programs write the same elements of {view.name}, in no fixed order"
                 advice = "give each program its own elements, or use only atomics and initialise before the launch"
             ops = [(writer, "it is written here too"), (other, f"another program {_verb(other)} it here")]
             if meeting.for_its_scope:
