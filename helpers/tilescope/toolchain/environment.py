@@ -1,7 +1,7 @@
 """Which environment variables reach the compiler.
 
 Each release reads new ones, and its own list of those that invalidate its cache leaves out many. So every variable of
-Triton's families counts, unless it is known to change nothing that we read, or to mark_poisoned it.
+Triton's families counts, unless it is known to change nothing that we read, or to corrupt it.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def knobs() -> dict[str, str]:
 
 
 def for_show() -> dict[str, str]:
-    """Those that would mark_poisoned a check, but belong to the code that a script asks to see."""
+    """Those that would corrupt a check, but belong to the code that a script asks to see."""
     return {name: os.environ[name] for name in _tritons() if _SHOWN.fullmatch(name)}
 
 
