@@ -119,7 +119,7 @@ def _install(release: str, folder: Path) -> None:
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     if importlib.util.find_spec("pip"):
-        installer = [sys.executable, "-m", "pip", "install", "--no-compile", "--no-input", "--retries", "2"]
+        installer = [sys.executable, "-m", "pip", "install", "--no-input", "--retries", "2"]
     elif uv := shutil.which("uv"):
         installer = [uv, "pip", "install", "--python", sys.executable]
     else:
