@@ -12,6 +12,9 @@ import sys
 import time
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+import corpus
+
 NAMES = ("add", "matmul", "attention", "softmax")
 ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -161,10 +164,7 @@ def in_turns(name):
 
 
 def start_up():
-    tool, script = (
-        Path(sys.executable).with_name("tilescope"),
-        Path(__file__).parents[1] / "corpus/faults/gemm_alpha_beta/fixed.py",
-    )
+    tool, script = Path(sys.executable).with_name("tilescope"), corpus.case("faults/gemm_alpha_beta").fixed
     commands = {
         "import torch, triton": [sys.executable, "-c", "import torch, triton"],
         "tilescope check, a small script": [tool, "check", script],
