@@ -19,16 +19,20 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pytest
+import tomllib
+
+from tilescope.session.plugins import Plugin
+from tilescope.session.session import Session
 
 TESTS = "python/test/unit/language"
-DOCS = Path(__file__).resolve().parents[1] / "docs/benchmarks.md"
-PASSED, TRUE = "passed, fully checked", "failed on a finding that the docs show to be true"
+TRUE_FINDINGS = Path(__file__).resolve().with_name("true_findings.toml")
+PASSED, TRUE = "passed, fully checked", "failed on a finding that is listed as true"
 AGREES, DISAGREES, OPEN = "executes and agrees", "disagrees", "differs where the source leaves the result open"
 
 
@@ -49,9 +53,9 @@ class Case:
 
 @functools.cache
 def true_findings() -> set[tuple[str, str]]:
-    """Each test and kind of finding in the docs' table, whose rows have tests, a kind and a reason."""
-    rows = re.findall(r"(?m)^\| (`test_[^|]*) \| `([a-z-]+)`[^|]*\| \S", DOCS.read_text())
-    return {(test, kind) for tests, kind in rows for test in re.findall(r"`(\w+)`", tests)}
+    """Lists each test with each kind of finding that it rightly gets."""
+    rows = tomllib.loads(TRUE_FINDINGS.read_text())["finding"]
+    return {(test, row["kind"]) for row in rows for test in row["tests"]}
 
 
 def read(path: Path, start: int = 0) -> dict[str, Case]:
@@ -79,7 +83,7 @@ def standing(case: Case) -> tuple[str, str]:
     if case.error or case.outcome not in ("passed", "failed") or (case.outcome == "failed" and not kinds):
         return case.outcome, f"{test}: {case.error}"
     if unlisted := sorted(kind for kind in kinds if (test, kind) not in true_findings()):
-        return "has a finding that the docs do not list", f"{test}: {', '.join(unlisted)}"
+        return "has a finding that is not listed as true", f"{test}: {', '.join(unlisted)}"
     if case.unchecked:
         return "partly checked", f"{test}: {case.unchecked[0]}"
     return (PASSED, "") if case.outcome == "passed" else (TRUE, test)
@@ -109,7 +113,9 @@ class OutOfTime(BaseException):
     """Not an Exception, which the session would take for a fault of its own and carry on."""
 
 
-class Recorder:
+class Recorder(Plugin):
+    """Draws the sample and writes the results, as a plugin of both pytest and the session."""
+
     def __init__(self, options: argparse.Namespace, done: set[str]) -> None:
         self.options, self.done = options, done
         self.case, self.hashes = Case(""), list[str | None]()
@@ -132,20 +138,18 @@ class Recorder:
             item for item in drawn if item.nodeid not in self.done and re.search(self.options.only, item.nodeid)
         ]
 
-    def observe(self, launch: Any, check: Callable[[], Any]) -> Any:
-        """A launch that raises is left with the name of its case for a hash."""
-        self.hashes.append(f"{self.case.name} {launch.name}")
-        compiled = check()
-        if compiled is not None:
-            self.hashes[-1] = digest(re.sub(r"(?m)^\s*(\.loc|\.file|//).*\n", "", compiled.stages["ptx"]))
-        return compiled
+    def on_launch_end(self, launch: Any, compiled: Any, raised: bool) -> None:
+        """Notes the hash of the launch's PTX. One that raised has the name of its case instead."""
+        if compiled is None:
+            self.hashes.append(f"{self.case.name} {launch.name}")
+        else:
+            self.hashes.append(digest(re.sub(r"(?m)^\s*(\.loc|\.file|//).*\n", "", compiled.stages["ptx"])))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
-        from tilescope.session.session import Session
-
         assert Session.active is not None
-        Session.active.observer = self.observe
+        if self not in Session.active.plugins:
+            Session.active.plugins.append(self)
         self.write(Case(item.nodeid))
         self.case, self.hashes, start = Case(item.nodeid, "passed"), [], time.monotonic()
         yield
