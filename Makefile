@@ -6,10 +6,12 @@ READY := .venv/.ready
 LIGER := .venv/liger
 FLA := .venv/fla
 HELION := .venv/helion
+# Isolated runs keep Numba's compiles here. If the other processes do too, each loop is compiled once.
+export NUMBA_CACHE_DIR ?= $(or $(TILESCOPE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tilescope)/numba
 # A package with its version, as environment.yml states it.
 pinned = $(shell grep -o '$(1)[<=][=0-9.]*' environment.yml)
 
-.PHONY: env notebooks lab test test-notebooks test-python test-slow lint bench explain generated libraries conformance
+.PHONY: env notebooks lab quick test bytecode test-notebooks test-python test-slow lint bench explain generated libraries conformance
 
 env: $(READY)
 
@@ -46,18 +48,29 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Side by side, since the notebooks mostly use one core.
+# The tests start hundreds of processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the package anew.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q helpers/tilescope
+
+quick: bytecode
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet -m quick
+
+# The two run side by side, since the notebooks mostly use one core.
 test: lint
 	$(MAKE) --jobs 2 --keep-going test-notebooks test-python
 
 # They go to build/outputs, so that testing leaves the committed outputs/ alone.
-test-notebooks: $(READY)
+test-notebooks: bytecode
 	$(BIN)/tilescope verify --output build/outputs
+	$(BIN)/pytest --quiet -m pages tests/project/test_notebooks.py
 
-test-python: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10 -m "not slow"
+test-python: bytecode
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10 -m "not slow and not pages"
 
-test-slow: $(READY)
+# Some of these compare a notebook under other parameters with its page in build/outputs.
+test-slow: test-notebooks
 	$(BIN)/pytest --numprocesses 2 -m slow
 
 bench: $(READY)

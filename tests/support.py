@@ -1,6 +1,12 @@
-"""Shared by the tests."""
+"""Tensors, assertions and a small script that many tests share."""
 
+import pytest
 import torch
+
+
+def slow(*values, **settings):
+    """Marks one case of a parametrised test as slow."""
+    return pytest.param(*values, marks=pytest.mark.slow, **settings)
 
 
 def gpu(*shape, dtype=torch.float32):

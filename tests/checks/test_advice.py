@@ -1,10 +1,15 @@
 """Advice must not lead to a green run that keeps the fault."""
 
+import contextlib
+import runpy
+
 import pytest
 import torch
 import triton
 import triton.language as tl
-from support import assert_finds, empty, gpu, zeros
+from support import assert_clean, assert_finds, empty, gpu, zeros
+
+import corpus
 
 
 @triton.jit
@@ -90,3 +95,23 @@ def test_an_accumulator_is_told_to_start_from_zeros(checked):
         total.tolist()
 
     assert assert_finds(checked(script), "uninitialised", "error", "atomic_add").advice.startswith("allocate it with")
+
+
+@pytest.mark.parametrize(
+    "name, code, advice, misleading",
+    [
+        ("verify_prefix_table", "tl.load(len_ptr", "the right tensor is passed", "mask"),
+        ("exclusive_decay_scores", "tl.exp(gq - pivot", "so that this value stays in range", "float32"),
+    ],
+)
+def test_the_advice_does_not_merely_hide_a_harder_fault(checked, name, code, advice, misleading):
+    """A mask would silence the stale table and leave the answer wrong, and the exponential is in float32 already."""
+    case = corpus.case(f"harder/{name}")
+
+    def run(script):
+        with contextlib.suppress(AssertionError):
+            runpy.run_path(str(script), run_name="__main__")
+
+    finding = assert_finds(checked(run, case.bug), case.expected["kind"], "error", code)
+    assert advice in finding.advice and misleading not in finding.advice
+    assert_clean(checked(run, case.fixed))

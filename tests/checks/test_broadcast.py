@@ -3,7 +3,7 @@
 import pytest
 import triton
 import triton.language as tl
-from support import expect, gpu, zeros
+from support import expect, gpu, slow, zeros
 
 
 @triton.jit
@@ -100,8 +100,13 @@ WRONG_AXIS = {
 }
 
 
-@pytest.mark.parametrize("release", ["3.6.0", "3.9.0"])
+@pytest.mark.parametrize("release", ["3.6.0", slow("3.9.0")])
 @pytest.mark.parametrize("how", [*RIGHT_AXIS, *WRONG_AXIS])
 def test_statistics_on_square_tiles(checked, how, release):
     report = checked(lambda: square[(1,)](gpu(768), gpu(768), zeros(256), how), triton=release)
     expect(report, ("broadcast", "warning", WRONG_AXIS[how]) if how in WRONG_AXIS else None)
+
+
+def test_the_wrong_axis_is_found_in_the_newest_releases_ir_too(checked):
+    report = checked(lambda: square[(1,)](gpu(768), gpu(768), zeros(256), "online"), triton="3.9.0")
+    expect(report, ("broadcast", "warning", WRONG_AXIS["online"]))

@@ -1,23 +1,18 @@
 """miscompile: public miscompiles are named with their pass, and what the compiler may do is no alarm."""
 
-import json
-from pathlib import Path
-
 import pytest
 import torch
 import triton
 import triton.language as tl
 from support import assert_clean, gpu, zeros
 
+import corpus
 import tilescope
 from tilescope.model.options import Settings
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
-CASES = {
-    path.parent: json.loads(path.read_text())
-    for path in sorted(Path(__file__).parents[2].glob("corpus/miscompiles/*/*.json"))
-}
+CASES = corpus.cases("miscompiles")
 
 
 def check(script):
@@ -26,31 +21,31 @@ def check(script):
     return session.report
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if CASES[c]["level"] in ("ttir", "ttgir")], ids=lambda c: c.name)
+@pytest.mark.parametrize("case", [c for c in CASES if c.expected["level"] in ("ttir", "ttgir")], ids=lambda c: c.name)
 def test_the_line_and_the_pass(case, capsys):
-    (finding,), expected = check(case / "bug.py").findings, CASES[case]
+    (finding,), expected = check(case.bug).findings, case.expected
     assert (finding.kind, finding.details["stage"]) == ("miscompile", expected["level"])
     assert finding.details["pass"].lower().startswith(expected["pass"].replace("-", ""))
     assert finding.line in expected["lines"] and finding.details["ir"]
     assert float(capsys.readouterr().out.split()[-1]) < 1e-4  # the script got what its source means
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if CASES[c]["level"] == "llvm"], ids=lambda c: c.name)
+@pytest.mark.parametrize("case", [c for c in CASES if c.expected["level"] == "llvm"], ids=lambda c: c.name)
 def test_the_line_and_the_instructions(case, capsys):
-    (finding,) = check(case / "bug.py").findings
-    assert (finding.kind, finding.details["stage"]) == ("miscompile", "ptx") and finding.line in CASES[case]["lines"]
+    (finding,) = check(case.bug).findings
+    assert (finding.kind, finding.details["stage"]) == ("miscompile", "ptx") and finding.line in case.expected["lines"]
     assert finding.details["op"] and finding.details["instructions"][0] in str(finding)
     assert float(capsys.readouterr().out.split()[-1]) == 0
 
 
 def test_of_the_front_ends_faults_one_is_a_broken_promise():
-    (case,) = [case for case in CASES if case.name == "scan_either_way"]
-    assert [(f.kind, f.line) for f in check(case / "bug.py").findings] == [("promise", CASES[case]["lines"][0])]
+    case = corpus.case("miscompiles/scan_either_way")
+    assert [(f.kind, f.line) for f in check(case.bug).findings] == [("promise", case.expected["lines"][0])]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_way_around_is_clean(case):
-    assert_clean(check(case / "fixed.py"))
+    assert_clean(check(case.fixed))
 
 
 @triton.jit

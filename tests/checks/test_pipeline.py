@@ -7,7 +7,8 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support import assert_clean, assert_finds, empty, gpu
+from launches import attention_launch, matmul_launch
+from support import assert_clean, assert_finds, empty, gpu, slow
 
 import tilescope
 from cases.barrier_scratch import kernels as scratch
@@ -22,66 +23,21 @@ from tilescope.toolchain.compiler import compile_edited
 EVERYTHING = bool(os.environ.get("TILESCOPE_TEST_ALL"))
 RELEASES = [r for r in tilescope.RELEASES if r >= "3.1.0"] if EVERYTHING else ["3.1.0", "3.3.0", "3.6.0", "3.9.0"]
 TARGETS = [(r, arch) for r in RELEASES for arch in ("sm80", "sm86", "sm90") if EVERYTHING or arch != "sm86"]
-
-
-@triton.jit
-def matmul(a, b, c, M, N, K, TILE: tl.constexpr):
-    m = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
-    n = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
-    k = tl.arange(0, TILE)
-    left, right = a + m % M * K + k[None, :], b + k[:, None] * N + n % N
-    acc = tl.zeros((TILE, TILE), tl.float32)
-    for start in range(0, K, TILE):
-        acc += tl.dot(tl.load(left, k[None, :] < K - start, 0.0), tl.load(right, k[:, None] < K - start, 0.0))
-        left += TILE
-        right += TILE * N
-    tl.store(c + m * N + n, acc, mask=(m < M) & (n < N))
-
-
-@triton.jit
-def attention(q, k, v, out, length, TILE: tl.constexpr):
-    head = tl.program_id(1) * length * 64 + tl.arange(0, 64)[None, :]
-    row = tl.program_id(0) * TILE + tl.arange(0, TILE)
-    queries = tl.load(q + head + row[:, None] * 64)
-    peak, total = tl.full((TILE,), float("-inf"), tl.float32), tl.zeros((TILE,), tl.float32)
-    acc = tl.zeros((TILE, 64), tl.float32)
-    for start in range(0, (tl.program_id(0) + 1) * TILE, TILE):
-        key = start + tl.arange(0, TILE)
-        scores = tl.dot(queries, tl.trans(tl.load(k + head + key[:, None] * 64))) * 0.125
-        scores = tl.where(row[:, None] >= key[None, :], scores, float("-inf"))
-        higher = tl.maximum(peak, tl.max(scores, 1))
-        p, shrink = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
-        acc = tl.dot(p.to(tl.float16), tl.load(v + head + key[:, None] * 64), acc * shrink[:, None])
-        peak, total = higher, total * shrink + tl.sum(p, 1)
-    tl.store(out + head + row[:, None] * 64, acc / total[:, None])
-
-
-def matmul_launch():
-    torch.manual_seed(0)
-    a, b = torch.randn(100, 336).half(), torch.randn(336, 80).half()
-    return tilescope.Launch.of(matmul, (2, 2), a, b, torch.zeros(100, 80), 100, 80, 336, 64).expecting(
-        c=a.double() @ b.double()
-    )
-
-
-def attention_launch():
-    torch.manual_seed(0)
-    q, k, v = (torch.randn(2, 320, 64).half() for _ in range(3))
-    right = torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=True)
-    return tilescope.Launch.of(attention, (5, 2), q, k, v, torch.zeros(2, 320, 64), 320, 64).expecting(out=right)
+BUILDS = [(*target, stages) for target in TARGETS for stages in (1, 2, 3, 4)]
+# Between them, these have each release, architecture and number of stages.
+IN_CI = [("3.1.0", "sm90", 3), ("3.3.0", "sm80", 2), ("3.6.0", "sm80", 1), ("3.6.0", "sm90", 3), ("3.9.0", "sm90", 4)]
 
 
 @pytest.mark.parametrize("make", [matmul_launch, attention_launch])
-@pytest.mark.parametrize("release, arch", TARGETS)
-def test_ordinary_kernels_are_clean_and_right(make, release, arch):
-    for stages in (1, 2, 3, 4):
-        launch = make().replace(num_stages=stages)
-        report = tilescope.check(launch, triton=release, arch=arch)
-        assert_clean(report)
-        assert report.launches[0]["pipelined"] or stages == 1
-        for schedule in ("earliest", "latest", "mixed"):
-            outcome = tilescope.run(launch, release, arch, stage="ttgir", schedule=schedule)
-            assert outcome.max_errors(*launch.expected).values[0] < 2e-3
+@pytest.mark.parametrize("release, arch, stages", [each if each in IN_CI else slow(*each) for each in BUILDS])
+def test_ordinary_kernels_are_clean_and_right(make, release, arch, stages):
+    launch = make().replace(num_stages=stages)
+    report = tilescope.check(launch, triton=release, arch=arch)
+    assert_clean(report)
+    assert report.launches[0]["pipelined"] or stages == 1
+    for schedule in ("earliest", "latest", "mixed"):
+        outcome = tilescope.run(launch, release, arch, stage="ttgir", schedule=schedule)
+        assert outcome.max_errors(*launch.expected).values[0] < 2e-3
 
 
 @pytest.mark.parametrize("release, hoisted", [("3.1.0", True), ("3.2.0", True), ("3.3.0", False), ("3.6.0", False)])
@@ -100,7 +56,7 @@ def test_a_hoisted_load_is_found_whatever_the_values():
     assert assert_finds(tilescope.check(launch, arch="sm90"), "pipeline", "error", "last = ").details["iteration"] == 1
 
 
-@pytest.mark.parametrize("order", ["sum first", "dot first"])
+@pytest.mark.parametrize("order", ["sum first", slow("dot first")])
 @pytest.mark.parametrize(
     "release, severity",
     [("3.1.0", None), ("3.2.0", None), ("3.3.0", "error"), ("3.6.0", "error"), ("3.9.0", "warning")],
@@ -209,7 +165,9 @@ def described_matmul(a, b, c, M, N, K):
         c.store([tile * 64, 0], acc)
 
 
-@pytest.mark.parametrize("release, arch", [("3.6.0", "sm80"), ("3.6.0", "sm90"), ("3.9.0", "sm80"), ("3.9.0", "sm90")])
+@pytest.mark.parametrize(
+    "release, arch", [("3.6.0", "sm80"), ("3.6.0", "sm90"), slow("3.9.0", "sm80"), ("3.9.0", "sm90")]
+)
 def test_tensor_descriptors(checked, release, arch):
     from triton.tools.tensor_descriptor import TensorDescriptor
 

@@ -1,11 +1,8 @@
 """Settings, baselines, SARIF and annotations, through `tilescope check` in this process."""
 
-import contextlib
 import json
 import linecache
 import re
-import signal
-import sys
 from pathlib import Path
 
 import jsonschema
@@ -16,11 +13,10 @@ from tilescope import TilescopeError, cli
 from tilescope.model.baseline import Baseline
 from tilescope.model.diagnostics import Diagnostic
 from tilescope.model.findings import Finding, Related, Report, Unchecked
-from tilescope.model.options import Options
+from tilescope.model.project import project_options, with_flags
 from tilescope.model.waivers import Waivers
 from tilescope.render.annotations import workflow_commands
 from tilescope.render.sarif import sarif
-from tilescope.util import process
 
 SCHEMA = json.loads((Path(__file__).parents[1] / "formats/sarif/sarif-schema-2.1.0.json").read_text())
 STORE = ADD.splitlines()[ADD_LINE - 1] + "\n"
@@ -38,15 +34,10 @@ def fact(file, line=ADD_LINE, severity="error", kind="race", also=()):
 
 
 @pytest.fixture
-def check(tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(process, "lasting", contextlib.nullcontext)
-
+def check(cli):
     def run(*arguments):
-        status = cli.main(["check", "--arch=sm90", "--compiler=off", *map(str, arguments)])
-        sys.__stdout__.flush()
-        return status, "".join(capfd.readouterr())
+        done = cli("check", "--arch=sm90", "--compiler=off", *arguments)
+        return done.returncode, done.text
 
     return run
 
@@ -68,7 +59,7 @@ def check(tmp_path, monkeypatch, capfd):
 def test_bad_settings(tmp_path, text, words):
     write(tmp_path / "pyproject.toml", f"[tool.tilescope]\n{text}")
     with pytest.raises(TilescopeError, match="pyproject") as error:
-        Options.of_project(tmp_path)
+        project_options(tmp_path)
     assert words in str(error.value)
 
 
@@ -77,7 +68,7 @@ def test_the_nearest_settings_count_and_flags_win(tmp_path, monkeypatch):
     write(tmp_path / "pyproject.toml", "[tool.tilescope]\narch = 'sm70'")
     write(tmp_path / "a/pyproject.toml", "[tool.tilescope]\nstrict = true\nlarge = true\nmax-trips = 5\nsarif = 's'")
     flags = cli._parser().parse_args(["check", "--no-strict", "--json=j", "x.py"])
-    options = Options.of_project(tmp_path / "a/b").with_flags(vars(flags))
+    options = with_flags(project_options(tmp_path / "a/b"), vars(flags))
     settings = options.settings
     assert (options.strict, settings.large, settings.arch, settings.limits.max_trips) == (False, True, None, 5)
     assert (options.sarif, options.json) == (tmp_path / "a/s", tmp_path / "j")

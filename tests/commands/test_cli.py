@@ -9,15 +9,15 @@ import time
 from pathlib import Path
 
 import pytest
-from support import ADD, ADD_FIXED, ADD_LINE
+from support import ADD, ADD_FIXED, ADD_LINE, slow
 
 import tilescope
 from tilescope.toolchain.clock import WorkClock
 
 
-def test_the_json_report(cli, tmp_path):
+def test_the_json_report(cli_process, tmp_path):
     (tmp_path / "a.py").write_text(ADD + "print('its own output')")
-    done = cli("check", "--arch", "sm90", "--json", "out/report.json", "a.py")
+    done = cli_process("check", "--arch", "sm90", "--json", "out/report.json", "a.py")
     assert done.returncode == 1 and done.stdout.startswith("its own output") and f"a.py:{ADD_LINE}" in done.stdout
     data = json.loads((tmp_path / "out/report.json").read_text())
     assert (data["schema"], data["triton"], data["arch"], data["unchecked"]) == (1, "3.6.0", "sm90", [])
@@ -87,29 +87,22 @@ def test_bad_usage(cli, tmp_path, arguments, words):
         ("print(1)", 2, ["launched no Triton kernel"]),
         (ADD_FIXED + "raise SystemExit(3)", 2, ["exited midway"]),
         (ADD + "raise ValueError('midway')", 1, ["out-of-bounds", "ValueError: midway", "a.py:15"]),
-        (ADD + "import os; os._exit(0)", 1, ["out-of-bounds", "os._exit"]),
         (ADD_FIXED + "double[(2,)](x, out)", 1, ["missing a required argument: 'n'"]),
         (ADD.replace("tl.arange(0, 64)", "tl.arange(0, 63)"), 1, ["compile-error", "a.py:8", "power of 2"]),
-        ("import os\nos.environ['TRITON_INTERPRET'] = '1'\n" + ADD, 1, ["out-of-bounds"]),
         (ADD.replace("double[(2,)]", "def test_it():\n    double[(2,)]"), 1, ["1 passed", "out-of-bounds"]),
     ],
-    ids=[
-        "exit 0",
-        "import",
-        "no launch",
-        "exit 3",
-        "raise",
-        "hard exit",
-        "arguments",
-        "compile",
-        "interpreter",
-        "tests",
-    ],
+    ids=["exit 0", "import", "no launch", "exit 3", "raise", "arguments", "compile", "tests"],
 )
 def test_how_a_script_ends(cli, tmp_path, script, status, words):
     (tmp_path / "a.py").write_text(script)
     done = cli("check", "a.py")
     assert done.returncode == status and all(word in done.text for word in words), done.text
+
+
+def test_a_script_that_asks_for_the_interpreter_and_exits_hard_is_still_reported(cli_process, tmp_path):
+    (tmp_path / "a.py").write_text(f"import os\nos.environ['TRITON_INTERPRET'] = '1'\n{ADD}os._exit(0)")
+    done = cli_process("check", "a.py")
+    assert done.returncode == 1 and "out-of-bounds" in done.text and "os._exit" in done.text, done.text
 
 
 def test_the_python_function_survives_a_script_that_dies(tmp_path):
@@ -127,7 +120,7 @@ def marked_processes(mark):
     return found
 
 
-@pytest.mark.parametrize("command, processes", [("check", 3), ("sweep", 4)])
+@pytest.mark.parametrize("command, processes", [slow("check", 3), ("sweep", 4)])
 def test_an_interrupt_leaves_no_worker_running(tmp_path, command, processes):
     script = Path(__file__).parents[2] / "notebooks/cases/rank4_broadcast/attention.py"
     (tmp_path / "hang.py").write_text(
@@ -159,6 +152,7 @@ def test_help_imports_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
+@pytest.mark.slow
 def test_the_pytest_plugin(tmp_path):
     kernel = ADD.partition("\n\nx = ")[0]
     (tmp_path / "conftest.py").write_text("import torch\nassert torch.cuda.is_available()\n")

@@ -5,12 +5,13 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
+from support import slow
 
+import corpus
 import tilescope
 from tilescope.commands.explain.fitness import Fitness
 from tilescope.commands.explain.host_mutations import HostMutations
@@ -20,7 +21,6 @@ from tilescope.commands.explain.observations import Call, Caller, Tensor
 from tilescope.commands.explain.roles import kind_of_argument
 from tilescope.model.comparison import Comparison
 
-CASES = Path(__file__).parents[2] / "corpus/wrong_answers"
 KERNEL = """\
 import torch
 import triton
@@ -83,10 +83,10 @@ def test_a_kernel_in_a_module_gets_a_patch_that_applies(cli, tmp_path):
 @pytest.mark.parametrize(
     "text, words",
     [
-        (RIGHT + ASSERTS, "passes"),
+        slow(RIGHT + ASSERTS, "passes"),
         (RIGHT + INPUT + "print((maxima(x) - x.amax(1)).abs().max())\n", "passes"),
         (KERNEL + INPUT + "assert (maxima(x) - x.amax(1)).abs().max() < 10\n", "passes"),  # its own bound decides
-        (PRODUCT, "passes"),
+        slow(PRODUCT, "passes"),
         (KERNEL + INPUT + "maxima(x)\n", "does not compare"),
     ],
     ids=["asserts", "prints", "tolerant", "tf32", "no comparison"],
@@ -102,7 +102,7 @@ def test_a_proved_error_is_the_first_suspect(tmp_path):
 
 
 def test_a_printed_error_keeps_its_status_and_a_layout_is_blamed_on_the_load():
-    result = tilescope.explain(CASES / "attention_delta_strides" / "bug.py", arch="sm90")
+    result = tilescope.explain(corpus.case("wrong_answers/attention_delta_strides").bug, arch="sm90")
     first = result.suspects[0]
     assert result.report.exit_status() == 0 and first.line == 18 and "contiguous copy of `grad`" in first.evidence
     assert result.mended.passes and not result.comparison.passes
@@ -214,6 +214,7 @@ os.mkdir({str(tmp_path / "once")!r})
     assert len(page.main.find_all("img")) == 1
 
 
+@pytest.mark.slow
 def test_an_option_that_another_call_passes(tmp_path):
     text = RIGHT.replace("def maxima(x):", "def maxima(x, sign=1):").replace("return out", "return out * sign")
     text += "\n\ndef lowered(x):\n    return maxima(x)\n" + INPUT + "maxima(x, sign=-1)\n"

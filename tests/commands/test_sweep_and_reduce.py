@@ -2,18 +2,17 @@
 
 import json
 import os
-from pathlib import Path
 
 import pytest
 from support import ADD, ADD_FIXED
 
+import corpus
 import tilescope
 from tilescope.commands.sweep import command
 from tilescope.commands.sweep.cells import Cell
 from tilescope.commands.sweep.results import Sweep
 from tilescope.model.findings import Finding, Unchecked
 
-CASES = Path(__file__).parents[2] / "corpus/faults"
 CHAIN = """\
 import torch
 import triton
@@ -90,8 +89,9 @@ def test_an_interrupted_sweep_resumes(tmp_path, monkeypatch):
     assert ran == [2, 4, 4] and result.table.outcome.tolist() == ["out-of-bounds"] * 2
 
 
+@pytest.mark.slow
 def test_a_race_is_reduced_to_a_script_that_stands_alone(tmp_path):
-    script = CASES / "fused_decode_split_v/bug.py"
+    script = corpus.case("faults/fused_decode_split_v").bug
     before = script.read_bytes()
     reduction = tilescope.reduce(script, output=tmp_path / "small.py")
     assert reduction.finished and reduction.statements[1] <= 3 and script.read_bytes() == before
@@ -136,9 +136,10 @@ gather[(1,)](torch.tensor([2**60, 2**60 + 1], device="cuda"), torch.empty(2, dev
 """
 
 
-def test_a_failed_assert_is_reduced_with_its_condition_and_its_very_integers(tmp_path):
+def test_a_failed_assert_is_reduced_with_its_condition_and_its_very_integers(cli, tmp_path):
     (tmp_path / "a.py").write_text(GATHER)
-    reduction = tilescope.reduce(tmp_path / "a.py")
+    reduction = tilescope.reduce(tmp_path / "a.py", output=tmp_path / "small.py")
+    assert cli("check", "small.py").returncode == 1 and "import tilescope" not in reduction.script
     assert reduction.finding.kind == "promise" and "tl.store" not in reduction.script
     assert '% 2 < 1, "odd")' in reduction.script and str(2**60 + 1) in reduction.script
 

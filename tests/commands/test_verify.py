@@ -1,21 +1,16 @@
-"""verify, recordings and new."""
+"""The commands `verify` and `new`."""
 
 import importlib.util
-import re
 import shutil
 from pathlib import Path
 
 import nbformat
-import numpy as np
 import pytest
-import torch
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from support import ADD, ADD_FIXED
 
 import tilescope
-from cases.barrier_scratch import kernels
-from tilescope.gpu import driver, recordings, store
 
 ROOT = Path(__file__).parents[2]
 
@@ -73,9 +68,8 @@ def test_progress_bars_stay_out_of_the_page(tmp_path):
 def test_a_page_says_at_its_top_when_no_recording_fits(tmp_path):
     notebook = ROOT / "notebooks/05_deepspeed_attention.ipynb"
     assert not tilescope.verify([notebook], output=tmp_path, parameters={"seed": 1}).failures
-    for folder, notice in ((tmp_path, True), (ROOT / "outputs", False)):
-        page = BeautifulSoup((folder / f"{notebook.stem}.html").read_text(), "html.parser")
-        assert ("No GPU recording fits" in page.header.get_text()) == notice
+    page = BeautifulSoup((tmp_path / f"{notebook.stem}.html").read_text(), "html.parser")
+    assert "No GPU recording fits" in page.header.get_text()
 
 
 def edited_copy(tmp_path, notebook, file, old, new):
@@ -86,6 +80,7 @@ def edited_copy(tmp_path, notebook, file, old, new):
     return [tmp_path / "notebooks" / notebook]
 
 
+@pytest.mark.slow
 def test_verify_fails_when_the_bug_is_fixed(tmp_path):
     """With a parameter changed no recording is consulted, so it is an assertion that notices."""
     load = "keys = tl.load(k + head + key[:, None] * H * D"
@@ -101,52 +96,6 @@ def test_verify_fails_when_a_recording_is_stale(tmp_path):
     )
     (failure,) = tilescope.verify(notebooks).failures
     assert "is stale" in failure and "tilescope record" in failure
-
-
-@pytest.fixture
-def recorded(tmp_path, monkeypatch):
-    """A recording made with a mock in the GPU's place."""
-    launch, gpu = kernels.without_barrier(16, 0), tilescope.Recordings(tmp_path)
-    with monkeypatch.context() as patch:
-        patch.setenv(recordings.MODE, "record")
-        patch.setattr(driver, "available", lambda: True)
-        patch.setattr(driver, "describe", lambda: {"gpu": "a mock"})
-        patch.setattr(driver, "launches", lambda *args: [{"state": launch.expected["state"] + n} for n in (0, 2)])
-        assert gpu.run(launch, repeats=2, keep=1).source == "run now on a mock"
-    return launch, lambda launch: gpu.run(launch, repeats=2, keep=1), next(tmp_path.iterdir())
-
-
-def test_a_recording_replays_only_for_its_own_inputs(recorded):
-    launch, replay, _ = recorded
-    assert replay(launch).source.startswith("recorded on a mock, 20")
-    assert replay(launch).max_errors("state").values.tolist() == [0, 2]
-    for other in (launch.replace(num_stages=2), launch.replace(w=torch.zeros(16, 16))):
-        assert not replay(other) and "no GPU recording fits" in replay(other).error("state").source
-    with pytest.raises(tilescope.TilescopeError, match="expected values have changed"):
-        replay(launch.expecting(state=launch.expected["state"] * 2))
-
-
-@pytest.mark.parametrize("damage", ["cut", "flipped", "pickled", "newer"])
-def test_a_damaged_recording_is_named(recorded, damage):
-    launch, replay, path = recorded
-    data = path.read_bytes()
-    if damage == "pickled":
-        np.savez(path, header=np.array([{}], object))
-    elif damage == "newer":
-        store.save(path, {"format": 99}, {})
-    else:
-        path.write_bytes(data[:200] if damage == "cut" else data[:900] + bytes(20) + data[920:])
-    with pytest.raises(tilescope.TilescopeError, match="newer tilescope" if damage == "newer" else "is damaged"):
-        replay(launch)
-
-
-def test_the_notebooks_are_committed_clean_and_name_no_machine():
-    for path in (ROOT / "notebooks").glob("*.ipynb"):
-        cells, executed = nbformat.read(path, 4).cells, nbformat.read(ROOT / "outputs" / path.name, 4).cells
-        assert not any(cell.get("outputs") for cell in cells)
-        assert [cell.source for cell in cells] == [cell.source for cell in executed], "run `make notebooks`"
-        assert not re.search(r"/(root|home|tmp|work|opt)/|ipykernel_", re.sub(r"base64,[^\"]*", "", str(executed)))
-    assert sum(path.stat().st_size for path in ROOT.glob("[nbt]*/**/*.npz")) < 10e6
 
 
 @pytest.mark.slow

@@ -190,11 +190,11 @@ def chain(words, out):
         while before == 0:
             before = tl.atomic_add(words + me - 1, 0)
     tl.atomic_xchg(words + me, before + 1)
-    if before == 30:
+    if before == 8:
         tl.store(out + i, i.to(tl.float32))
         tl.store(out + 256 + i, tl.load(out + 255 - i))
 
 
 def test_a_program_that_waits_for_all_before_it(checked):
-    report = checked(lambda: chain[(200,)](numbers(200), zeros(512)))
-    assert assert_finds(report, *UNORDERED).details["program"] == [30, 0, 0] and compared(report)[0] < 40
+    report = checked(lambda: chain[(130,)](numbers(130), zeros(512)))
+    assert assert_finds(report, *UNORDERED).details["program"] == [8, 0, 0] and compared(report)[0] < 18

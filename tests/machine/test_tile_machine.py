@@ -9,7 +9,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support import assert_clean, gpu, zeros
+from support import assert_clean, gpu, slow, zeros
 
 import tilescope
 from tilescope.machine import dtypes, wide_loops
@@ -70,7 +70,7 @@ def statements(choose, depth):
     return lines
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [*range(8), *map(slow, range(8, 25))])
 def test_random_programs(seed, tmp_path, monkeypatch):
     lines = statements(random.Random(seed).choice, 2)
     body, reference = ("".join(f"    {line[side]}\n" for line in lines) for side in (0, 1))

@@ -9,6 +9,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from support import slow
 
 import tilescope.report
 from tilescope.model.options import Limits, Settings
@@ -29,16 +30,12 @@ def checked(function, **settings):
     return session.report
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 @pytest.mark.parametrize(
     "case, kernel",
     [
         ("graph_break", "cumsum"),
         ("copy_to_host", "sin"),
-        ("in_place", "add"),
+        slow("in_place", "add"),
         ("own_kernel", "scale"),
         ("dynamic_shapes", "softmax"),
         slow("convolution", "max_pool2d"),

@@ -7,11 +7,12 @@ import subprocess
 import sys
 import textwrap
 import weakref
-from pathlib import Path
 
 import pytest
 import torch
+from support import slow
 
+import corpus
 import tilescope
 from tilescope.model.findings import Report
 from tilescope.model.options import Settings
@@ -243,7 +244,7 @@ def test_a_block_reports_it_and_keeps_no_tensor_alive(tmp_path):
     assert report.kinds == {"mismatch"} and not report.unchecked
 
 
-@pytest.mark.parametrize("command", [["pytest", "--tilescope", "-p", "no:cacheprovider"], ["tilescope", "check"]])
+@pytest.mark.parametrize("command", [["pytest", "--tilescope", "-p", "no:cacheprovider"], slow(["tilescope", "check"])])
 def test_under_pytest(tmp_path, command):
     path = tmp_path / "test_it.py"
     path.write_text(HEAD + "def test_it():\n    err = (run(x) - ref).abs().max().item()\n    assert err < 1e-3\n")
@@ -264,5 +265,5 @@ def test_a_cell_compares_an_earlier_cells_result(tmp_path):
 def test_a_printed_error_is_judged_from_the_types(case, name):
     session, heard = Session(Settings()), []
     session.plugins.append(Listening(heard))
-    run_script(session, Path(__file__).parents[2] / "corpus/wrong_answers" / case / f"{name}.py", [], lambda: 0)
+    run_script(session, getattr(corpus.case(f"wrong_answers/{case}"), name), [], lambda: 0)
     assert [comparison.passes for comparison in heard] == [name == "fixed"]

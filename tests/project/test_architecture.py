@@ -17,6 +17,7 @@ def test_no_module_uses_anothers_private_names():
     own = {path: defined(tree) for path, tree in trees.items()}
     ours, reached = set().union(*own.values()), []
     for path, tree in trees.items():
+        foreign = ours - own[path]
         for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom) and node.level:
                 names = [alias.name for alias in node.names]
@@ -25,6 +26,6 @@ def test_no_module_uses_anothers_private_names():
             ):  # a name of torch's may match one of ours
                 names = []
             else:
-                names = [node.attr] if isinstance(node, ast.Attribute) and node.attr in ours - own[path] else []
+                names = [node.attr] if isinstance(node, ast.Attribute) and node.attr in foreign else []
             reached += [f"{path.name}: {name}" for name in names if name[0] == "_" and name[-1] != "_"]
     assert not reached

@@ -113,6 +113,13 @@ def test_bad_input(tmp_path, name, text, words):
         read_script(name)
 
 
+@pytest.mark.quick
+def test_a_node_id_is_split_at_its_file(tmp_path):
+    (tmp_path / "a.py").write_text("x = 1")
+    script = read_script("a.py::Suite::test_it[a::b]")
+    assert (script.path, script.node) == (tmp_path / "a.py", "Suite::test_it[a::b]")
+
+
 def test_our_option_after_the_script(tmp_path, capsys):
     (tmp_path / "a.py").write_text("own = '--arch'")
     subject(_parser().parse_args(["check", "a.py", "--json=r.json", "--arch", "x", "--size"]))

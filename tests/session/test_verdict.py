@@ -9,6 +9,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from support import slow
 
 import tilescope
 from tilescope.machine.tiles.plan import plan
@@ -49,18 +50,19 @@ def named(launch, faults):
     return {((line - 6) // 2, finding.kind) for finding in report.findings for line in finding.lines}, report
 
 
-def test_a_further_fault_hides_no_other(tmp_path):
+@pytest.mark.parametrize("seeds", [range(10), slow(range(10, 40))], ids=str)
+def test_a_further_fault_hides_no_other(tmp_path, seeds):
     launch = faulty_launch(tmp_path / "plain.py")
     alone = [named(launch, [n]) for n in range(len(FAULTS))]
     assert all((n, kind) in alone[n][0] for n, (kind, _) in enumerate(FAULTS))
-    for seed in range(40):
+    for seed in seeds:
         faults = random.Random(seed).sample(range(len(FAULTS)), 2 + seed % 5)
         found, report = named(launch, faults)
         assert found >= set().union(*(alone[n][0] for n in faults)), seed
         assert report.exit_status() == max(alone[n][1].exit_status() for n in faults), seed
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, slow(1), slow(2), slow(3)])
 def test_a_comment_hides_only_its_own_finding(tmp_path, seed):
     everything, silenced = range(len(FAULTS)), random.Random(seed).sample(range(len(FAULTS)), 3)
     before, _ = named(faulty_launch(tmp_path / "plain.py"), everything)
@@ -116,9 +118,10 @@ def scripted_launch(seed, spill=0):
     return tilescope.Launch.of(scripted, (6,), torch.zeros(size).int(), table, torch.zeros(36).int(), 3)
 
 
-def test_races_agree_with_a_brute_force_oracle():
+@pytest.mark.parametrize("seeds", [range(40), slow(range(40, 150))], ids=str)
+def test_races_agree_with_a_brute_force_oracle(seeds):
     answers = []
-    for seed in range(150):
+    for seed in seeds:
         launch = scripted_launch(seed)
         accesses = [
             (me, *pair) for me, rows in enumerate(launch.args["table"].tolist()) for row in rows for pair in row
@@ -129,16 +132,17 @@ def test_races_agree_with_a_brute_force_oracle():
         )
         assert tilescope.check(launch).kinds == ({"race"} if races else set()), seed
         answers.append(races)
-    assert 30 < sum(answers) < 120
+    assert 0.2 < np.mean(answers) < 0.8
 
 
-def test_findings_do_not_depend_on_the_batch_size(tmp_path, monkeypatch):
+@pytest.mark.parametrize("seeds", [range(6), slow(range(6, 40))], ids=str)
+def test_findings_do_not_depend_on_the_batch_size(tmp_path, monkeypatch, seeds):
     def findings(launch, size):
         monkeypatch.setattr(plan(tilescope.compile(launch, until="llir").module("ttir")), "batch_size", size)
         return [(f.kind, f.severity, f.line, f.lines) for f in tilescope.check(launch).findings]
 
     faulty = faulty_launch(tmp_path / "plain.py")
-    for seed in range(40):
+    for seed in seeds:
         launch = faulty.replace(on=random.Random(seed).getrandbits(8))
         assert findings(launch, 1) == findings(launch, 3) == findings(launch, 64), seed
         # Which of a race's many pairs is met first does depend on the order, so compare the verdicts.

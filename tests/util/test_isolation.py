@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import ADD_FIXED
+from support import ADD_FIXED, slow
 
 import tilescope
 from tilescope.util import isolation
@@ -41,7 +41,7 @@ def isolated(method, folder, code, user=None):
     (folder / "scratch").mkdir()
     setup = f"""
         import ctypes, os, pathlib, shutil, socket, sqlite3, subprocess
-        from tilescope.core import isolation
+        from tilescope.util import isolation
         def tried(action):
             try:
                 action()
@@ -156,15 +156,18 @@ def saving(folder):
     return "tilescope/script.py"
 
 
-def test_explain_names_the_line_and_leaves_every_file_alone(cli, tmp_path, method):
+@pytest.mark.parametrize("method", ["overlay", slow("landlock")], indirect=True)
+def test_explain_names_the_line_and_leaves_every_file_alone(cli_process, tmp_path, method):
     script = saving(tmp_path)
     before = snapshot(tmp_path)
-    done = cli("explain", script, TMPDIR=str(tmp_path / "tmp"), PYTHONSAFEPATH="1")
+    done = cli_process("explain", script, TMPDIR=str(tmp_path / "tmp"), PYTHONSAFEPATH="1")
     assert done.returncode == 1 and f"suspect 1: {script}:11" in done.stdout, done.text
     assert snapshot(tmp_path) == before and not os.listdir(tmp_path / "tmp") and not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("command", [["reduce", "-o", "/dev/null"], ["sweep", "--triton", "3.6.0"], ["explain"]])
+@pytest.mark.parametrize(
+    "command", [slow(["reduce", "-o", "/dev/null"]), slow(["sweep", "--triton", "3.6.0"]), ["explain"]]
+)
 def test_an_interrupt_leaves_every_file_alone_and_no_folder_behind(tmp_path, command):
     (tmp_path / "tmp").mkdir()
     (tmp_path / "result.txt").write_text("of the real run")
@@ -187,11 +190,11 @@ def test_a_run_that_isolation_stops_says_so(tmp_path):
     assert "This run was isolated: it had no network" in cell.report.unchecked[0].reason
 
 
-def test_the_compiler_imports_a_module_without_repeating_what_it_writes(cli, tmp_path):
+def test_the_compiler_imports_a_module_without_repeating_what_it_writes(cli_process, tmp_path):
     log = tmp_path / "imports.log"
     (tmp_path / "shapes.py").write_text(f"open({str(log)!r}, 'a').write('x')\nSTEP = 64\n")
     (tmp_path / "script.py").write_text("import shapes\n" + ADD_FIXED.replace(") * 64", ") * shapes.STEP"))
-    assert cli("check", "script.py", TILESCOPE_CACHE=str(tmp_path / "cache")).returncode == 0
+    assert cli_process("check", "script.py", TILESCOPE_CACHE=str(tmp_path / "cache")).returncode == 0
     assert log.read_text() == "x"
 
 

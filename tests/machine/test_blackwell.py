@@ -6,15 +6,15 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support import assert_clean
-from test_pipeline import attention_launch, matmul_launch
+from launches import attention_launch, matmul_launch
+from support import assert_clean, slow
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tilescope
 from tilescope.session import examine
 from tilescope.toolchain.compiler import compile_edited
 
-RELEASES = ["3.6.0", "3.9.0"]
+RELEASES = ["3.6.0", slow("3.9.0")]
 
 
 @triton.jit
@@ -48,14 +48,14 @@ def assert_agrees(launch, release, *ops):
     assert all(op in ttgir for op in ops)
 
 
-@pytest.mark.parametrize("stages", [1, 3])
+@pytest.mark.parametrize("stages", [slow(1), 3])
 @pytest.mark.parametrize("make", [matmul_launch, attention_launch, described_launch])
 @pytest.mark.parametrize("release", RELEASES)
 def test_products_are_clean(release, make, stages):
     assert_agrees(make().replace(num_stages=stages), release, "tc_gen5_mma")
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", ["3.6.0", "3.9.0"])
 def test_specialised_warps_are_clean(release):
     assert_agrees(specialised_launch(), release, "ttg.warp_specialize", "arrive_barrier")
 
