@@ -11,6 +11,8 @@ from support import assert_clean, assert_finds, empty, gpu, zeros
 
 import corpus
 
+pytestmark = pytest.mark.quick
+
 
 @triton.jit
 def scale_rows(x, factors, out, N: tl.constexpr):

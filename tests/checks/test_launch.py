@@ -15,6 +15,8 @@ from tilescope.model.options import Settings
 from tilescope.runner.script import run_script
 from tilescope.session.session import Session
 
+pytestmark = pytest.mark.quick
+
 ON_A_GPU = json.loads(Path(__file__).with_name("launch_cases.json").read_text())["cases"]  # an H200, Triton 3.6.0
 
 

@@ -6,6 +6,8 @@ import triton
 import triton.language as tl
 from support import assert_clean, assert_finds, empty, expect, gpu, zeros
 
+pytestmark = pytest.mark.quick
+
 
 @triton.jit
 def copy2d(x, out, rows, columns, stride_r, stride_c):

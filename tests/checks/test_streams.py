@@ -13,6 +13,8 @@ from stream_cases import N, double, holds, ready, stall
 from support import assert_clean, assert_finds
 from torch import cuda
 
+pytestmark = pytest.mark.quick
+
 RIGHT = json.loads(Path(stream_cases.__file__).with_suffix(".json").read_text())["right"]
 
 

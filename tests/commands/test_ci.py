@@ -18,6 +18,8 @@ from tilescope.model.waivers import Waivers
 from tilescope.render.annotations import workflow_commands
 from tilescope.render.sarif import sarif
 
+pytestmark = pytest.mark.quick
+
 SCHEMA = json.loads((Path(__file__).parents[1] / "formats/sarif/sarif-schema-2.1.0.json").read_text())
 STORE = ADD.splitlines()[ADD_LINE - 1] + "\n"
 

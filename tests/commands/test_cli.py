@@ -36,11 +36,13 @@ def test_a_report_of_format_1_opens_whole():
     assert "<img" in report._repr_html_() and "out-of-bounds" in str(report)
 
 
+@pytest.mark.quick
 def test_strict(cli, tmp_path):
     (tmp_path / "a.py").write_text(ADD.replace("randn(100, ", "randn(200, ").replace("](x,", "](x[:100],"))
     assert [cli("check", *flags, "a.py").returncode for flags in ([], ["--strict"])] == [0, 1]
 
 
+@pytest.mark.quick
 def test_a_script_as_people_save_it(cli, tmp_path):
     folder = tmp_path / "mes données (v2)"
     folder.mkdir()
@@ -53,6 +55,7 @@ def test_a_script_as_people_save_it(cli, tmp_path):
     assert (Path(finding.file).name, finding.line, finding.count) == ("kernels.py", ADD_LINE, 28)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "arguments, words",
     [
@@ -79,6 +82,7 @@ def test_bad_usage(cli, tmp_path, arguments, words):
     assert (tmp_path / "a.py").read_text() == ADD
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "script, status, words",
     [

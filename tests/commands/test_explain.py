@@ -150,6 +150,7 @@ def compared(actual, expected):
     return [Comparison(("a.py", 1), [], np.array(actual, float), np.array(expected, float), "float32", (0, 1e-3))]
 
 
+@pytest.mark.quick
 def test_an_experiment_cannot_win_by_cheating():
     fitness = Fitness(compared([1, 2, 9], [1, 2, 3]))
     assert fitness.measure(compared([1, 2, 3], [1, 2, 3]), passes=True).passes

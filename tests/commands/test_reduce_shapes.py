@@ -89,6 +89,7 @@ def test_a_printed_error_that_the_script_accepts_is_not_reduced(tmp_path):
         tilescope.reduce(tmp_path / "ok.py")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "text",
     [
@@ -107,6 +108,7 @@ def test_only_the_sizes_of_test_code_change(text):
     assert Sizes(re.sub("[«»]", "", text), {4, 64}).text({64: 16, 4: 2}) == expected
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "use, free", [("tril(96)", []), ("mul(0.03125)", [128]), ("roll(127)", [32]), ("t()", [128, 32])]
 )
@@ -114,6 +116,7 @@ def test_a_size_stays_if_another_number_was_worked_out_from_it(use, free):
     assert Sizes(f"ones(32, 128).{use}", ()).values == free
 
 
+@pytest.mark.quick
 def test_smaller_sizes_keep_remainders_powers_of_two_and_divisors():
     sizes = Sizes("ones(1000, 4096, 18, 6)", ())
     assert {n % 128 for n in sizes.smaller(1000, {}, {32, 128})} == {1000 % 128}
@@ -121,6 +124,7 @@ def test_smaller_sizes_keep_remainders_powers_of_two_and_divisors():
     assert sizes.smaller(18, {}, ()) == [] and sizes.smaller(18, {6: 2}, ()) == [2]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "change, alike",
     [

@@ -139,6 +139,7 @@ def test_ordinary_variables_garble_nothing(tmp_path):
     assert known.hidden_in("The kernel is right.") == "The kernel is right."
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "arguments, shown",
     [
@@ -156,6 +157,7 @@ def test_a_key_that_a_message_cut_short_is_hidden():
     assert known.hidden_in(f"{RANDOM[:20]} ... {RANDOM[-16:]}") == "[secret] ... [secret]"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "name, text, secret",
     [

@@ -49,6 +49,7 @@ def test_a_sweep_says_where_the_fault_is(cli, tmp_path):
     assert (tmp_path / "runs.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "pattern, words",
     [

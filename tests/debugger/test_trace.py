@@ -75,6 +75,7 @@ def test_every_name_has_its_value(release):
     )
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("name", "where", "message"),
     [
@@ -112,6 +113,7 @@ def ticketing():
     return Launch.of(tickets, (4,), torch.zeros(1, dtype=torch.int32), torch.zeros(4, dtype=torch.int32), 4)
 
 
+@pytest.mark.quick
 def test_nested_loops_early_returns_and_atomics():
     trace = tilescope.trace(ticketing())
     assert (trace.value("ticket", 3), trace.value("code", 3, (1, 2)), trace["big"]) == (2, 12, 2**32 - 1)

@@ -8,6 +8,8 @@ from support import assert_clean, zeros
 
 import tilescope
 
+pytestmark = pytest.mark.quick
+
 
 @triton.jit
 def strung(x, out, FORM: tl.constexpr):

@@ -9,6 +9,8 @@ import triton.language as tl
 import tilescope
 from tilescope import Launch
 
+pytestmark = pytest.mark.quick
+
 
 @triton.jit
 def access(x, out, CODE: tl.constexpr, LANES: tl.constexpr):

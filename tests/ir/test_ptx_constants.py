@@ -6,6 +6,8 @@ from tilescope.ir.mlir.parser import ParseError
 from tilescope.ir.ptx.model import Address, Group, Immediate, Register
 from tilescope.ir.ptx.parser import parse_ptx
 
+pytestmark = pytest.mark.quick
+
 
 def operands(statement):
     return parse_ptx(f".entry k() {{ .reg .b64 a; .reg .pred p, q; {statement}; }}").instructions[0].operands

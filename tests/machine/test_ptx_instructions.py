@@ -79,6 +79,7 @@ def disagreeing(name, ours):
     return wrong
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", FORMS)
 def test_instructions_agree_with_a_gpu(name):
     assert disagreeing(name, words(on_cpu(CASES[name]()))) == []

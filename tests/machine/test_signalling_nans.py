@@ -7,6 +7,8 @@ import triton.language as tl
 from support import assert_clean, zeros
 from triton.language.extra import libdevice
 
+pytestmark = pytest.mark.quick
+
 
 @triton.jit
 def larger(a, b):

@@ -19,6 +19,7 @@ NARROW = {"f16": torch.float16, "bf16": torch.bfloat16, "f8E5M2": torch.float8_e
 NARROW |= {"f8E4M3FNUZ": torch.float8_e4m3fnuz, "f8E5M2FNUZ": torch.float8_e5m2fnuz}
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("element", NARROW)
 def test_narrow_floats_are_torchs(element):
     dtype, size = NARROW[element], dtypes.itemsize(element)
@@ -100,6 +101,7 @@ def chatty(x):
     tl.device_assert(value < 3, "too large")
 
 
+@pytest.mark.quick
 def test_prints_and_asserts(capsys):
     with tilescope.checking() as report:
         chatty[(2,)](torch.arange(4.0, device="cuda"))
@@ -134,6 +136,7 @@ def unending(x, HOW: tl.constexpr):
         tl.store(x, tl.sum(tl.arange(0, 1024) * tl.load(x)))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "how, programs, limits, words",
     [
@@ -150,7 +153,7 @@ def test_what_cannot_be_run_is_unchecked(checked, how, programs, limits, words):
     report = checked(lambda: unending[(programs,)](zeros(1, dtype=torch.int32), how), limits=tilescope.Limits(**limits))
     (entry,) = report.unchecked
     assert words in entry.reason and report.exit_status() == 2 and not report.findings
-    assert how == "wide" or entry.file.endswith("test_machine.py")
+    assert how == "wide" or entry.file.endswith("test_tile_machine.py")
 
 
 def test_an_empty_grid_does_nothing(checked):

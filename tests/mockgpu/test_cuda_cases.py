@@ -8,6 +8,8 @@ import cuda_cases
 import pytest
 import torch
 
+pytestmark = pytest.mark.quick
+
 REAL = json.loads(Path(cuda_cases.__file__).with_suffix(".json").read_text())
 # Lines that begin like this have another outcome here, as docs/limits.md says.
 DIFFERENT = (

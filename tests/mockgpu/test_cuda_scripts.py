@@ -11,6 +11,8 @@ from support import assert_clean, assert_finds, empty, expect, gpu, zeros
 
 import tilescope
 
+pytestmark = pytest.mark.quick
+
 
 @triton.jit
 def scale(x, out, n, factor, BLOCK: tl.constexpr):

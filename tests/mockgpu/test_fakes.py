@@ -10,6 +10,8 @@ from tilescope.mockgpu.triton.helion import note_origins
 from tilescope.model.source import ORIGINS
 from tilescope.util.patching import Patches
 
+pytestmark = pytest.mark.quick
+
 
 def test_fake_tensors_are_on_the_gpu_and_real_ones_stay_there(checked):
     def script():

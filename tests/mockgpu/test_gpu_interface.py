@@ -15,6 +15,8 @@ from support import assert_clean, gpu
 
 import tilescope
 
+pytestmark = pytest.mark.quick
+
 REAL = json.loads(Path(gpu_interface.__file__).with_suffix(".json").read_text())
 
 

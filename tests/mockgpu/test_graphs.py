@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 from support import assert_clean, gpu
 
+pytestmark = pytest.mark.quick
+
 
 @triton.jit
 def add(x, out, n, BLOCK: tl.constexpr):

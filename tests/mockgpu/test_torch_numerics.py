@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from support import gpu
 
+pytestmark = pytest.mark.quick
+
 # Each has the type that it gave under autocast on a GPU, for a float16 `h` and a float32 `f`.
 AUTOCAST = {
     torch.float16: "f@f; F.linear(f,f); torch.einsum('ij,jk',f,f); F.conv1d(f[None],f[:,:,None]); h+h; h.relu();"

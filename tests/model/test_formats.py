@@ -42,6 +42,7 @@ def holds(new, old):
     return new == old
 
 
+@pytest.mark.quick
 def test_the_report_opens_whole():
     report = Report.load(OLD / "report.json")
     assert holds(json.loads(json.dumps(report.to_json())), json.loads((OLD / "report.json").read_text()))
@@ -67,6 +68,7 @@ def test_the_sweep_opens_and_reruns(tmp_path):
             assert {(f.kind, f.line) for f in Report.from_json(run).findings} == FAULTS
 
 
+@pytest.mark.quick
 def test_the_launch_recording_replays():
     made = runpy.run_path(str(OLD / "recordings/convert.py"))
     outcome = Recordings(OLD / "recordings").run(made["launch"], "3.6.0", keep=1)
@@ -118,6 +120,7 @@ def assert_takes(function, written):
             assert by_keyword or list(parameters)[place + ("self" in parameters)] == name
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("module, names, about", list(rows()))
 def test_the_reference_still_holds(module, names, about):
     for written in names:

@@ -96,6 +96,7 @@ def check(tmp_path):
     return check
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("test", FAILING)
 def test_what_people_write(check, test):
     session, heard = check(f"out = run(x)\n{test}")
@@ -125,6 +126,7 @@ def test_a_failure_that_does_not_escape_changes_nothing(check, body):
     assert not pickle.loads(pickle.dumps(comparison)).passes
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "body",
     [
@@ -151,6 +153,7 @@ def test_arithmetic_is_no_comparison(check):
     assert heard == []
 
 
+@pytest.mark.quick
 def test_blame_passes_through_torch_ops(check):
     session, _ = check("f = lambda y: torch.cat([y.T.tanh(), x.T]).sum(0).flip(0)\nassert_close(f(run(x)), f(ref))")
     [finding] = session.report.findings

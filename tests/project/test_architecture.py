@@ -3,7 +3,11 @@
 import ast
 from pathlib import Path
 
+import pytest
+
 import tilescope
+
+pytestmark = pytest.mark.quick
 
 
 def test_no_module_uses_anothers_private_names():
@@ -29,3 +33,10 @@ def test_no_module_uses_anothers_private_names():
                 names = [node.attr] if isinstance(node, ast.Attribute) and node.attr in foreign else []
             reached += [f"{path.name}: {name}" for name in names if name[0] == "_" and name[-1] != "_"]
     assert not reached
+
+
+def test_each_folder_of_the_package_has_a_quick_test():
+    tests = Path(__file__).parents[1]
+    folders = {path.parent.name for path in Path(tilescope.__file__).parent.glob("*/__init__.py")}
+    covered = {path.parent.name for path in tests.glob("*/test_*.py") if "pytest.mark.quick" in path.read_text()}
+    assert folders - covered == set()

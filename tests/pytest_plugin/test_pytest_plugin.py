@@ -65,6 +65,7 @@ def suite(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.quick
 def test_errors_that_are_caught_are_expected(suite):
     done = suite("""
         try:
@@ -118,6 +119,7 @@ def test_catching_one_error_excuses_no_other(suite):
     assert done.report.kinds == {"compile-error", "out-of-bounds"} and done.report.expected == 1
 
 
+@pytest.mark.quick
 def test_xfail_covers_findings(suite):
     done = suite("""
         @pytest.mark.xfail(strict=True)

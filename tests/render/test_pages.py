@@ -35,6 +35,7 @@ def script(tmp_path_factory):
     return path
 
 
+@pytest.mark.quick
 def test_each_look_has_its_sign_and_only_those_used_are_in_the_key(script):
     lines = repr(report.source(script, "one|two =|five", fault="two =", fix={6})).splitlines()
     assert [line[0] for line in lines[:-1]] == list("▸✗   ✓  ")
@@ -43,12 +44,14 @@ def test_each_look_has_its_sign_and_only_those_used_are_in_the_key(script):
     assert repr(report.source(script, fix="six")).endswith("Key: ✓ fix") and "Key" not in repr(report.source(script))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("look", ["mark", "fault", "fix"])
 def test_every_pattern_must_match(script, look):
     with pytest.raises(tilescope.TilescopeError, match="no line to mark with `absent`"):
         report.source(script, **{"mark": "one", "fault": "two", "fix": "six", look: "absent"})
 
 
+@pytest.mark.quick
 def test_around_shows_its_gaps(script):
     lines = repr(report.source(script, "one", fault="five", around=1)).splitlines()[:-1]
     assert [line[2] for line in lines] == list("12⋮567⋮")
@@ -73,6 +76,7 @@ def test_ir_has_the_same_looks_beside_its_source_lines():
     assert (load.split()[:2], store.split()[:2]) == (["▸", str(first + 2)], ["✗", str(first + 3)])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "show, survives",
     [(report.say, False), (report.log, True), (lambda text, source: report.table(pd.DataFrame([text]), source), True)],

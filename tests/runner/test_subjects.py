@@ -47,6 +47,7 @@ def notebook(*cells):
     return json.dumps({"nbformat": 4, "cells": [{"cell_type": "markdown", "source": "# Title"}, *cells]})
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "text, above",
     [
@@ -67,6 +68,7 @@ def test_fences_keep_the_lines_numbers(tmp_path, text, above):
     assert places(run("a.md")) == [("a.md", ADD_LINE + above)]
 
 
+@pytest.mark.quick
 def test_a_notebook_names_the_cell(tmp_path):
     first = "%matplotlib inline\n!pip install \\\n  triton\n%env SOME_SIZE=3\nlen?\nn = (7\n% 4)\nassert n == 3"
     last = "%%time\nimport os\nassert os.environ.pop('SOME_SIZE') == '3'\n" + LAUNCH.replace("dou", "%timeit -n 2 dou")
@@ -95,6 +97,7 @@ def test_a_module(tmp_path):
     assert places(run("-m some_package")) == [("some_package/kernels.py", ADD_LINE)]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "name, text, words",
     [
@@ -129,6 +132,7 @@ def test_our_option_after_the_script(tmp_path, capsys):
     assert "Options go before the script" in capsys.readouterr().err
 
 
+@pytest.mark.quick
 def test_writing_keeps_links_permissions_and_pipes(tmp_path):
     real, link, pipe = tmp_path / "real", tmp_path / "link", tmp_path / "pipe"
     link.symlink_to("real")

@@ -6,6 +6,8 @@ import triton
 import triton.language as tl
 from support import assert_clean, assert_finds, expect, gpu, zeros
 
+pytestmark = pytest.mark.quick
+
 
 @triton.jit
 def fence(CODE: tl.constexpr):

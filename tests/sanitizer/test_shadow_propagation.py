@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 from support import assert_clean, assert_finds, empty, expect, gpu, zeros
 
+pytestmark = pytest.mark.quick
+
 
 @triton.jit
 def spoil(x, out, HOW: tl.constexpr):

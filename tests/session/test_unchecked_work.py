@@ -85,6 +85,7 @@ def test_in_other_processes(tmp_path):
     assert "a forked child" in str(report) and "a child process asked for the GPU" in str(report)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("error, words", [(KeyboardInterrupt, "was interrupted"), (ValueError, "stopped early")])
 def test_a_block_that_does_not_reach_its_end(error, words):
     with pytest.raises(error), tilescope.checking() as report:
@@ -92,6 +93,7 @@ def test_a_block_that_does_not_reach_its_end(error, words):
     assert report.exit_status() == 2 and f"the block {words}" in str(report)
 
 
+@pytest.mark.quick
 def test_a_thread_that_outlasts_the_block():
     began, release = threading.Event(), threading.Event()
     with tilescope.checking() as report:

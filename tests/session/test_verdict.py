@@ -70,6 +70,7 @@ def test_a_comment_hides_only_its_own_finding(tmp_path, seed):
     assert after == before - {(n, FAULTS[n][0]) for n in silenced} and report.silenced
 
 
+@pytest.mark.quick
 def test_merging_loses_no_fact_to_a_warning_or_a_comment(tmp_path):
     file = tmp_path / "a.py"
     file.write_text("pass\n" * 20 + f"pass  # tilescope: ignore[{', '.join(KINDS)}]\n")

@@ -165,6 +165,7 @@ def test_a_cached_hang_counts_until_the_limits_are_wider(cache):
     assert tilescope.compile(simple_launch(), limits=tilescope.Limits(compile_seconds=121)).failure is None
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "call, words",
     [
@@ -247,6 +248,7 @@ def test_a_release_that_cannot_be_had_says_why(cache, wheels, monkeypatch):
             releases.location("3.5.0")
 
 
+@pytest.mark.quick
 def test_unknown_names_list_the_known_ones():
     with pytest.raises(tilescope.TilescopeError, match=r"unknown Triton release '9\.9'.*3\.9\.0"):
         tilescope.compile(simple_launch(), "9.9")
@@ -259,6 +261,7 @@ def variously(a, b, c, d: tl.int64, e: tl.const, f: tl.float32, g: tl.constexpr)
     pass
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("arch", ["sm90", "gfx942"])
 def test_specialisation_agrees_with_tritons_own_binder(arch):
     from triton.backends.compiler import GPUTarget
@@ -324,6 +327,7 @@ def test_a_kernel_knows_its_target_and_its_defaults(arch, value):
     assert tilescope.run(launch, arch=arch).output("x").values[0] == 65504 + value
 
 
+@pytest.mark.quick
 def test_variables_that_may_change_the_code_are_part_of_the_key(monkeypatch):
     before = environment.knobs()
     telling = ["TRITON_HIP_USE_ASYNC_COPY", "AMDGCN_USE_BUFFER_OPS", "PTXAS_OPTIONS", "TRITON_NOT_YET_INVENTED"]

@@ -2,7 +2,11 @@
 
 import contextlib
 
+import pytest
+
 from tilescope.util.progress import Progress
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_silenced_standard_error_gets_no_progress(monkeypatch, capsys):
