@@ -63,14 +63,14 @@ def _updated(options: Options, values: Mapping[str, Any], folder: Path) -> Optio
 
 def _validate(values: Mapping[str, Any], known: Mapping[str, Option], where: str) -> None:
     for key, value in values.items():
-        _require_among(key, known, f"{where}: unknown key")
+        require_among(key, known, f"{where}: unknown key")
         kind = str if known[key].type is Path else known[key].type
         if not _is_a(kind, value):
             raise TilescopeError(f"{where}: {key} must be {_WANTED.get(kind, 'a string')}, and not {value!r}")
         if known[key].choices:
-            _require_among(value, known[key].choices, f"{where}: {key} has the unknown value")
+            require_among(value, known[key].choices, f"{where}: {key} has the unknown value")
     for name in values.get("ignore", ()):
-        _require_among(name, KINDS, f"{where}: ignore has the unknown kind")
+        require_among(name, KINDS, f"{where}: ignore has the unknown kind")
 
 
 def _is_a(kind: type, value: Any) -> bool:
@@ -79,7 +79,8 @@ def _is_a(kind: type, value: Any) -> bool:
     return type(value) is kind and value != "" and not (isinstance(value, int) and kind is int and value < 1)
 
 
-def _require_among(word: str, known: Iterable[str], complaint: str) -> None:
+def require_among(word: str, known: Iterable[str], complaint: str) -> None:
+    """Refuses a word that is not known, and suggests the nearest one."""
     if word not in (choices := list(known)):
         close = difflib.get_close_matches(word, choices, 1)
         hint = f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(choices)}"

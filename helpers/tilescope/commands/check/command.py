@@ -9,7 +9,8 @@ from typing import Any
 from ...machine.memory import Memory
 from ...model.findings import Report
 from ...model.launch import Launch
-from ...model.options import Limits, Settings
+from ...model.options import Limits, Settings, options_of
+from ...model.project import require_among
 from ...runner.jobs import run_job
 from ...runner.subject import ScriptLike
 from ...sanitizer.shadow.memory import Shadows
@@ -31,16 +32,16 @@ def check(
     triton: str | None = None,
     arch: str | None = None,
     limits: Limits | None = None,
-    **more: Any,
+    **settings: Any,
 ) -> Report:
     """Checks a Launch, on copies of its tensors; or a script with its `arguments`, in a process of its own.
 
-    `more` are the other settings of the command line, such as `large=True`, `all_configs=True` or `compiler="all"`.
+    `settings` are the other flags of the command line, such as `large=True`, `all_configs=True` or `compiler="all"`.
     """
     triton, arch = releases.resolve(triton), targets.target(arch).name
-    settings = Settings(triton, arch, limits=limits or Limits(), **more)
+    chosen = _settings(triton, arch, limits, settings)
     if not isinstance(subject, Launch):
-        job = run_job(subject, arguments, settings, isolated=False)
+        job = run_job(subject, arguments, chosen, isolated=False)
         print(job.output, end="")
         return job.report
     launch = subject.copy()
@@ -51,7 +52,7 @@ def check(
         shadows.allocate(tensor.untyped_storage(), tensor.element_size(), None)
     try:
         with unobserved():
-            examine(launch, verdict, shadows, settings, Memory())
+            examine(launch, verdict, shadows, chosen, Memory())
     except Exception as error:
         if not isinstance(error, KernelFailed) and not is_refusal(error):  # the report has those
             raise
@@ -66,14 +67,14 @@ def checking(
     arch: str | None = None,
     limits: Limits | None = None,
     trace: bool = False,
-    **more: Any,
+    **settings: Any,
 ) -> Iterator[Report]:
     """Inside, `device="cuda"` works with no GPU and every launch is checked. Shows the report on leaving.
 
     A later block finds this one's tensors on the GPU, and knows which of their elements are unwritten.
-    With `trace`, `report.traces` has a trace of each launch. `more` are the other settings, as for `check`.
+    With `trace`, `report.traces` has a trace of each launch. `settings` are as for `check`.
     """
-    session = Session(Settings(triton, arch, limits=limits or Limits(), **more), SHARED)
+    session = Session(_settings(triton, arch, limits, settings), SHARED)
     if trace:
         session.plugins.append(Tracer(session))
     try:
@@ -85,3 +86,9 @@ def checking(
     finally:
         session.require_a_launch("the block")
         show(session.report)
+
+
+def _settings(triton: str | None, arch: str | None, limits: Limits | None, others: dict[str, Any]) -> Settings:
+    for name in others:
+        require_among(name, [each.name for each in options_of(Settings)], "unknown keyword")
+    return Settings(triton, arch, limits=limits or Limits(), **others)
