@@ -26,7 +26,7 @@ from .reproducer import Reproducer
 
 
 def signature(finding: Finding) -> tuple[str, ...]:
-    """What must stay the same: the kind, the severity, and the message without its names and numbers."""
+    """Gives what a reduction must keep: the rule and the severity, or for the compiler's faults where it failed."""
     if finding.kind == "compiler-hang":
         return finding.kind, finding.details["stage"]
     if finding.kind in COMPILER_KINDS:
@@ -34,9 +34,7 @@ def signature(finding: Finding) -> tuple[str, ...]:
         return finding.kind, finding.details["stage"], text if "Assertion" in text else re.sub(r"\d+", "", text)
     if finding.kind == "miscompile":
         return finding.kind, str(finding.details["pass"])
-    tensor = finding.details.get("tensor")
-    message = finding.message.replace(tensor, "") if tensor and len(tensor) > 3 else finding.message
-    return finding.kind, finding.severity, *re.sub(r"\d+", "", message).split()[:3]
+    return finding.rule, finding.severity
 
 
 class InterestingnessTest:
