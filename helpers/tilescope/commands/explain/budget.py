@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-_LEAST = 15.0  # seconds of CPU time that even a very busy machine is given
+from .constants import Seconds
 
 
 @dataclass
@@ -18,4 +18,4 @@ class Budget:
 
     @property
     def used(self) -> float:
-        return 1.0 if time.monotonic() > self.until and self.spent > _LEAST else self.spent / self.seconds
+        return 1.0 if time.monotonic() > self.until and self.spent > Seconds.LEAST else self.spent / self.seconds

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator, Mapping
 
 from . import roles
+from .constants import LAUNCHES
 from .host_mutations import HostMutations, block_sizes
 from .kernel_mutations import KernelMutations
 from .mutants import Mutant, Source
@@ -66,6 +67,6 @@ class Catalogue:
 
 
 def _distinct(observations: Observations) -> list[Call]:
-    """Keeps the last three launches of each kernel, since a script stops at the comparison that fails."""
+    """Keeps the last few launches of each kernel, since a script stops at the comparison that fails."""
     calls = observations.calls
-    return [call for i, call in enumerate(calls) if sum(later.kernel == call.kernel for later in calls[i:]) <= 3]
+    return [call for i, call in enumerate(calls) if sum(later.kernel == call.kernel for later in calls[i:]) <= LAUNCHES]

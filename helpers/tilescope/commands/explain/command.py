@@ -18,6 +18,7 @@ from ...util.errors import TilescopeError
 from ...util.files import shown
 from ...util.progress import Progress
 from .budget import Budget
+from .constants import SUSPECTS, Seconds, Threshold
 from .fitness import Score
 from .mutants import Family, Mutant, Source, texts
 from .observations import Observations
@@ -25,10 +26,6 @@ from .ranking import Lead, Ranking
 from .results import Explanation, Question, Try, amount, largest_error
 from .runs import Control, Run, run_all
 from .search import Experiment, Search
-
-_SECONDS = 36.0  # of CPU time for each core
-_SECONDS_WITH_PROOF = 10.0  # where `check` has the cause already, and only a patch is wanted
-_LAST_ROUND = 48.0  # seconds from the start; with the confirmation of a patch, that stays under a minute
 
 
 def explain(
@@ -69,7 +66,9 @@ def explain(
         proved = any(f.severity == "error" and f.kind != "mismatch" for f in checked.report.findings)
         leads = ranking.leads([]) if control.fails or (proved and control.comparison is None) else []
         if control.fails and control.repeatable:
-            budget = Budget(pool.size * (_SECONDS_WITH_PROOF if proved else _SECONDS), started + _LAST_ROUND)
+            budget = Budget(
+                pool.size * (Seconds.WITH_PROOF if proved else Seconds.PER_CORE), started + Seconds.LAST_ROUND
+            )
             if timeout is not None:  # the last tenth is for confirming a patch
                 budget = Budget(pool.size * timeout, started + 0.9 * timeout)
             search = Search(pool, sources, control, budget)
@@ -89,7 +88,7 @@ def _confirmed(pool: Pool, ranking: Ranking, search: Search, result: Explanation
     tolerated, confirmed = result.report.kinds - {"mismatch"}, dict[Mutant, Comparison | None]()
     while True:
         leads = ranking.leads(search.done)
-        fixes = list(dict.fromkeys(lead.fix for lead in leads[:3] if lead.fix))
+        fixes = list(dict.fromkeys(lead.fix for lead in leads[:SUSPECTS] if lead.fix))
         if not (fresh := [fix for fix in fixes if fix not in confirmed]):
             result.mended = confirmed[fixes[0]] if fixes else None
             return leads
@@ -126,7 +125,7 @@ def _questions(experiments: Sequence[Experiment]) -> list[Question]:
 def _answer(best: Score) -> str:
     if best.passes:
         return "Yes: the comparison passes."
-    return "In part: the error falls." if best.progress > 0.12 else "No try helps."
+    return "In part: the error falls." if best.progress > Threshold.HELPS else "No try helps."
 
 
 def _summary(result: Explanation, control: Control, experiments: int) -> str:

@@ -8,15 +8,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from .constants import Prior
 from .mutants import Family, Mutant, Source
 from .roles import called, positional
 
 _OPERATORS: dict[type, dict[str, float]] = {
-    ast.Add: {"-": 0.35}, ast.Sub: {"+": 0.35}, ast.Mult: {"/": 0.2, "+": 0.1}, ast.Div: {"*": 0.3},
-    ast.FloorDiv: {"%": 0.35}, ast.Mod: {"//": 0.35}, ast.BitAnd: {"|": 0.15}, ast.BitOr: {"&": 0.4},
-    ast.LShift: {">>": 0.2}, ast.RShift: {"<<": 0.2},
-    ast.Lt: {"<=": 0.5, ">": 0.15}, ast.LtE: {"<": 0.55, ">=": 0.25}, ast.Gt: {">=": 0.55, "<": 0.25},
-    ast.GtE: {">": 0.55, "<=": 0.25}, ast.Eq: {"!=": 0.2, ">=": 0.25, "<=": 0.25}, ast.NotEq: {"==": 0.2},
+    ast.Add: {"-": Prior.PLAUSIBLE}, ast.Sub: {"+": Prior.PLAUSIBLE},
+    ast.Mult: {"/": Prior.RARE, "+": Prior.RARE}, ast.Div: {"*": Prior.PLAUSIBLE},
+    ast.FloorDiv: {"%": Prior.PLAUSIBLE}, ast.Mod: {"//": Prior.PLAUSIBLE},
+    ast.BitAnd: {"|": Prior.RARE}, ast.BitOr: {"&": Prior.COMMON},
+    ast.LShift: {">>": Prior.RARE}, ast.RShift: {"<<": Prior.RARE},
+    ast.Lt: {"<=": Prior.COMMON, ">": Prior.RARE}, ast.LtE: {"<": Prior.COMMON, ">=": Prior.PLAUSIBLE},
+    ast.Gt: {">=": Prior.COMMON, "<": Prior.PLAUSIBLE}, ast.GtE: {">": Prior.COMMON, "<=": Prior.PLAUSIBLE},
+    ast.Eq: {"!=": Prior.RARE, ">=": Prior.PLAUSIBLE, "<=": Prior.PLAUSIBLE}, ast.NotEq: {"==": Prior.RARE},
 }  # fmt: skip
 _SIGNS = {ast.Sub: "-", ast.Div: "/", ast.Add: "+", ast.Mult: "*"}
 _TWINS = [
@@ -49,51 +53,49 @@ def rewrites(source: Source, node: ast.expr) -> Iterator[tuple[str, float]]:
             yield from (
                 (f"{operand(left)} {sign} {operand(right)}", p) for sign, p in _OPERATORS.get(type(op), {}).items()
             )
-            yield code(left), 0.4
+            yield code(left), Prior.PLAUSIBLE
             commutes = isinstance(op, ast.Add | ast.Mult | ast.BitAnd | ast.BitOr)
-            yield code(right), 0.35 if commutes and not isinstance(right, ast.Constant) else 0.05
+            yield code(right), Prior.PLAUSIBLE if commutes and not isinstance(right, ast.Constant) else Prior.REMOTE
             if isinstance(op, ast.Sub | ast.Div):
-                yield f"{operand(right)} {_SIGNS[type(op)]} {operand(left)}", 0.2
+                yield f"{operand(right)} {_SIGNS[type(op)]} {operand(left)}", Prior.RARE
             if isinstance(op, ast.FloorDiv):
-                yield f"({code(left)} + {operand(right)} - 1) // {operand(right)}", 0.45
+                yield f"({code(left)} + {operand(right)} - 1) // {operand(right)}", Prior.COMMON
         case ast.Compare(left, [op], [right]):
             a, b = operand(left, ast.Compare), operand(right, ast.Compare)
             yield from ((f"{a} {sign} {b}", p) for sign, p in _OPERATORS.get(type(op), {}).items())
         case ast.BoolOp():
-            yield from ((code(value), 0.4) for value in node.values)
+            yield from ((code(value), Prior.PLAUSIBLE) for value in node.values)
         case ast.UnaryOp(operand=inner) if not isinstance(inner, ast.Constant):
-            yield code(inner), 0.4
+            yield code(inner), Prior.PLAUSIBLE
         case ast.IfExp():
-            yield from ((code(side), 0.45) for side in (node.body, node.orelse))
+            yield from ((code(side), Prior.COMMON) for side in (node.body, node.orelse))
         case ast.Constant(bool() as truth):
-            yield str(not truth), 0.45
+            yield str(not truth), Prior.COMMON
         case ast.Constant(int() as number):
-            yield from ((str(number + step), 0.25) for step in (1, -1))
+            yield from ((str(number + step), Prior.RARE) for step in (1, -1))
         case ast.Constant(float() as number):
-            yield from ((repr(other), 0.2) for other in {0.0, 1.0, -number, number / 2, number * 2} - {number})
+            yield from ((repr(other), Prior.RARE) for other in {0.0, 1.0, -number, number / 2, number * 2} - {number})
         case ast.Call(func):
             name, given = called(node), positional(node)
             for pair in (pair for pair in _TWINS if name in pair):
                 twin = code(func).removesuffix(name) + pair[pair[0] == name]
-                yield code(node).replace(code(func), twin, 1), 0.35
+                yield code(node).replace(code(func), twin, 1), Prior.PLAUSIBLE
             if name in _CHOICES and len(given) == 2:
-                yield from ((code(side), 0.45) for side in given)
+                yield from ((code(side), Prior.COMMON) for side in given)
             if name in _WRAPPERS and given:
-                yield code(given[0]), 0.3
-            if name == "cdiv" and len(given) == 2:
-                yield f"{operand(given[0])} // {operand(given[1])}", 0.2
+                yield code(given[0]), Prior.PLAUSIBLE
 
 
 def statement_mutants(source: Source, node: ast.stmt, family: Family) -> Iterator[Mutant]:
     if isinstance(node, ast.AugAssign):
         target, value = source.code(node.target), source.code(node.value)
-        yield source.swap(node, f"{target} = {value}", family, 0.3)
+        yield source.swap(node, f"{target} = {value}", family, Prior.PLAUSIBLE)
         yield from (
             source.swap(node, f"{target} {sign}= {value}", family, p)
             for sign, p in _OPERATORS.get(type(node.op), {}).items()
         )
     if isinstance(node, ast.If):
-        yield from (source.swap(node.test, truth, Family.LOGIC, 0.5) for truth in ("True", "False"))
+        yield from (source.swap(node.test, truth, Family.LOGIC, Prior.COMMON) for truth in ("True", "False"))
 
 
 def without(source: Source, node: ast.stmt, family: Family, prior: float) -> Mutant:
@@ -109,12 +111,10 @@ def repeated(mutants: Iterable[Mutant]) -> Iterator[Mutant]:
     """Applies one edit in all its places at once, since a slip is often made more than once."""
     alike = defaultdict(list)
     for mutant in mutants:
-        if len(mutant.changes) == 1 and "in place of" in mutant.words and mutant.prior >= 0.3:
+        if len(mutant.changes) == 1 and "in place of" in mutant.words and mutant.prior >= Prior.PLAUSIBLE:
             alike[mutant.words].append(mutant)
     for first, *others in alike.values():
         changes = sorted({change for mutant in (first, *others) for change in mutant.changes})
         if len(changes) > 1 and all(a.stop <= b.start for a, b in itertools.pairwise(changes)):
             words = f"{first.words}, in all {len(changes)} places"
-            yield replace(
-                first, changes=tuple(changes), words=words, prior=first.prior * (0.9 if len(changes) < 5 else 0.5)
-            )
+            yield replace(first, changes=tuple(changes), words=words, prior=first.prior * Prior.INDIRECT)

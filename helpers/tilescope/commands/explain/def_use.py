@@ -65,23 +65,6 @@ def _in_the_kernel(
             yield from (((file, s.lineno), f"this line uses `{parameter}`, which that edit changes") for s in users[:1])
 
 
-def address_line(source: Source, line: int) -> int:
-    """Finds the line that scales the address of an access by strides. An offset that others share is not followed."""
-    statements = _simple(source.function_at(line) or source.tree)
-    calls = [n for s in statements for n in ast.walk(s) if isinstance(n, ast.Call) and n.args]
-    addresses = [(n.args[0], n.lineno) for n in calls if roles.called(n) in ("load", "store")]
-    pending = [(node, at) for node, at in addresses if at == line]
-    for node, at in pending:
-        if any(isinstance(n, ast.Mult) or roles.called(n) == "make_block_ptr" for n in ast.walk(node)):
-            return at
-        for setter in (s for s in reversed(statements) if s.lineno < at and isinstance(s, ast.Assign | ast.AugAssign)):
-            names = [name for name in roles.assigned(setter) if _reads(node, name)]
-            shared = any(_reads(other, name) for other, where in addresses if where != line for name in names)
-            if names and not shared and (setter.value, setter.lineno) not in pending:
-                pending.append((setter.value, setter.lineno))
-    return line
-
-
 def _simple(scope: ast.AST) -> list[ast.stmt]:
     found = (node for node in ast.walk(scope) if isinstance(node, ast.Assign | ast.AugAssign | ast.Expr | ast.Return))
     return sorted(found, key=lambda node: node.lineno)

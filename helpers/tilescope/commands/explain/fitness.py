@@ -10,6 +10,7 @@ import numpy as np
 from ...model.comparison import Comparison
 from ...util.numerics import Array, distance, rms
 from .assertions import without_twins
+from .constants import Noise
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class Fitness:
     @property
     def contrast(self) -> float:
         right = [~part.wrong for part in self._parts.values()]
-        return float(min(np.mean([each.mean() for each in right]) / 0.15, sum(each.sum() for each in right) / 16, 1))
+        share, count = np.mean([each.mean() for each in right]), sum(each.sum() for each in right)
+        return float(min(share / Noise.RIGHT_SHARE, count / Noise.ELEMENTS, 1))
 
 
 class _Part:
@@ -81,19 +83,19 @@ class _Part:
         finite = self.expected[np.isfinite(self.expected)]
         self.size = rms(finite) or 1.0
         allowed = np.nan_to_num(np.broadcast_to(comparison.allowed, self.shape).reshape(-1), posinf=0.0)
-        self.allowed = np.maximum(allowed, 1e-7 * self.size)
+        self.allowed = np.maximum(allowed, Noise.FLOOR * self.size)
         self.finite_actual = np.where(np.isfinite(self.actual), self.actual, 0)
         with np.errstate(invalid="ignore"):
             self.error = np.nan_to_num(self.expected - self.actual, nan=0.0, posinf=0.0, neginf=0.0)
         if self.fails and not self.wrong.any():  # the script's own bound is tighter than rounding suggests
-            self.allowed = np.full_like(self.allowed, max(np.abs(self.error).max() / 30, 1e-30))
+            self.allowed = np.full_like(self.allowed, max(np.abs(self.error).max() / Noise.NEARER, 1e-30))
             self.wrong = np.abs(self.error) > self.allowed
         self.loss = self.loss_of(self.actual)
 
     def loss_of(self, actual: Array) -> float:
         """Counts the wrong digits. It stops at the size of the values, so that returning zeros is no progress."""
         error = np.nan_to_num(distance(actual, self.expected), nan=np.inf)
-        worst = np.maximum(0.3 * self.size, 10 * self.allowed)
+        worst = np.maximum(Noise.CEILING * self.size, 10 * self.allowed)
         return float(np.log(np.clip(error, self.allowed, worst) / self.allowed).mean())
 
     def moved(self, actual: Array) -> Array:
@@ -102,7 +104,7 @@ class _Part:
     def healed(self, actual: Array) -> Array:
         """Marks the elements that came right by more than chance. Zero is right too often to count."""
         gap = distance(actual, self.expected)
-        nearer = gap * 30 < np.nan_to_num(distance(self.actual, self.expected), nan=np.inf)
+        nearer = gap * Noise.NEARER < np.nan_to_num(distance(self.actual, self.expected), nan=np.inf)
         return np.asarray(self.wrong & (gap <= self.allowed) & nearer & (actual != 0))
 
     def is_fair(self, comparison: Comparison) -> bool:

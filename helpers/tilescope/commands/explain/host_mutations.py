@@ -12,7 +12,8 @@ from typing import Any
 
 from ...model.source import Place
 from . import common_mutations, roles
-from .mutants import Family, Mutant, Source, likeness
+from .constants import Prior
+from .mutants import Family, Mutant, Source, confusable
 from .observations import Call, Caller, Tensor
 from .roles import called
 
@@ -38,11 +39,11 @@ class HostMutations:
         mutants = [mutant for node in self.statements for mutant in self._of_statement(node)]
         mutants += [*common_mutations.repeated(mutants), *self._in_helpers()]
         if self.compares and not self.launches:  # what a test asks for is seldom the fault
-            mutants = [replace(mutant, prior=mutant.prior / 3) for mutant in mutants]
+            mutants = [replace(mutant, prior=mutant.prior * Prior.FAR_FETCHED**2) for mutant in mutants]
         copies = list(self._copies())
         if len(strided := [copy for copy in copies if copy.family == Family.LAYOUT]) > 1:
             together = functools.reduce(lambda a, b: a.plus(b) or a, strided)
-            copies.append(replace(together, prior=0.8, words="contiguous copies of all arguments"))
+            copies.append(replace(together, prior=Prior.LIKELY, words="contiguous copies of all arguments"))
         return iter([*mutants, *copies])
 
     def _belongs(self, node: ast.stmt) -> bool:
@@ -61,25 +62,25 @@ class HostMutations:
         source = self.source
         for each in common_mutations.expressions(node):
             for text, prior in (*common_mutations.rewrites(source, each), *self._other_values(each)):
-                yield source.swap(each, text, Family.HOST, 0.85 * prior)
+                yield source.swap(each, text, Family.HOST, Prior.INDIRECT * prior)
             if isinstance(each, ast.Call):
                 yield from self._of_call(each)
         yield from common_mutations.statement_mutants(source, node, Family.HOST)
         if isinstance(node, ast.AugAssign) or (isinstance(node, ast.Expr) and called(node.value).endswith("_")):
-            yield common_mutations.without(source, node, Family.HOST, 0.35)
+            yield common_mutations.without(source, node, Family.HOST, Prior.PLAUSIBLE)
 
     def _other_values(self, node: ast.expr) -> Iterator[tuple[str, float]]:
         code, parent = self.source.code(node), self.source.parents[node]
         if called(node) in ("max", "min") and isinstance(node, ast.Call) and len(node.args) == 2:
-            yield ", ".join(map(self.source.code, node.args)), 0.4  # two values that were wrongly made one
+            yield ", ".join(map(self.source.code, node.args)), Prior.PLAUSIBLE  # two values that were wrongly made one
         if isinstance(node, ast.Subscript) and isinstance(self._value(node.value), Tensor):
-            yield self.source.code(node.value), 0.3
+            yield self.source.code(node.value), Prior.PLAUSIBLE
         if isinstance(node, ast.Attribute) and node.attr in ("T", "mT"):
-            yield self.source.code(node.value), 0.4
+            yield self.source.code(node.value), Prior.PLAUSIBLE
         if isinstance(node, ast.Constant) and type(node.value) is int and self._picks_an_axis(node):
-            yield from ((str(axis), 0.55) for axis in range(4) if axis != node.value)
+            yield from ((str(axis), Prior.COMMON) for axis in range(4) if axis != node.value)
         elif isinstance(node, ast.Constant) and type(node.value) is int and node.value > 2:
-            yield from ((str(other), 0.3) for other in (node.value // 2, node.value * 2))
+            yield from ((str(other), Prior.PLAUSIBLE) for other in (node.value // 2, node.value * 2))
         if not isinstance(node, ast.Name) or (old := self.variables.get(code)) is None:
             return
         for name, other in self.variables.items():
@@ -87,19 +88,19 @@ class HostMutations:
                 alike = not isinstance(old, Tensor) or len(other.shape) == len(old.shape)
                 asks_layout = isinstance(parent, ast.Attribute) and parent.attr in ("stride", "shape", "size", "dtype")
                 if alike:
-                    yield name, 0.5 if asks_layout else 0.22 + 0.5 * likeness(code, name) ** 2
+                    yield name, Prior.COMMON if asks_layout else Prior.RARE + confusable(code, name)
         if type(old) is int:
-            yield from ((f"{code} {sign} 1", 0.15) for sign in "+-")
+            yield from ((f"{code} {sign} 1", Prior.RARE) for sign in "+-")
         if type(old) is bool:
-            yield f"not {code}", 0.35
+            yield f"not {code}", Prior.PLAUSIBLE
         if type(old) is float:
-            yield from ((text, 0.25) for text in ("1.0", f"1 / {code}", f"-{code}"))
+            yield from ((text, Prior.RARE) for text in ("1.0", f"1 / {code}", f"-{code}"))
         if isinstance(old, Tensor) and isinstance(parent, ast.Call) and node is not parent.func:
             slices = (n.slice for s in self.statements for n in ast.walk(s) if isinstance(n, ast.Subscript))
             ranges = [index for index in slices if ":" in ast.unparse(index) and roles.names(index)]
-            yield from ((text, 0.5) for text in sorted({ast.unparse(ast.Subscript(node, index)) for index in ranges}))
-            if len(old.shape) > 1:
-                yield f"{code}.mT.contiguous()", 0.15
+            yield from (
+                (text, Prior.COMMON) for text in sorted({ast.unparse(ast.Subscript(node, index)) for index in ranges})
+            )
 
     def _value(self, node: ast.expr) -> Any:
         return self.variables.get(node.id) if isinstance(node, ast.Name) else None
@@ -123,19 +124,17 @@ class HostMutations:
         narrow = any(isinstance(value, Tensor) and value.is_narrow for value in self.variables.values())
         if narrow and _MAKERS.fullmatch(called(call)):
             yield self._in_float32(call)
-        if called(call) == "stride" and call.args:
-            yield from (source.swap(call, str(stride), Family.HOST, 0.2) for stride in (0, 1))
         for a, b in itertools.pairwise(call.args):
             alike = type(self._value(a)) is type(self._value(b)) and type(a) is type(b)
             if alike and not isinstance(a, ast.Starred | ast.Constant) and source.code(a) != source.code(b):
                 as_named = (source.code(a), source.code(b)) in itertools.pairwise(self.call.arguments)
-                prior = 0.15 if as_named else 0.25 + 0.4 * likeness(source.code(a), source.code(b))
+                prior = Prior.RARE if as_named else Prior.PLAUSIBLE + confusable(source.code(a), source.code(b))
                 yield common_mutations.exchanged(source, a, b, Family.HOST, prior)
         for callee in self._callees(call):
             optional = callee.args.args[max(len(call.args), len(callee.args.args) - len(callee.args.defaults)) :]
             for option in {each.arg for each in (*optional, *callee.args.kwonlyargs)} - {k.arg for k in call.keywords}:
                 values = self._meant_for(option)
-                yield from (source.with_keyword(call, option, text, Family.HOST, 0.75) for text in values)
+                yield from (source.with_keyword(call, option, text, Family.HOST, Prior.LIKELY) for text in values)
 
     def _callees(self, call: ast.Call) -> list[ast.FunctionDef]:
         functions = (node for node in ast.walk(self.source.tree) if isinstance(node, ast.FunctionDef))
@@ -153,7 +152,7 @@ class HostMutations:
 
     def _in_float32(self, maker: ast.Call) -> Mutant:
         """Torch's in-place products refuse to mix types, so what is added to the buffer is widened too."""
-        mutant = self.source.with_keyword(maker, "dtype", "torch.float32", Family.PRECISION, 0.7)
+        mutant = self.source.with_keyword(maker, "dtype", "torch.float32", Family.PRECISION, Prior.LIKELY)
         names = roles.assigned(self.source.parents[maker])
         calls = (node for statement in self.statements for node in common_mutations.expressions(statement))
         updates = [c for c in calls if isinstance(c, ast.Call) and called(c).startswith(("addm", "addb", "badd"))]
@@ -169,7 +168,9 @@ class HostMutations:
             for statement in (node for node in ast.walk(function) if isinstance(node, ast.stmt)):
                 for node in common_mutations.expressions(statement):
                     rewrites = common_mutations.rewrites(self.source, node)
-                    yield from (self.source.swap(node, text, Family.HOST, 0.7 * prior) for text, prior in rewrites)
+                    yield from (
+                        self.source.swap(node, text, Family.HOST, Prior.INDIRECT * prior) for text, prior in rewrites
+                    )
 
     def _copies(self) -> Iterator[Mutant]:
         """Passes a contiguous copy of an argument, or a private copy of one that is overwritten."""
@@ -209,7 +210,7 @@ class HostMutations:
             users = [node for node in self.statements if name in roles.names(node) and not isinstance(node, ast.Assert)]
             first = min(users, key=lambda node: node.lineno, default=self.statement)
             change, place = self.source.inserting(first, text), self.source.place(self.statement)
-        return Mutant((change,), place, family, 0.9, f"{words} `{name}`", tuple(blames[:2]))
+        return Mutant((change,), place, family, Prior.FIRST, f"{words} `{name}`", tuple(blames[:2]))
 
 
 def block_sizes(source: Source, call: Call) -> Iterator[Mutant]:
@@ -221,5 +222,5 @@ def block_sizes(source: Source, call: Call) -> Iterator[Mutant]:
                 size = call.arguments.get(keyword.arg or "")
                 if keyword.arg in call.constants and type(size) is int and size >= 8 and size & (size - 1) == 0:
                     for other in (size // 2, size * 2, size * 8):
-                        mutant = source.swap(keyword.value, str(other), Family.BLOCKS, 0.5)
+                        mutant = source.swap(keyword.value, str(other), Family.BLOCKS, Prior.COMMON)
                         yield replace(mutant, words=f"`{keyword.arg}={other}` in place of {size}")

@@ -7,13 +7,12 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from . import common_mutations, roles
-from .mutants import Family, Mutant, Source, likeness
+from .constants import PROBE, Prior
+from .mutants import Family, Mutant, Source, confusable
 from .roles import REDUCTIONS, SCANS, UNKNOWN, Kind, Role, Scope, argument, called, kind, operands
 
-PROBE = 1.25  # a factor that shows which outputs a line reaches, and how they move with it
 _FAMILIES = {Role.DATA: Family.FORMULA, Role.MASK: Family.LOGIC, Role.OTHER: Family.LOGIC}
 _LOWEST, _HIGHEST = 'float("-inf")', 'float("inf")'
 _NEUTRAL = {"max": _LOWEST, "argmax": _LOWEST, "softmax": _LOWEST, "min": _HIGHEST, "argmin": _HIGHEST, "cumprod": "1"}
@@ -49,13 +48,13 @@ class KernelMutations:
         """Multiplies the probed value by `factor`, spelt with the kernel's own names where some match."""
         node, scope = self.scaled[probe]
         known = {name: each.value for name, each in scope.items() if type(each.value) in (int, float)} | _CONSTANTS
-        spellings = {f"{self.source.operand(node)} * {factor:.4g}": 0.3}
+        spellings = {f"{self.source.operand(node)} * {factor:.4g}": Prior.PLAUSIBLE}
         for name, value in known.items():
             for sign, made in (("*", value), ("/", 1 / (value or math.inf))):
                 if math.isclose(factor, made, rel_tol=0.01):
-                    spellings[f"{self.source.operand(node)} {sign} {name}"] = 0.7
+                    spellings[f"{self.source.operand(node)} {sign} {name}"] = Prior.LIKELY
         if math.isclose(factor, -1, rel_tol=0.01):
-            spellings = {f"-{self.source.operand(node)}": 0.6}
+            spellings = {f"-{self.source.operand(node)}": Prior.LIKELY}
         return (self.source.swap(node, text, Family.FORMULA, prior) for text, prior in spellings.items())
 
     def _of_statement(self, node: ast.stmt, scope: Scope) -> Iterator[Mutant]:
@@ -75,13 +74,13 @@ class KernelMutations:
                 yield from self._of_call(each, scope)
             names_a_type = getattr(each, "attr", "") in ("float16", "bfloat16", "element_ty", "dtype")
             if names_a_type and not isinstance(source.parents[each], ast.Attribute | ast.Compare):
-                yield source.swap(each, f"{self.tl}.float32", Family.PRECISION, 0.7)
+                yield source.swap(each, f"{self.tl}.float32", Family.PRECISION, Prior.LIKELY)
         sizes = [
             each for each in nodes if isinstance(each, ast.Name | ast.Subscript) and kind(each, scope).role == Role.SIZE
         ]
         for a, b in itertools.combinations(sizes, 2):
             if kind(a, scope).value != kind(b, scope).value:
-                prior = 0.15 + 0.7 * likeness(source.code(a), source.code(b))
+                prior = Prior.RARE + confusable(source.code(a), source.code(b))
                 yield common_mutations.exchanged(source, a, b, Family.INDEX, prior)
         yield from common_mutations.statement_mutants(source, node, Family.FORMULA)
         yield from self._order(node, scope)
@@ -109,48 +108,29 @@ class KernelMutations:
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple) and old.shape:
             turned = ", ".join(map(ast.unparse, reversed(node.slice.elts)))
             if len(old.shape) == 2 and self._has_square_tiles(scope):
-                yield f"{self.source.code(node.value)}[{turned}]", 0.3
-        if isinstance(node, ast.Compare) and kind(node.left, scope).role == Role.INDEX:
-            yield from self._other_bounds(node, scope)
+                yield f"{self.source.code(node.value)}[{turned}]", Prior.PLAUSIBLE
         if isinstance(node, ast.BinOp) and old.role in (Role.SIZE, Role.INDEX) and old.shape == ():
             wholes = (name for name, each in scope.items() if each.role in (Role.SIZE, Role.INDEX) and each.shape == ())
-            yield from ((name, 0.5 if name in self.unused else 0.1) for name in wholes)
+            yield from ((name, Prior.COMMON if name in self.unused else Prior.REMOTE) for name in wholes)
         if not isinstance(node, ast.Name) or old.role == Role.OTHER:
             return
         for name, other in scope.items():
             same_role = other.role == old.role or {other.role, old.role} == {Role.SIZE, Role.INDEX}
             differs = name != code and (other.value is UNKNOWN or other.value != old.value)
             if same_role and differs and (other.shape == old.shape or None in (other.shape, old.shape)):
-                prior = (0.2 if other.role == old.role else 0.1) + 0.55 * likeness(code, name) ** 2
-                yield name, (prior + 0.4 * (name in self.unused)) * (0.5 if old.role == Role.POINTER else 1)
+                prior = Prior.RARE + confusable(code, name) + Prior.UNUSED_NAME * (name in self.unused)
+                yield name, prior * Prior.FAR_FETCHED if old.role == Role.POINTER else prior
         sizes = [name for name, other in scope.items() if other.role == Role.SIZE and name != code]
         decides = isinstance(parent, ast.Compare) or called(parent).endswith("range")
         if old.role in (Role.SIZE, Role.INDEX):
-            yield from ((f"{code} {sign} 1", 0.4 if decides else 0.2) for sign in "+-")
+            yield from ((f"{code} {sign} 1", Prior.PLAUSIBLE if decides else Prior.RARE) for sign in "+-")
             for name, sign in itertools.product(sizes, ("+", "-", "*", "//", "%") if old.role == Role.INDEX else "+-*"):
-                prior = 0.14 if decides and sign in "+-" else 0.04
-                yield f"{code} {sign} {name}", 0.55 if name in self.unused and sign in "+-*//" else prior
+                prior = Prior.RARE if decides and sign in "+-" else Prior.REMOTE
+                yield f"{code} {sign} {name}", Prior.COMMON if name in self.unused and sign in "+-*//" else prior
         if old.role == Role.POINTER and isinstance(parent, ast.BinOp):
-            for index, size in itertools.product(self._scalar_indices(scope), sizes):
-                yield (
-                    f"{code} + {index} * {size}",
-                    0.6 if size in self.unused else 0.05 + 0.2 * likeness(code, size) ** 2,
-                )
-            yield from ((f"{code} + {index}", 0.12) for index in self._scalar_indices(scope))
-
-    def _other_bounds(self, test: ast.Compare, scope: Scope) -> Iterator[tuple[str, float]]:
-        """A position within the tile is often compared where one within the tensor was meant, with another bound."""
-        index = test.left.value if isinstance(test.left, ast.Subscript) else test.left
-        if isinstance(index, ast.Name) and kind(test.comparators[0], scope).shape == ():
-            bounds = [name for name, each in scope.items() if each.role in (Role.SIZE, Role.INDEX) and each.shape == ()]
-            others = [name for name, each in scope.items() if each == scope[index.id] and name != index.id]
-            for name, bound in itertools.product(others, bounds):
-                left = ast.Subscript(ast.Name(name), test.left.slice) if isinstance(test.left, ast.Subscript) else None
-                yield ast.unparse(ast.Compare(left or ast.Name(name), test.ops[:1], [ast.Name(bound)])), 0.1
-
-    @staticmethod
-    def _scalar_indices(scope: Scope) -> list[str]:
-        return [name for name, each in scope.items() if (each.role, each.shape) == (Role.INDEX, ())]
+            indices = [name for name, each in scope.items() if (each.role, each.shape) == (Role.INDEX, ())]
+            for index, size in itertools.product(indices, sizes):
+                yield f"{code} + {index} * {size}", Prior.LIKELY if size in self.unused else Prior.REMOTE
 
     @staticmethod
     def _has_square_tiles(scope: Scope) -> bool:
@@ -180,7 +160,7 @@ class KernelMutations:
             for fill in ("0", "1", _LOWEST, _HIGHEST):
                 other = argument(call, scope, 2, "other")
                 if other is None or kind(other, scope).value != {"0": 0, "1": 1}.get(fill):
-                    prior = 0.68 if fill in ("0", _LOWEST) else 0.3
+                    prior = Prior.LIKELY if fill in ("0", _LOWEST) else Prior.PLAUSIBLE
                     yield (
                         source.swap(other, fill, Family.PADDING, prior)
                         if other
@@ -190,14 +170,14 @@ class KernelMutations:
         for tile in given[: 2 if name == "dot" else mixes]:
             for mask in self._masks(kind(tile, scope), scope):
                 text = f"{self.tl}.where({mask}, {source.code(tile)}, {_NEUTRAL.get(name, '0')})"
-                yield source.swap(tile, text, Family.PADDING, 0.65 if mixes else 0.3)
+                yield source.swap(tile, text, Family.PADDING, Prior.LIKELY if mixes else Prior.PLAUSIBLE)
         if name in ("load", "store") or name.startswith("atomic_"):
             guard = argument(call, scope, 1 if name == "load" else 2, "mask")
             for mask in self._masks(kind(given[0], scope), scope) if given else ():
                 if guard is None:
-                    yield source.with_keyword(call, "mask", mask, Family.PADDING, 0.45)
+                    yield source.with_keyword(call, "mask", mask, Family.PADDING, Prior.COMMON)
                 elif mask not in source.code(guard):
-                    yield source.swap(guard, f"{source.operand(guard)} & ({mask})", Family.PADDING, 0.3)
+                    yield source.swap(guard, f"{source.operand(guard)} & ({mask})", Family.PADDING, Prior.PLAUSIBLE)
 
     def _precision(self, call: ast.Call, scope: Scope) -> Iterator[Mutant]:
         source, name, given = self.source, called(call), operands(call, scope)
@@ -208,44 +188,30 @@ class KernelMutations:
         if name == "dot" and len(given) > 1:
             old_spelling = any(keyword.arg == "allow_tf32" for keyword in call.keywords)
             setting = ("allow_tf32", "False") if old_spelling else ("input_precision", '"ieee"')
-            exact = source.with_keyword(call, *setting, Family.PRECISION, 0.75)
-            yield exact
-            if self.narrow:
-                bare = [
-                    getattr(n.func, "value", n) if isinstance(n, ast.Call) and called(n) == "to" else n
-                    for n in given[:2]
-                ]
-                casts = [source.replacing(n, f"{source.operand(b)}.to({self.tl}.float32)") for n, b in zip(given, bare)]
-                yield replace(exact, changes=(*casts, *exact.changes), prior=0.6, words="this product taken in float32")
-        elif (
-            name == "to"
-            and len(given) > 1
-            and "int" in source.code(given[1])
-            and kind(given[0], scope).role == Role.DATA
-        ):
-            yield source.swap(given[0], f"{self.tl}.floor({source.code(given[0])} + 0.5)", Family.PRECISION, 0.55)
-            yield source.swap(given[0], f"{self.tl}.floor({source.code(given[0])})", Family.PRECISION, 0.3)
+            yield source.with_keyword(call, *setting, Family.PRECISION, Prior.LIKELY)
         elif not self.narrow or not given:
             return
         elif name == "to" and len(given) > 1 and "float32" not in source.code(given[1]):
-            yield source.swap(call, source.code(given[0]), Family.PRECISION, 0.72)
+            yield source.swap(call, source.code(given[0]), Family.PRECISION, Prior.LIKELY)
         elif (
             name == "load"
             and kind(call, scope).role == Role.DATA
             and not isinstance(source.parents[call], ast.Attribute)
         ):
-            yield widened(call, 0.68)
+            yield widened(call, Prior.LIKELY)
         elif name in REDUCTIONS | SCANS and kind(given[0], scope).role == Role.DATA:
-            yield widened(given[0], 0.75)
+            yield widened(given[0], Prior.LIKELY)
 
     def _of_call(self, call: ast.Call, scope: Scope) -> Iterator[Mutant]:
         source, name, given = self.source, called(call), operands(call, scope)
         if name == "where" and len(given) == 3:
-            yield from (source.swap(call, source.code(side), Family.LOGIC, 0.35) for side in given[1:])
-            yield common_mutations.exchanged(source, given[1], given[2], Family.LOGIC, 0.25)
+            yield from (source.swap(call, source.code(side), Family.LOGIC, Prior.PLAUSIBLE) for side in given[1:])
+            yield common_mutations.exchanged(source, given[1], given[2], Family.LOGIC, Prior.RARE)
             for mask in self._masks(kind(call, scope), scope):
                 if mask not in source.code(given[0]):
-                    yield source.swap(given[0], f"{source.operand(given[0])} & ({mask})", Family.PADDING, 0.35)
+                    yield source.swap(
+                        given[0], f"{source.operand(given[0])} & ({mask})", Family.PADDING, Prior.PLAUSIBLE
+                    )
         if name in ("where", "full") and len(given) > 1 and kind(call, scope).role == Role.DATA:
             for fill in (
                 node
@@ -254,21 +220,14 @@ class KernelMutations:
                     (isinstance(n, ast.Name) and n.id in scope) or isinstance(n, ast.Attribute) for n in ast.walk(node)
                 )
             ):
-                yield from (source.swap(fill, text, Family.PADDING, 0.45) for text in ("0.0", _LOWEST, "-1e30"))
+                yield from (source.swap(fill, text, Family.PADDING, Prior.COMMON) for text in ("0.0", _LOWEST, "-1e30"))
         if name == "zeros" and given and kind(call, scope).role == Role.DATA:
-            yield source.swap(call, f'{source.code(call)} - float("inf")', Family.PADDING, 0.3)
-        if name in ("cumsum", "cumprod") and given:
-            yield source.with_keyword(call, "reverse", "True", Family.LOGIC, 0.35)
-            yield source.swap(call, f"{source.code(call)} - {source.operand(given[0])}", Family.FORMULA, 0.35)
+            yield source.swap(call, f'{source.code(call)} - float("inf")', Family.PADDING, Prior.PLAUSIBLE)
         if name == "store" and isinstance(call.func, ast.Attribute):
-            yield source.swap(call.func, f"{source.code(call.func.value)}.atomic_add", Family.LOGIC, 0.25)
-        if name in ("max", "exp", "sqrt", "log") and given:
-            yield source.swap(
-                given[0], f"{self.tl}.abs({source.code(given[0])})", Family.FORMULA, 0.3 if name == "max" else 0.1
-            )
+            yield source.swap(call.func, f"{source.code(call.func.value)}.atomic_add", Family.LOGIC, Prior.RARE)
         for tile in given[: 2 * (name == "dot")]:
             if (shape := kind(tile, scope).shape) and shape[0] == shape[-1]:
-                yield source.swap(tile, f"{self.tl}.trans({source.code(tile)})", Family.FORMULA, 0.3)
+                yield source.swap(tile, f"{self.tl}.trans({source.code(tile)})", Family.FORMULA, Prior.PLAUSIBLE)
 
     def _results(self, node: ast.stmt, scope: Scope) -> list[ast.expr]:
         """Gives the values that a statement assigns, stores or returns."""
@@ -284,11 +243,11 @@ class KernelMutations:
         """Probes a result, and gives it a factor or a term that it may lack."""
         source, found, code = self.source, kind(value, scope), self.source.operand(value)
         if found.role != Role.DATA:
-            yield source.swap(value, f"{code} + 1", Family.REACH, 1.0)
+            yield source.swap(value, f"{code} + 1", Family.REACH, Prior.FIRST)
             return
         if called(value) in ("zeros", "zeros_like"):
             return
-        probe = source.swap(value, f"{code} * {PROBE}", Family.REACH, 1.0)
+        probe = source.swap(value, f"{code} * {PROBE}", Family.REACH, Prior.FIRST)
         self.scaled[probe] = value, scope
         yield probe
         for name, other in scope.items():
@@ -299,8 +258,9 @@ class KernelMutations:
                 found.shape and len(found.shape) == 2 and other.shape == found.shape[:1]
             )
             for text in spellings:
-                lead = 0.6 if name in self.unused else 0.2 if other.shape != found.shape else 0.1
-                for sign, share in (("*", 1.0), ("/", 0.5), ("+", 0.5), ("-", 0.4)):
+                lead = Prior.LIKELY if name in self.unused else Prior.RARE
+                for sign in "*/+-":
+                    share = 1 if sign == "*" else Prior.FAR_FETCHED
                     yield source.swap(value, f"{code} {sign} {text}", Family.FORMULA, lead * share)
                 if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add):
                     total = source.code(node.target)
@@ -315,7 +275,7 @@ class KernelMutations:
             return
         code, place = source.code(node), source.place(node)
         if written <= set(scope):
-            yield common_mutations.without(source, node, Family.LOGIC, 0.42 if written else 0.3)
+            yield common_mutations.without(source, node, Family.LOGIC, Prior.PLAUSIBLE)
             if (
                 isinstance(node, ast.Assign)
                 and isinstance(node.targets[0], ast.Name)
@@ -323,7 +283,7 @@ class KernelMutations:
             ):
                 target, value = node.targets[0].id, source.code(node.value)
                 for text in (f"{target} += {value}", f"{target} = {self.tl}.maximum({target}, {value})"):
-                    yield source.swap(node, text, Family.FORMULA, 0.4)
+                    yield source.swap(node, text, Family.FORMULA, Prior.PLAUSIBLE)
         siblings, read = source.siblings(node), roles.names(node)
         targets = [other for other in siblings if other is not node and _interferes(node, other, read, written)]
         for other in [*targets, *[parent] * isinstance(parent, ast.For | ast.If)]:
@@ -338,16 +298,7 @@ class KernelMutations:
                         words = (
                             f"this statement moved {side} line {other.lineno if side == 'before' else other.end_lineno}"
                         )
-                        yield Mutant((gone, moved), place, Family.LOGIC, 0.3, words)
-        for loop in (other for other in siblings if isinstance(other, ast.For) and other.lineno > node.lineno):
-            if written & roles.assigned(loop) and isinstance(node, ast.Assign):
-                yield Mutant(
-                    (source.inserting(loop.body[0], code),),
-                    place,
-                    Family.LOGIC,
-                    0.25,
-                    "this statement repeated in each trip of the loop",
-                )
+                        yield Mutant((gone, moved), place, Family.LOGIC, Prior.PLAUSIBLE, words)
 
 
 def _interferes(node: ast.stmt, other: ast.stmt, read: set[str], written: set[str]) -> bool:

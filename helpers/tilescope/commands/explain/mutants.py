@@ -13,6 +13,7 @@ from enum import Enum
 from ...model.source import Place, first_line
 from ...util.files import shown
 from ...util.rewriting import Change, Rewriter
+from .constants import Prior
 
 
 class Family(Enum):
@@ -98,6 +99,6 @@ def patch(sources: Mapping[str, Source], mutant: Mutant) -> str:
     return "\n".join(lines) + "\n"
 
 
-def likeness(a: str, b: str) -> float:
-    """Says how easily one name is written for the other, from 0 to 1."""
-    return difflib.SequenceMatcher(None, a.lower(), b.lower()).ratio()
+def confusable(a: str, b: str) -> float:
+    """Gives what is added to a prior because one name is easily written for the other."""
+    return Prior.SIMILAR_NAME * difflib.SequenceMatcher(None, a.lower(), b.lower()).ratio() ** 2

@@ -9,6 +9,7 @@ from ...model.comparison import Comparison
 from ...model.findings import Report
 from ...model.source import Place
 from ...runner.pool import Pool
+from .constants import Seconds
 from .fitness import Score
 from .observations import Observations
 
@@ -49,4 +50,4 @@ class Control:
 def run_all(pool: Pool, runs: Sequence[Run]) -> Iterator[tuple[int, RunResult]]:
     """Yields each result with its run's position, as they come. Each worker first runs a control of its own."""
     answers = pool.map([("experiment", run) for run in runs], after="control")
-    return ((position, answer or RunResult(seconds=3.0)) for position, answer in answers)
+    return ((position, answer or RunResult(seconds=Seconds.PER_CRASH)) for position, answer in answers)

@@ -15,15 +15,11 @@ from ...runner.pool import Pool
 from ...util.numerics import distance
 from .budget import Budget
 from .catalogue import Catalogue
+from .constants import PROBE, Prior, Priority, Rounds, Seconds, Threshold
 from .def_use import names_changed
 from .fitness import Score
-from .kernel_mutations import PROBE
 from .mutants import Family, Mutant, Source, texts
 from .runs import Control, Run, run_all
-
-_ROUND = 16  # experiments are chosen a round at a time, so that the result does not hang on which ends first
-_AFTER_A_PASS = 2  # rounds that look for a likelier fix; more if the one that was found is unlikely
-_COMBINING_FROM = 0.3  # the progress at which an edit is worth building on
 
 
 @dataclass(eq=False)
@@ -53,28 +49,29 @@ class Search:
         self._bases: list[Mutant] = []
         self._names_in_fixes: set[str] = set()
         self._rounding_like = _looks_like_rounding(control)
-        self._affordable = max(int(budget.seconds / (control.seconds + 0.04)), 8)  # experiments in all, roughly
+        self._affordable = max(int(budget.seconds / (control.seconds + Seconds.PER_EXPERIMENT)), 8)  # experiments
+        self._opening = self._affordable // Rounds.OPENING_PARTS
 
     def run(self) -> None:
         self._launches = dict(run_all(self.pool, [Run()]))[0].launches
         neutral = [
             mutant for mutant in self._mutants if mutant.family in (Family.LAYOUT, Family.ALIASING, Family.BLOCKS)
         ]
-        self._try(sorted(neutral, key=lambda mutant: -mutant.prior)[: self._affordable // 6])
+        self._try(sorted(neutral, key=lambda mutant: -mutant.prior)[: self._opening])
         self._in_float64()
-        self._try([mutant for mutant in self._mutants if mutant.family == Family.REACH][: self._affordable // 5])
+        self._try([mutant for mutant in self._mutants if mutant.family == Family.REACH][: self._opening])
         rounds_since = 0  # a fix was found
         while self._waiting and self.budget.used < 1:
             if not self.fixes:
                 self._build_on_the_best()
-            elif (rounds_since := rounds_since + 1) > _AFTER_A_PASS + 14 * self._doubt():
+            elif (rounds_since := rounds_since + 1) > Rounds.AFTER_A_FIX + Rounds.IN_DOUBT * self._doubt():
                 break
             weights = {place: self._weight(experiments) for place, experiments in self._by_line.items()}
-            size = min(_ROUND, max(self._affordable // 16, 2))
+            size = min(Rounds.SIZE, max(self._affordable // 16, 2))
             self._try(heapq.nlargest(size, self._waiting, key=lambda mutant: self._priority(mutant, weights)))
 
     def _doubt(self) -> float:
-        return max(0.7 - max(each.mutant.prior for each in self.fixes), 0)
+        return max(Prior.LIKELY - max(each.mutant.prior for each in self.fixes), 0)
 
     @property
     def fixes(self) -> list[Experiment]:
@@ -121,37 +118,38 @@ class Search:
             self._names_in_fixes |= names
             for other in self._waiting if names else ():
                 gone, new = names_changed(self.sources, other)
-                self._waiting[other] *= 1 + 3 * len((gone | new) & names) / len(gone | new | names)
-        if score and mutant.family == Family.REACH and score.fit > 0.9 and score.reach > 0.3:
+                self._waiting[other] *= 1 + Priority.PROMISING * len((gone | new) & names) / len(gone | new | names)
+        if (
+            score
+            and mutant.family == Family.REACH
+            and score.fit > Threshold.NEARLY_ALL
+            and score.reach > Threshold.CLEAR
+        ):
             factor = 1 + (PROBE - 1) * score.multiple
-            self._waiting |= dict.fromkeys(self._catalogue.rescaled(mutant, factor), 3.0)
+            self._waiting |= dict.fromkeys(self._catalogue.rescaled(mutant, factor), Priority.PROMISING)
 
     def _weight(self, experiments: list[Experiment]) -> float:
         """Says how much a line deserves more experiments."""
-        seen = [each.score for each in experiments if each.score is not None]
-        tiring = 1 / (1 + len(experiments) / 40)
-        if all(score.reach < 0.05 for score in seen):  # a probe shows more than an edit that may change nothing
-            probes = sum(each.mutant.family == Family.REACH for each in experiments if each.score)
-            return tiring * 0.85 ** (len(seen) + 3 * probes) * (1.3 if not probes else 1.0)
-        promise = max(max(e.mends, 2 * e.heals, e.own_fit * e.reach, specificity(e, self.control)) for e in seen)
-        return tiring * (0.9 + 1.2 * promise)
+        scores = [each.score for each in experiments if each.score is not None]
+        signs = (max(s.mends, s.heals, s.own_fit * s.reach, specificity(s, self.control)) for s in scores)
+        return (1 + max(signs, default=0)) / (1 + len(experiments) / Priority.HALVED_AFTER)
 
     def _priority(self, mutant: Mutant, weights: Mapping[Place, float]) -> float:
-        suits = 1.0 if mutant.family != Family.PRECISION else 2.0 if self._rounding_like else 0.35
+        precision = Priority.PRECISION_IF_ROUNDING if self._rounding_like else Priority.PRECISION_OTHERWISE
+        suits = precision if mutant.family == Family.PRECISION else 1.0
         return mutant.prior * suits * self._waiting[mutant] * weights.get(mutant.place, 1.0)
 
     def _build_on_the_best(self) -> None:
         """Combines the best mutant with the others, since a fault may take two. Those that helped alone go first."""
         gains = {each.mutant: each.score.gain for each in self.done if each.score and each.may_mend}
         base = max(gains, key=lambda mutant: (round(gains[mutant], 2), mutant.prior), default=None)
-        due = self.budget.spent > min(self.budget.seconds, 70) * 0.2 * (len(self._bases) + 1)
-        if base is None or base in self._bases or gains[base] < _COMBINING_FROM or not due:
+        due = self.budget.spent > min(self.budget.seconds / 5, Seconds.PER_PAIRING) * (len(self._bases) + 1)
+        if base is None or base in self._bases or gains[base] < Threshold.CLEAR or not due:
             return
         self._bases.append(base)
         for other in self._mutants:
             if other.family not in (Family.BLOCKS, Family.REACH) and (both := base.plus(other)):
-                nearby = other.place[0] == base.place[0] and abs(other.place[1] - base.place[1]) <= 2
-                self._waiting[both] = 4.0 if gains.get(other, 0) > 0.03 else 0.8 if nearby else 0.45
+                self._waiting[both] = Priority.PROMISING if gains.get(other, 0) > Threshold.SOME else Priority.PAIR
 
     def _in_float64(self) -> None:
         """Removes all rounding, in kernels and in the buffers between them, and puts it back a line at a time."""
@@ -161,18 +159,18 @@ class Search:
         on_host = [e for e in self._mutants if e.family == Family.PRECISION and "torch.float32" in e.words]
         buffers = [
             e.mutant
-            for e in (self._try(on_host[: self._affordable // 8]) if self._rounding_like else ())
-            if e.score and e.score.progress > -0.05
+            for e in (self._try(on_host[: self._opening]) if self._rounding_like else ())
+            if e.score and e.score.progress > -Threshold.SOME
         ]
-        wide = Mutant((), lines[0], Family.PRECISION, 0.5, "every kernel computing in float64")
+        wide = Mutant((), lines[0], Family.PRECISION, Prior.COMMON, "every kernel computing in float64")
 
         def together(mutants: Sequence[Mutant]) -> Mutant:
             joined = functools.reduce(lambda a, b: a.plus(b) or a, mutants, wide)
             return replace(joined, words=wide.words + ", and buffers in float32" * bool(mutants))
 
         (whole,) = self._try([together(buffers)], [frozenset()])
-        if whole.score and whole.score.progress > _COMBINING_FROM:
-            back = [(line, buffers) for line in lines[: self._affordable // 6]] + [
+        if whole.score and whole.score.progress > Threshold.CLEAR:
+            back = [(line, buffers) for line in lines[: self._opening]] + [
                 (b.place, [o for o in buffers if o is not b]) for b in buffers
             ]
             mutants = [
@@ -191,5 +189,5 @@ def _looks_like_rounding(control: Control) -> bool:
     assert control.comparison is not None
     error, expected = distance(control.comparison.actual, control.comparison.expected), control.comparison.expected
     return not np.isfinite(error).all() or bool(
-        error.max() < 0.1 * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        error.max() < Threshold.ROUNDING * np.abs(expected[np.isfinite(expected)]).max(initial=0)
     )
