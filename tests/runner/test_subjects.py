@@ -191,21 +191,21 @@ def test_variance(rows, n):
     variance[(rows,)](x, out, n, BLOCK=triton.next_power_of_2(n))
     torch.testing.assert_close(out, x.var(1, correction=0))
 """
-FAILING = "test_ops.py::test_variance[48-1000]"
+FAILING = "test_norms.py::test_variance[48-1000]"
 
 
 def test_a_node_id_selects_its_test_whatever_the_project_adds_to_pytest(cli, tmp_path):
-    (tmp_path / "test_ops.py").write_text(TESTS)
+    (tmp_path / "test_norms.py").write_text(TESTS)
     (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --tilescope -n 2 --strict-markers\n")
     done = cli("check", FAILING.replace("1000", "1024"))
     assert done.returncode == 0 and "1 launch " in done.text
 
 
 def test_explain_takes_the_command_that_pytest_prints(cli, tmp_path):
-    (tmp_path / "test_ops.py").write_text(TESTS)
+    (tmp_path / "test_norms.py").write_text(TESTS)
     done = subprocess.run([sys.executable, "-m", "pytest", "--tilescope"], cwd=tmp_path, capture_output=True, text=True)
     assert f"`tilescope explain '{FAILING}'`" in done.stdout
-    assert "suspect 1: test_ops.py:12" in cli("explain", FAILING).text
+    assert "suspect 1: test_norms.py:12" in cli("explain", FAILING).text
 
 
 def test_explain_edits_the_cells_of_a_notebook(tmp_path):
@@ -219,10 +219,10 @@ def test_explain_edits_the_cells_of_a_notebook(tmp_path):
 
 @pytest.mark.slow
 def test_the_other_commands_take_a_node_id(cli, tmp_path):
-    (tmp_path / "test_ops.py").write_text(TESTS)
+    (tmp_path / "test_norms.py").write_text(TESTS)
     assert "mismatch" in cli("sweep", "--triton", "3.6.0", FAILING).text
     assert "48 ->" in cli("reduce", "-o", "small.py", FAILING).text
     test = re.search(r"The test that fails is (.*)\.", (tmp_path / "small.py").read_text())[1]
     assert test != FAILING.partition("::")[2] and cli("check", f"small.py::{test}").returncode == 1
     assert cli("new", "-o", "case", FAILING).returncode == 1
-    assert "test_ops.py:12" in (tmp_path / "case/investigation.html").read_text()
+    assert "test_norms.py:12" in (tmp_path / "case/investigation.html").read_text()

@@ -104,12 +104,19 @@ def test_a_thread_that_outlasts_the_block():
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU is initialised once only")
+EARLY_THREAD = """\
+import concurrent.futures, torch, tilescope
+with concurrent.futures.ThreadPoolExecutor(1) as pool:
+    pool.submit(int).result()
+    with tilescope.checking():
+        pool.submit(torch.zeros, 3, device="cuda").exception()
+"""
+
+
 def test_a_thread_from_before_the_block():
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(int).result()
-        with tilescope.checking() as report:
-            pool.submit(gpu, 3).exception()
-    assert "started before the check" in str(report)
+    """It needs a process of its own, since torch initialises CUDA only once, and that is where the thread is seen."""
+    done = subprocess.run([sys.executable, "-c", EARLY_THREAD], capture_output=True, text=True)
+    assert "started before the check" in done.stdout + done.stderr
 
 
 def test_under_pytest(tmp_path):
