@@ -4,11 +4,10 @@ import os
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import ADD_FIXED, gpu
+from support import ADD_FIXED
 
 import tilescope
 from tilescope.model.options import Settings
@@ -103,7 +102,6 @@ def test_a_thread_that_outlasts_the_block():
     assert "still running" in str(report)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU is initialised once only")
 EARLY_THREAD = """\
 import concurrent.futures, torch, tilescope
 with concurrent.futures.ThreadPoolExecutor(1) as pool:
@@ -113,6 +111,7 @@ with concurrent.futures.ThreadPoolExecutor(1) as pool:
 """
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU is initialised once only")
 def test_a_thread_from_before_the_block():
     """It needs a process of its own, since torch initialises CUDA only once, and that is where the thread is seen."""
     done = subprocess.run([sys.executable, "-c", EARLY_THREAD], capture_output=True, text=True)
