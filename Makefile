@@ -3,6 +3,8 @@ INSTALLER ?= $(or $(firstword $(foreach tool,micromamba mamba conda,$(shell comm
 PYTHON ?= $(or $(shell command -v python3.11),python3)
 BIN := .venv/bin
 READY := .venv/.ready
+# It comes with environment.yml. With INSTALLER=pip, it has to be on the PATH.
+BIOME = $(or $(wildcard $(BIN)/biome),$(shell command -v biome),@echo "NOT LINTED, for want of Biome:")
 LIGER := .venv/liger
 FLA := .venv/fla
 HELION := .venv/helion
@@ -47,6 +49,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIOME) check helpers/tilescope/render/live
 
 # The tests start hundreds of processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the package anew.
 bytecode: $(READY)
@@ -64,7 +67,7 @@ test: lint
 # They go to build/outputs, so that testing leaves the committed outputs/ alone.
 test-notebooks: bytecode
 	$(BIN)/tilescope verify --output build/outputs
-	$(BIN)/pytest --quiet -m pages tests/project/test_notebooks.py
+	$(BIN)/pytest --quiet -m pages tests/project/test_notebooks.py tests/render/test_live.py
 
 test-python: bytecode
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10 -m "not slow and not pages"

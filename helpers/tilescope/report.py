@@ -7,12 +7,13 @@ with _needing_triton():
     from .commands.sweep.cells import in_plain_words
     from .model.outcome import Measured
     from .render.accesses import picture
+    from .render.controls import control
     from .render.display import log, notice, say, table
     from .render.excerpts import ir, source
     from .render.figure import Figure
     from .render.heatmaps import grid, heatmaps
 
 __all__ = [
-    "Figure", "Measured", "grid", "heatmaps", "in_plain_words", "investigate", "ir", "log", "notice", "picture", "say",
-    "source", "table",
+    "Figure", "Measured", "control", "grid", "heatmaps", "in_plain_words", "investigate", "ir", "log", "notice",
+    "picture", "say", "source", "table",
 ]  # fmt: skip

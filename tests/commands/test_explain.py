@@ -1,5 +1,6 @@
 """`explain`, on slips planted here. Public bugs are scored by `make explain`."""
 
+import ast
 import json
 import signal
 import subprocess
@@ -221,3 +222,11 @@ def test_an_option_that_another_call_passes(tmp_path):
     text += "\n\ndef lowered(x):\n    return maxima(x)\n" + INPUT + "maxima(x, sign=-1)\n"
     result = explained(tmp_path, text + "torch.testing.assert_close(lowered(x), -x.amax(1))\n")
     assert "`sign=-1` added" in result.suspects[0].evidence and result.suspects[0].code == "return maxima(x)"
+
+
+@pytest.mark.quick
+def test_an_edit_says_which_of_two_equal_texts_it_replaces():
+    source = Source("y = x * x + x2\n", "a.py")
+    first, second, other = sorted((n for n in ast.walk(source.tree.body[0].value) if hasattr(n, "id")), key=source.span)
+    words = [source.swap(node, "z", Family.FORMULA, 1).words for node in (first, second, other)]
+    assert words == ["`z` in place of the first `x`", "`z` in place of the second `x`", "`z` in place of `x2`"]

@@ -118,7 +118,7 @@ def small(tmp_path_factory, script):
         drawn,
         code(
             "assert a\nif b:\n    assert b",
-            figure,
+            report.grid(pd.DataFrame([[1.0]]), TITLE),
             report.table(pd.DataFrame([["wide" * 5] * 8])),
             report.notice("Mind"),
         ),
@@ -160,7 +160,7 @@ def test_verdicts_lead_and_plumbing_is_folded(visit):
     page.click("text=Set-up")
     assert "import numpy" in page.inner_text("body")
     assert page.locator(".code_cell").last.locator(".output_area").count() == 0
-    assert page.locator("script, a[href*='index']").count() == 0
+    assert page.locator("a[href*='index']").count() == 0 and page.inner_text("#contents a") == "The verdict"
 
 
 def test_on_a_phone_figures_stay_readable_and_only_they_scroll(visit):
@@ -178,6 +178,7 @@ def test_on_a_phone_figures_stay_readable_and_only_they_scroll(visit):
 def test_the_contents_stay_within_reach(visit, width, menu, fix):
     page = visit(width)
     assert page.eval_on_selector_all(".bar a", "all => all.map(link => link.hash)") == [
+        "#top",
         "#contents",
         "#2-the-symptom-as-a-heatmap",
         "#3-the-faulty-line",

@@ -11,7 +11,7 @@ from ..machine.dtypes import Array
 from ..machine.programs import program_id
 from ..model.comparison import Comparison
 from ..model.diagnostics import Diagnostic
-from ..oracle.blame import Blame, blame
+from ..oracle.blame import Blame, blame, writers_behind
 from ..oracle.error_picture import error_picture
 from ..oracle.pairs import Pair
 from ..oracle.replay import in_float64
@@ -60,7 +60,7 @@ def mismatch_diagnostic(pair: Pair) -> Diagnostic:
                 f"float64 result, and the kernel up to {errors['actual']:.3g}"
             )
     if wrong.size > 1:
-        diagnostic.picture = error_picture(comparison, first.tile)
+        diagnostic.picture = error_picture(comparison, first.tile, writers_behind(pair.actual))
     return diagnostic
 
 

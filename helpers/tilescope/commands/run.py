@@ -10,6 +10,7 @@ from ..ir import Module
 from ..machine.events import Listener
 from ..machine.execution import Execution
 from ..machine.tiles.frame import SCHEDULES
+from ..model.elements import Origin
 from ..model.launch import Launch
 from ..model.options import Limits
 from ..model.outcome import ON_CPU, Outcome, summarise
@@ -57,7 +58,12 @@ def run(
             )
         form = stepwise.module(keys[stage])
     tensors = stored(launch, compiled, form, schedule, limits)
-    return Outcome(ON_CPU, summarise([tensors], launch.expected, keep=1), launch.expected)
+    return Outcome(
+        ON_CPU,
+        summarise([tensors], launch.expected, keep=1),
+        launch.expected,
+        Origin(launch, compiled.triton, compiled.arch),
+    )
 
 
 def stored(

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..model.elements import Origin
 from ..model.launch import Launch
 from ..model.outcome import MISSING, Outcome, as_array, summarise
 from ..toolchain import description, releases
@@ -103,7 +104,7 @@ class Recordings:
         source, header, arrays = self._obtain(name, key, code, driver.available(), measure)
         if header and not np.allclose(header["references"], sizes, rtol=1e-4):
             raise TilescopeError(f"the recording of {name} is stale: its expected values have changed. {store.REFRESH}")
-        return Outcome(source, arrays, launch.expected)
+        return Outcome(source, arrays, launch.expected, Origin(launch, release))
 
     def script(
         self, path: str | os.PathLike[str], *arguments: object, under: Sequence[str] = (), needs: Sequence[str] = ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import html
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import numpy as np
 
 from ..util.errors import TilescopeError
 from ..util.numerics import Array, distance
+from .elements import Elements, Origin
 
 ON_CPU = "computed now on the CPU"
 MISSING = "no GPU recording fits these parameters"
@@ -22,12 +24,36 @@ class Measured:
 
     values: Any
     source: str = ON_CPU
+    elements: Elements | None = field(default=None, repr=False, compare=False)  # what a live heatmap tells of each
+
+    @classmethod
+    def between(cls, actual: Any, expected: Any, source: str = ON_CPU, *, name: str = "") -> Measured:
+        """Gives the absolute error of a tensor, for a heatmap that also tells both values of each element."""
+        actual, expected = np.array(as_array(actual)), as_array(expected)
+        try:
+            expected = np.broadcast_to(np.array(expected), actual.shape)
+        except ValueError:
+            raise TilescopeError(f"cannot compare the shapes {list(actual.shape)} and {list(expected.shape)}") from None
+        return cls(distance(actual, expected), source, Elements(name, actual, expected))
 
     def map(self, function: Callable[[Any], Any]) -> Measured:
+        """Applies any function to the values, which then no longer stand for single elements."""
         return Measured(None if self.values is None else function(self.values), self.source)
 
     def __getitem__(self, index: Any) -> Measured:
-        return self.map(lambda values: values[index])
+        return self._rearranged(lambda values: values[index])
+
+    def reshape(self, *shape: int) -> Measured:
+        return self._rearranged(lambda values: values.reshape(shape))
+
+    def max(self, axis: int) -> Measured:
+        """Keeps the worst element along an axis."""
+        worst = None if self.values is None else np.argmax(self.values, axis, keepdims=True)
+        return self._rearranged(lambda values: np.take_along_axis(values, np.asarray(worst), axis).squeeze(axis))
+
+    def _rearranged(self, move: Callable[[Any], Any]) -> Measured:
+        elements = self.elements and dataclasses.replace(self.elements, shown=move(self.elements.positions()))
+        return dataclasses.replace(self.map(move), elements=elements)
 
 
 @dataclass(frozen=True)
@@ -37,6 +63,7 @@ class Outcome:
     source: str
     arrays: Mapping[str, Array] = field(default_factory=dict, repr=False)
     expected: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    origin: Origin | None = field(default=None, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return bool(self.arrays)
@@ -47,7 +74,13 @@ class Outcome:
     def error(self, name: str, run: int | slice = 0) -> Measured:
         """The absolute difference from the launch's expected value."""
         self.max_errors(name)
-        return self.output(name, run).map(lambda values: distance(values, as_array(self.expected[name])))
+        output = self.output(name, run)
+        if output.values is None or isinstance(run, slice):
+            return output.map(lambda values: distance(values, as_array(self.expected[name])))
+        error = Measured.between(output.values, self.expected[name], self.source, name=name)
+        return dataclasses.replace(
+            error, elements=error.elements and dataclasses.replace(error.elements, writers=self.origin)
+        )
 
     def max_errors(self, name: str) -> Measured:
         """The largest error of each run."""

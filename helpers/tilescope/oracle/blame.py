@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from ..machine.dtypes import Array
+from ..model.elements import Writers
 from ..model.source import Place
 from .replay import CANNOT, Replay
 from .tape import COPIES, Ref, Version, Writer, traits
-
-_LARGEST = 1 << 26  # elements of a storage that is mapped one by one
+from .writers import LARGEST, offsets, writers_in
 
 
 @dataclass
@@ -54,22 +54,24 @@ def tile_of(ref: Ref) -> list[int] | None:
     return source and _tile(*source)
 
 
+def writers_behind(ref: Ref) -> Writers | None:
+    """Gives the writer of each element, if a launch wrote the tensor itself."""
+    version, index = _copied_from(ref) or (None, None)
+    if version is None or index is None or version.writer is None:
+        return None
+    return writers_in(version.writer.writes, version.writer.grid, version.dtype.itemsize, index)
+
+
 def _count(version: Version) -> int:
     return version.nbytes // version.dtype.itemsize
 
 
-def _offsets(layout: tuple[tuple[int, ...], tuple[int, ...], int]) -> Array:
-    shape, strides, offset = layout
-    terms = (axis * stride for axis, stride in zip(np.indices(shape, sparse=True), strides))
-    return np.asarray(sum(terms, np.array(offset)))
-
-
 def _copied_from(ref: Ref) -> tuple[Version, Array] | None:
     """If only views, copies and casts lie between: what a launch wrote, and each element's place in that."""
-    if max(_count(ref.version), np.prod(ref.layout[0])) > _LARGEST:
+    if max(_count(ref.version), np.prod(ref.layout[0])) > LARGEST:
         return None
-    index = _offsets(ref.layout)
-    while ref.dtype == ref.version.dtype and _count(ref.version) <= _LARGEST:
+    index = offsets(*ref.layout)
+    while ref.dtype == ref.version.dtype and _count(ref.version) <= LARGEST:
         step = ref.version.step
         if ref.version.writer:
             return ref.version, index
@@ -77,7 +79,7 @@ def _copied_from(ref: Ref) -> tuple[Version, Array] | None:
             break
         table = np.zeros(_count(ref.version), np.int64)
         ref = step.inputs[0]
-        table[_offsets(step.outputs[0].layout)] = _offsets(ref.layout)
+        table[offsets(*step.outputs[0].layout)] = offsets(*ref.layout)
         index = np.asarray(table[index])
     return None
 

@@ -30,7 +30,7 @@ _GUILT = {  # the title, and what red means
     "int-overflow": ("An overflow in line {line} sends accesses to {name} astray", "reached by an overflowed address"),
     "numeric": ("A NaN, overflow or division by zero in line {line} spoils {name}", "spoilt value"),
 }
-_COLOURS = ["white", "#d5dbe3", BLUE, RED]
+_COLOURS = ["#ffffff", "#d5dbe3", BLUE, RED]
 _THIN = 4  # cells of the overview
 
 
@@ -91,7 +91,13 @@ def _footprint(finding: Finding, data: dict[str, Any], title: str | None, axes: 
             handles.append(Patch(visible=False, label="(only the first accesses are drawn)"))
         key.legend(handles=handles, loc="center left", ncols=2, frameon=False, fontsize=9, borderpad=0)
     title = title or heading.format(name=name, line=finding.line)
-    return Figure(figure, title, [ON_CPU], f"{title}. {finding.example}")
+    panel = {
+        **data.get("live", {}),
+        "name": f"{name}, shape {data['shape']}",
+        "source": "A dark frame is the tensor's edge",
+    }
+    spec = {"panels": [panel], "codes": labels, "colours": _COLOURS, "axes": ("", down) if flat else (down, across)}
+    return Figure(figure, title, [ON_CPU], f"{title}. {finding.example}", cells=spec.copy if "live" in data else None)
 
 
 def _codes(rows: list[str]) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import html
 import re
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ _SOURCE = "font-size:.82em;opacity:.75;margin:.2em 0 .6em"
 _UNKNOWN = f"**This is not known:** {MISSING}."
 _PROSE = "text-align:left;white-space:normal;overflow-wrap:break-word"
 _CHANGED = {"-": "rgba(225,60,50,.22)", "+": "rgba(45,170,90,.24)"}
+_EXPONENT = re.compile(r"(?<![\w.-])\d(?:\.\d+)?e[-+]\d+(?![\w-])")
+_SENTENCE = 28  # characters, from which the text in a table's cell may wrap
 PRE = "overflow-x:auto;white-space:pre;margin:.2em 0"
 
 
@@ -38,6 +41,7 @@ class Html:
 
 def _prose(text: str) -> str:
     markup = re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
+    markup = _EXPONENT.sub(r'<span style="white-space:nowrap">\g<0></span>', markup)  # else a line may break inside
     return re.sub(r"\*\*(.+?)\*\*", r"<strong>\1</strong>", markup)
 
 
@@ -74,9 +78,16 @@ def source_line(source: str) -> str:
 def table(frame: Any, source: str = ON_CPU, *, index: bool = False, prose: bool = False) -> Html:
     """A pandas table, with its source. With `prose`, its texts wrap, and have the markup of `say`."""
     frame = frame.astype(object).where(frame.notna(), "–").map(lambda v: f"{v:.3g}" if isinstance(v, float) else v)
-    cells = frame.map(lambda v: f'<div style="{_PROSE}">{_prose(v)}</div>' if prose and isinstance(v, str) else v)
+
+    def cell(value: Any) -> str:
+        text = _prose(str(value)) if prose else html.escape(str(value))
+        return f'<div style="{_PROSE}">{text}</div>' if len(str(value)) >= _SENTENCE else text
+
     names = {"columns": lambda name: html.escape(str(name)), "index": lambda name: html.escape(str(name))}
-    body = (cells.rename(**names) if prose else cells).to_html(border=0, escape=not prose, index=index)
+    escaped = (
+        frame.map(cell).rename(**names).rename_axis(**{axis: lambda n, f=f: n and f(n) for axis, f in names.items()})
+    )
+    body = escaped.to_html(border=0, escape=False, index=index)
     markup = f'<div class="table" style="overflow-x:auto">{body}</div>'
     return _sourced(markup, frame.to_string(index=index), source)
 
@@ -89,6 +100,13 @@ def log(text: str, source: str = ON_CPU, *, keep: str | None = None, most: int =
     body = "\n".join(line[:400] for line in lines) or "(no output)"
     markup = f'<pre class="log" style="{PRE};white-space:pre-wrap">{html.escape(body)}</pre>'
     return _sourced(markup, body, source)
+
+
+def download(name: str, text: str) -> Html:
+    """Gives a link that saves a text as a file. The link holds the text, so it works in a page that stands alone."""
+    address = f"data:text/x-python;base64,{base64.b64encode(text.encode()).decode()}"
+    link = f'<a download="{html.escape(name)}" href="{address}" style="display:inline-block;padding:.6em 0">'
+    return Html(f"{link}Download {html.escape(name)}</a>", "")
 
 
 def code(text: str) -> Html:

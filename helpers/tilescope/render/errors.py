@@ -33,4 +33,5 @@ def error_maps(
         floor=first["floor"],
         height=3.9 if len(shape) > 1 else 2.6,
         shape=tuple(first["shape"]),
+        cells={name + remark: data["live"] for name, data in pictures.items()} if "live" in first else None,
     )

@@ -18,7 +18,7 @@ from ..runner.subject import read_script
 from ..toolchain.compiler import Compiled
 from ..util.errors import TilescopeError
 from ..util.files import shown
-from .display import Html, source_line
+from .display import Html, download, source_line
 
 Lines = str | int | Collection[int]  # a regular expression, or line numbers
 
@@ -61,7 +61,7 @@ def source(
     """A kernel, a function, or a whole file. `fault`, `fix` and `mark` are regular expressions, or line numbers.
 
     `only` keeps the top-level statements whose first line matches it. `around` keeps the marked lines, and that many
-    on each side.
+    on each side. A whole file with a `fix` gets a link to download it.
     """
     caption, text, first = _read(subject)
     lines = dict(enumerate((line.rstrip() for line in text.rstrip().split("\n")), first))
@@ -75,7 +75,10 @@ def source(
         lines = {number: line for number, line in kept.items() if number <= last}
     looks = _looks(lines, caption, mark, fault, fix)
     rows = [_Row(line, number, looks.get(number)) for number, line in lines.items()]
-    return _listing(rows if around is None else _near_marks(rows, around, caption), caption)
+    listing = _listing(rows if around is None else _near_marks(rows, around, caption), caption)
+    if fix and isinstance(subject, str | os.PathLike) and only is None and around is None:
+        return Html(listing.markup + download(Path(subject).name, text).markup, listing.plain)
+    return listing
 
 
 def _read(subject: Any) -> tuple[str, str, int]:

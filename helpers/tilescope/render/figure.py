@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import functools
 import html
 import io
 import os
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import matplotlib
@@ -16,6 +17,7 @@ import matplotlib.figure
 
 from ..model.outcome import MISSING, ON_CPU
 from ..util.files import write_atomically
+from . import live
 
 INK, MUTED, PAPER = "#1c2430", "#5b6675", "#eef1f5"
 BLUE, ORANGE, RED, GREEN = "#7fb2dc", "#f0b35b", "#c8372d", "#bfe3c9"
@@ -42,7 +44,17 @@ class Figure:
     and with no other source the chart goes too.
     """
 
-    def __init__(self, figure: Any, title: str, sources: Iterable[str], alt: str = "") -> None:
+    def __init__(
+        self,
+        figure: Any,
+        title: str,
+        sources: Iterable[str],
+        alt: str = "",
+        *,
+        cells: Callable[[], dict[str, Any]] | None = None,
+    ) -> None:
+        """`cells` gives the data of a live heatmap. It is called only when the figure is displayed."""
+        self._cells = cells and functools.cache(cells)
         self.sources = list(dict.fromkeys(part for source in sources for part in source.split("; ")))
         present = [source for source in self.sources if source != MISSING]
         if self.sources == [MISSING]:
@@ -86,15 +98,24 @@ class Figure:
         return base64.b64encode(self.png).decode(), f"{self.alt} ({'; '.join(self.sources)})"
 
     def _ipython_display_(self) -> None:
-        """On its own a figure is a plain PNG, which every notebook viewer shows."""
+        """A viewer that shows no HTML still has the PNG."""
         from IPython.display import display
 
         data, alt = self._parts()
         settings = {"image/png": {"alt": alt, "title": self.title, "width": _PIXELS}}
-        display({"image/png": data, "text/plain": repr(self)}, metadata=settings, raw=True)
+        answering = {"text/html": self._repr_html_()} if self._cells else {}
+        display({**answering, "image/png": data, "text/plain": repr(self)}, metadata=settings, raw=True)
 
     def _repr_html_(self) -> str:
         data, alt = self._parts()
         attributes = f'alt="{html.escape(alt)}" data-title="{html.escape(self.title)}"'
         attributes += f' width="{_PIXELS}" style="max-width:100%"'
-        return f'<figure><img src="data:image/png;base64,{data}" {attributes}></figure>'
+        picture = f'<figure><img src="data:image/png;base64,{data}" {attributes}></figure>'
+        if self._cells is None:
+            return picture
+        spec = {**self._cells(), "title": self.title}
+        traced = ". The writers were traced on the CPU" * (
+            self.sources != [ON_CPU] and any("ops" in p for p in spec["panels"])
+        )
+        spec["source"] = f"Source: {'; '.join(source for source in self.sources if source != MISSING)}{traced}"
+        return f"{live.element(picture, spec)}<script>{live.script()}</script>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import textwrap
 from collections.abc import Callable, Mapping
@@ -10,16 +11,19 @@ from typing import Any
 import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import LogNorm, Normalize, to_hex
 from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
+from ..model.cells import Json, error_panel, worst_of
+from ..model.elements import Origin
 from ..model.outcome import MISSING, ON_CPU, Measured, pooled
 from .figure import BLUE, CELLS, GREEN, INK, MUTED, NAN, ORANGE, PAPER, RED, WIDTH, Figure
 
 _SCALE = matplotlib.colormaps["magma"].with_extremes(bad=NAN)  # dark is small, in every figure
+_LIVE_CELLS = 1 << 16  # of all panels together; larger arrays are pooled
 
 
 def heatmaps(
@@ -32,11 +36,12 @@ def heatmaps(
     floor: float = 1e-6,
     height: float = 3.9,
     shape: tuple[int, ...] | None = None,
+    cells: Mapping[str, Json] | None = None,
 ) -> Figure:
     """Errors side by side, on one logarithmic scale that starts at `floor`. `tile` draws tile edges.
 
     Leading axes are folded into the rows. `shape` is the size that the arrays stand for, if they are pooled already.
-    Panels with no values are left out.
+    Then `cells` may give each panel's live cells. Panels with no values are left out.
     """
     arrays = {
         name: np.atleast_2d(np.asarray(panel.values, float))
@@ -82,9 +87,34 @@ def heatmaps(
             if np.isnan(array).any():
                 plot.legend(handles=[Patch(color=NAN, label="NaN")], loc="lower right", fontsize=8)
     described = "; ".join(f"{name}: {_extreme(array)}" for name, array in arrays.items())
-    return Figure(
-        figure, title, (panel.source for panel in panels.values()), f"{title}. Heatmaps of {label}. {described}"
-    )
+
+    def live() -> Json:
+        found = cells or _live_panels({name: panels[name] for name in arrays})
+        return {
+            "panels": [
+                {**found[name], "name": name, "source": " ".join(_origin(panels[name], 999).split())} for name in arrays
+            ],
+            "colours": [to_hex(colour) for colour in _SCALE(np.linspace(0, 1, 64))],
+            **{"axes": axes, "tile": [step and int(step) for step in tile], "label": label},
+            **{"floor": float(floor), "top": float(top), "nan": NAN},
+        }
+
+    sources, alt = [panel.source for panel in panels.values()], f"{title}. Heatmaps of {label}. {described}"
+    return Figure(figure, title, sources, alt, cells=live if cells or shape is None else None)
+
+
+def _live_panels(panels: Mapping[str, Measured]) -> dict[str, Json]:
+    """Packs each panel, with a close-up wherever one of the same shape is worst, so that they can be compared there."""
+    arrays = {name: np.atleast_1d(np.asarray(panel.values, float)) for name, panel in panels.items()}
+    worst, found = [(array.shape, worst_of(array)) for array in arrays.values()], {}
+    for name, array in arrays.items():
+        if (elements := panels[name].elements) and isinstance(elements.writers, Origin):
+            from ..oracle.writers import writers_of  # it needs torch, as the launch did
+
+            elements = dataclasses.replace(elements, writers=writers_of(elements.writers, elements.name))
+        centres = [centre for shape, centre in worst if shape == array.shape]
+        found[name] = error_panel(array, elements, _LIVE_CELLS // len(arrays), centres)
+    return found
 
 
 def _origin(panel: Measured, width: int) -> str:

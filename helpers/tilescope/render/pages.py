@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import copy
+import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +21,15 @@ from pygments.formatters import HtmlFormatter
 from ..model.outcome import MISSING
 from ..util.errors import TilescopeError
 from ..util.files import shown
+from . import live
 from .notebooks import source_of, tags
 from .text import counted
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True, keep_trailing_newline=True)
 _LANDMARKS = {"Symptom": "The symptom", "Faulty line": "The faulty line", "Fix": "The fix"}
+_LARGEST = 2_900_000  # characters of a page's cells, which leaves room for its style and script within 3 MB
+# The index comes with this style sheet, which shows each page's link to it. A page that was copied alone shows none.
+INDEX_STYLE = "index-link.css", "nav a.index { display: block; }\n"
 
 
 @dataclass(frozen=True)
@@ -40,9 +46,14 @@ class _Entry:
     picture: str
 
 
-def page(notebook: Any, name: str) -> str:
-    """`name` is the title of a notebook that has none."""
+def page(notebook: Any, name: str, indexed: bool = False) -> str:
+    """`name` is the title of a notebook that has none. If it is `indexed`, the page links back to the index."""
     soup = _body(notebook)
+    for heatmap in sorted(soup.find_all(live.TAG), key=lambda each: -len(str(each))):
+        if len(str(soup)) <= _LARGEST:
+            break
+        _to_picture(heatmap)
+    script = live.script() if soup.find(live.TAG) else ""
     title = soup.h1.extract().get_text() if soup.h1 else name
     contents = _contents(soup)
     lead = "".join(str(cell.extract()) for cell in soup.select(".celltag_verdict"))
@@ -52,12 +63,19 @@ def page(notebook: Any, name: str) -> str:
         contents=contents,
         landmarks=_landmarks(contents),
         body=str(soup),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        index_style=INDEX_STYLE[0] if indexed else "",
         colours={
             scheme: HtmlFormatter(style=style).get_style_defs(".highlight")
             for scheme, style in (("light", "default"), ("dark", "github-dark"))
         },
         unrecorded=any(MISSING in str(cell.get("outputs", "")) for cell in notebook.cells),
     )
+
+
+def _to_picture(heatmap: Any) -> None:
+    heatmap.replace_with(heatmap.figure.extract())
 
 
 def _body(notebook: Any) -> Any:
@@ -75,7 +93,7 @@ def _body(notebook: Any) -> Any:
         template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True, exclude_anchor_links=True
     )
     soup: Any = BeautifulSoup(exporter.from_notebook_node(notebook)[0], "html.parser")
-    for unwanted in soup.select("script, .prompt"):
+    for unwanted in soup.select(f"script:not({live.TAG} > script[type]), .prompt"):
         unwanted.decompose()
     for cell, element in zip(code, soup.select(".code_cell")):
         if {"verdict", "hide-input"} & set(tags(cell)):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
+from ..ir import Op
 from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.programs import program_id
-from .footprint import Footprint
+from ..model.source import Place
+from .footprint import Footprint, Rivals
 
 VERBS = {"load": "loads", "store": "stores", "atomic": "updates"}
 
@@ -19,11 +21,13 @@ VERBS = {"load": "loads", "store": "stores", "atomic": "updates"}
 class Examples:
     """Counts guilty lanes, names the first of them, and draws them over their tensor."""
 
-    def __init__(self, grid: tuple[int, int, int]) -> None:
-        self._grid = grid
+    def __init__(self, grid: tuple[int, int, int], place: Callable[[Op], Place]) -> None:
+        self._grid, self._place = grid, place
         self._footprints: dict[Hashable, Footprint] = {}
 
-    def tally(self, kind: str, access: Access, lanes: Array, *, picture: Hashable = None) -> int:
+    def tally(
+        self, kind: str, access: Access, lanes: Array, *, picture: Hashable = None, rivals: Rivals | None = None
+    ) -> int:
         """Counts these guilty lanes, and adds them to a picture of their tensor.
 
         Each op has its own picture. Ops whose faults are merged into one finding share the one that `picture` names.
@@ -31,8 +35,8 @@ class Examples:
         key = kind, picture or access.op, access.view
         if access.view.extent:
             if key not in self._footprints:
-                self._footprints[key] = Footprint(access.view)
-            self._footprints[key].paint(access, lanes)
+                self._footprints[key] = Footprint(access.view, self._grid)
+            self._footprints[key].paint(access, lanes, self._place(access.op), rivals)
         return access.count(lanes)
 
     def finish(self) -> None:

@@ -43,7 +43,7 @@ class Context:
         self.undefined = UndefinedBehaviour()
         self.diagnostics = DiagnosticLog(compiled, self.undefined)
         self.taints = Taints()
-        self.examples = Examples(launch.grid)
+        self.examples = Examples(launch.grid, compiled.place)
         self.propagation = ShadowPropagation(launch.name, compiled.place, shadows, self.taints)
         self.conflicts = Conflicts(execution.graph, execution.usage, programs, target(compiled.arch).warp_size)
         self.stores = Stores(compiled.place)

@@ -37,10 +37,11 @@ from ..mockgpu.triton.launches import intercept
 from ..mockgpu.triton.wrap_triton import launch_directly
 from ..model.comparison import Comparison
 from ..model.diagnostics import Diagnostic
+from ..model.elements import Writers
 from ..model.findings import Finding, Report, Unchecked
 from ..model.launch import Launch, map_leaves
 from ..model.options import Settings
-from ..oracle.blame import tile_of
+from ..oracle.blame import tile_of, writers_behind
 from ..oracle.numpy_comparisons import watch_numpy
 from ..oracle.pairs import Pair
 from ..toolchain import releases, targets
@@ -157,11 +158,11 @@ class Session:
             with unobserved():
                 plugin.on_comparison(pair.comparison())
 
-    def tile_of(self, comparison: Comparison) -> list[int] | None:
-        """For a comparison that has just been made."""
+    def authors_of(self, comparison: Comparison) -> tuple[list[int] | None, Writers | None]:
+        """Gives one program's tile, and each element's writer, for a comparison that has just been made."""
         pairs = reversed(self._results.comparisons.pairs)
         pair = next((pair for pair in pairs if pair.stack is comparison.stack), None)
-        return tile_of(pair.actual) if pair else None
+        return (tile_of(pair.actual), writers_behind(pair.actual)) if pair else (None, None)
 
     def traced(self, who: str, error: BaseException) -> bool:
         """Takes an exception that escaped. True if a failed comparison raised it, which the report now covers."""

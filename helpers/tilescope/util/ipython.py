@@ -14,6 +14,11 @@ def in_notebook() -> bool:
     return hasattr(_shell(), "kernel")
 
 
+def is_interactive() -> bool:
+    """Whether a person ran the current cell. A front end that executes a whole notebook takes no input."""
+    return in_notebook() and bool(_shell().get_parent().get("content", {}).get("allow_stdin"))
+
+
 def cell_name(file: str) -> str | None:
     """`In[2]`, if that is the cell which Python knows as `file`."""
     naming = getattr(getattr(_shell(), "compile", None), "format_code_name", None)

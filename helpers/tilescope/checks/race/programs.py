@@ -91,7 +91,8 @@ class ProgramRace(Check):
         for same, chosen in ((False, unordered & ~equal), (True, unordered & equal)):
             if chosen.any():
                 key, lanes = (conflict.earlier, access.op, access.view, same), conflict.as_mask(chosen)
-                count = self.examples.tally(KIND, access, lanes)
+                rivals = conflict.lanes[chosen], conflict.their_programs[chosen], self.execution.place(conflict.earlier)
+                count = self.examples.tally(KIND, access, lanes, rivals=rivals)
                 if key not in self._meetings:
                     fields = self.examples.first(KIND, access, lanes)
                     other = self.execution.program(conflict.their_programs[np.argmax(chosen)])

@@ -6,6 +6,7 @@ import ast
 import dataclasses
 import difflib
 import itertools
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
@@ -14,6 +15,8 @@ from ...model.source import Place, first_line
 from ...util.files import shown
 from ...util.rewriting import Change, Rewriter
 from .constants import Prior
+
+_ORDINALS = ("first", "second", "third", "fourth", "fifth")
 
 
 class Family(Enum):
@@ -29,6 +32,19 @@ class Family(Enum):
     LOGIC = "Is a condition or the order of statements off?"
     FORMULA = "Is a term or a factor off?"
     HOST = "Does the host pass something wrong?"
+
+
+# What it means if a mutant of this family makes the comparison pass.
+REASONS = {
+    Family.LAYOUT: "the kernel assumes other strides than its argument has, so it reads or writes the wrong elements",
+    Family.ALIASING: "the kernel overwrites a tensor whose old values are still needed",
+    Family.PADDING: "lanes that hold no real data, because they are masked off or unwritten, get into the result",
+    Family.PRECISION: "the formula is right, but this step works in a type too narrow for it, and rounding adds up",
+    Family.INDEX: "an index, a stride or a bound here selects other elements than the reference uses",
+    Family.LOGIC: "a condition or the order of statements here makes the kernel skip a step, or take one too many",
+    Family.FORMULA: "the formula here differs from the reference's, by a term, a factor or an operation",
+    Family.HOST: "the code that launches the kernel passes it another value than it expects",
+}
 
 
 @dataclass(frozen=True)
@@ -64,8 +80,18 @@ class Source(Rewriter):
         return max(covering, key=lambda function: function.lineno, default=None)
 
     def swap(self, node: ast.expr | ast.stmt, text: str, family: Family, prior: float) -> Mutant:
-        words = f"`{_brief(text)}` in place of `{_brief(self.code(node))}`"
+        words = f"`{_brief(text)}` in place of {self._which(node)}`{_brief(self.code(node))}`"
         return Mutant((self.replacing(node, text),), self.place(node), family, prior, words)
+
+    def _which(self, node: ast.expr | ast.stmt) -> str:
+        """Gives words such as "the second " if the node's line holds its text more than once."""
+        line = self.text.split("\n")[node.lineno - 1].encode()
+        pattern = rb"(?<![\w.])" + re.escape(self.code(node).encode()) + rb"(?!\w)"
+        starts = [found.start() for found in re.finditer(pattern, line.partition(b"  #")[0])]
+        if len(starts) < 2 or node.col_offset not in starts:
+            return ""
+        number = starts.index(node.col_offset)
+        return f"the {_ORDINALS[number]} " if number < len(_ORDINALS) else f"occurrence {number + 1} of "
 
     def with_keyword(self, call: ast.Call, name: str, value: str, family: Family, prior: float) -> Mutant:
         given = next((keyword for keyword in call.keywords if keyword.arg == name), None)

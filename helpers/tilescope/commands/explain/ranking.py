@@ -10,7 +10,7 @@ from ...model.source import Place
 from ...util.files import shown
 from .constants import SUSPECTS, Evidence, Noise, Threshold
 from .def_use import other_ends
-from .mutants import Family, Mutant, Source, patch
+from .mutants import REASONS, Family, Mutant, Source, patch
 from .results import Suspect, amount, largest_error
 from .runs import Control
 from .search import Experiment, specificity
@@ -55,6 +55,7 @@ class Ranking:
                 patch(self.sources, lead.fix) if lead.fix else None,
                 self._code(lead.place),
                 lead.score == Evidence.PROVED,
+                REASONS.get(lead.fix.family, "") if lead.fix else "",
             )
             for lead in leads[:SUSPECTS]
         ]

@@ -29,6 +29,7 @@ class Suspect:
     patch: str | None = None  # a unified diff that was run, and with which the comparison passes
     code: str = ""
     proved: bool = False  # by `check`
+    reason: str = ""  # why the line is wrong, going by the sort of edit that mends it
 
 
 @dataclass(frozen=True)

@@ -174,14 +174,16 @@ def _notebook(case: Case, inputs: Inputs) -> Any:
     ]
     experiments = {
         "Which experiments were run?": ("case.experiments()",),
-        "Which line is at fault?": ("case.suspects()",),
-        "Does an edit remove the error?": ("case.fix()",),
+        "The faulty line: where do the experiments point?": ("case.suspects()",),
+        "The fix: does an edit remove the error?": ("case.fix()",),
     }
     sweep = "case.sweep(triton=releases, arch=arch, num_stages=num_stages, timeout=sweep_seconds)"
     sections = {
         "What does the script do?": ("case.source()", "case.output()"),
-        "What did the checks find?": ("case.findings()",),
-        "Where is the error?": ("case.comparisons()",),
+        f"{'The faulty line: what' if report.findings and not case.is_wrong else 'What'} did the checks find?": (
+            "case.findings()",
+        ),
+        "The symptom, as a heatmap: where is the error?": ("case.comparisons()",),
         **(experiments if case.is_wrong else {}),
         # A sweep counts findings, so it would call a script clean that only prints its error.
         **({"What does it depend on?": (sweep,)} if report.findings or not case.is_wrong else {}),
@@ -193,6 +195,7 @@ def _notebook(case: Case, inputs: Inputs) -> Any:
     for heading, sources in sections.items():
         cells += [new_markdown_cell(f"## {heading}"), *(code(source, "hide-input") for source in sources)]
     listed = "\n".join(f"- {_as_text(line)}" for line in inputs.lines())
+    listed += f"\n- Written here: this notebook, its page, and {_as_text(reduced)} if the script could be reduced"
     cells += [new_markdown_cell("## Which files came along?"), new_markdown_cell(listed)]
     cells.append(new_markdown_cell(f"To rerun this page after an edit: `tilescope verify {_NAME}.ipynb`."))
     return new_notebook(cells=cells, metadata={"kernelspec": KERNELSPEC})

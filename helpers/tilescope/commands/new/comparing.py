@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...model.comparison import Comparison
+from ...model.elements import Writers
 from ...model.source import Place, related
 from ...oracle.error_picture import error_picture
 from ...session.plugins import Plugin
@@ -45,10 +46,12 @@ def _badness(seen: Seen) -> tuple[bool, bool, bool, float]:
     return seen.wrong > 0, math.prod(seen.shape) > 1, seen.worst != seen.worst, seen.worst
 
 
-def _seen(comparison: Comparison, tile: list[int] | None, fails: bool) -> Seen:
+def _seen(comparison: Comparison, tile: list[int] | None, writers: Writers | None, fails: bool) -> Seen:
     wrong = int(comparison.wrong.sum()) if fails and not comparison.passes else 0
     code, shape = related(comparison.place).code, list(comparison.actual.shape)
-    return Seen(comparison.place, code, shape, largest_error(comparison), wrong, error_picture(comparison, tile))
+    return Seen(
+        comparison.place, code, shape, largest_error(comparison), wrong, error_picture(comparison, tile, writers)
+    )
 
 
 class Observer(Plugin):
@@ -56,13 +59,13 @@ class Observer(Plugin):
 
     def __init__(self, session: Session) -> None:
         self._session, self._opened = session, dict[str, None]()
-        self._made: list[tuple[Comparison, list[int] | None]] = []  # each with a program's tile
+        self._made: list[tuple[Comparison, list[int] | None, Writers | None]] = []
         sys.addaudithook(self._audit)
 
     def on_comparison(self, comparison: Comparison) -> None:
         made = self._made
-        made += [(comparison, self._session.tile_of(comparison))] * bool(comparison.actual.size)
-        while len(made) > 1 and sum(each.actual.nbytes for each, _ in made) > _KEPT_BYTES:
+        made += [(comparison, *self._session.authors_of(comparison))] * bool(comparison.actual.size)
+        while len(made) > 1 and sum(each.actual.nbytes for each, *_ in made) > _KEPT_BYTES:
             made.remove(min(made[:-1], key=lambda entry: not entry[0].passes))
 
     def _audit(self, event: str, args: Any) -> None:
@@ -71,7 +74,7 @@ class Observer(Plugin):
             self._opened[unmirrored(os.path.abspath(args[0]))] = None
 
     def result(self) -> Observed:
-        comparisons = [comparison for comparison, _ in self._made]
+        comparisons = [comparison for comparison, *_ in self._made]
         fails = fail(comparisons, are_asserted(comparisons))
         seen = [_seen(*self._made[i], fails) for i in without_twins(comparisons)]
         worst = {(s.place, str(s.shape)): s for s in sorted(seen, key=_badness)}

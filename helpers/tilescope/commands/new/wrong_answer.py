@@ -32,6 +32,7 @@ def first_suspect(explanation: Explanation) -> list[Html]:
         )
     label = "The likely fault" if first.patch else "The best lead, which is no proof,"
     parts = [display.say(f"**{label} is at `{first.file}:{first.line}`:** {first.evidence}.")]
+    parts += [display.say(f"**Why:** an edit of this sort helps when {first.reason}.")] if first.reason else []
     return [*parts, display.diff(first.patch) if first.patch else display.code(first.code)]
 
 
@@ -64,8 +65,9 @@ def after_the_fix(explanation: Explanation, seen: Sequence[Seen]) -> list[Html]:
     title = title.format(amount(largest_error(before)), amount(largest_error(after)))
     result = display.say(f"{title}, {ON_CPU}.")
     if before.actual.size > 1:
-        tile = next((each.picture["tile"] for each in seen if (each.place, each.shape) == (before.place, shape)), None)
-        panels = {"As it is": error_picture(before, tile), "With the edit": error_picture(after, tile)}
+        drawn = (each.picture for each in seen if (each.place, each.shape) == (before.place, shape))
+        first = next(drawn, None) or error_picture(before, None)
+        panels = {"As it is": first, "With the edit": error_picture(after, first["tile"])}
         result = Html(error_maps(panels, shape, title)._repr_html_(), title)
     caution = (
         "The edited script passes its comparison, and the checks find no new error in it. That holds for these inputs. "

@@ -41,7 +41,8 @@ class Reduction:
         from ...render.display import PRE, Html
 
         listing = f'<pre class="listing" style="{PRE}">{html.escape(self.script[:20000])}</pre>'
-        return Html(f"<p>{html.escape(self._summary())}</p>{listing}", "")._repr_html_()
+        saved = f" It is saved as {self.path.name}." if self.path and not is_stream(self.path) else ""
+        return Html(f"<p>{html.escape(self._summary() + saved)}</p>{listing}", "")._repr_html_()
 
 
 @dataclass(repr=False)

@@ -68,7 +68,7 @@ def verify(
         if failure is not None:
             runs.failures.append(f"{shown(path)}, {failure}")
             continue
-        page = pages.page(executed, path.stem)
+        page = pages.page(executed, path.stem, indexed=folder != path.parent)
         write_atomically(folder / path.name, nbformat.writes(executed) + "\n")
         write_atomically(folder / f"{path.stem}.html", page)
         runs.done.append(f"{shown(folder / path.stem)}.html ({time.monotonic() - started:.0f} s)")
@@ -76,6 +76,7 @@ def verify(
             indexed.setdefault(folder, path.parent)
     for folder, sources in indexed.items():
         write_atomically(folder / "index.html", pages.index(folder, sources))
+        write_atomically(folder / pages.INDEX_STYLE[0], pages.INDEX_STYLE[1])
     return runs
 
 
