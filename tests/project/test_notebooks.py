@@ -1,5 +1,6 @@
 """The investigations, as a reader meets them: with other parameters, and from the contents."""
 
+import base64
 import re
 from pathlib import Path
 
@@ -66,6 +67,9 @@ def test_the_contents_lead_to_the_heatmap_the_line_and_the_fix(notebook, outputs
 
     assert "<img" in section("The symptom", "heatmap")
     assert "✗" in section("The faulty line") and "✓" in section("The fix")
+    (link,) = BeautifulSoup(section("The fix"), "html.parser").select("a[download]")
+    script = ROOT / "notebooks/cases" / notebook.stem.partition("_")[2] / "fixed.py"  # which the notebook has run
+    assert base64.b64decode(link["href"].partition(",")[2]).decode().strip() == script.read_text().strip()
 
 
 @pytest.mark.pages
@@ -84,12 +88,17 @@ def test_a_page_opens_offline_on_a_phone(outputs, browser, name):
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
     page.goto(address)
-    assert [url for url in requests if not url.startswith("data:")] == [address] and not complaints
+    beside = [] if name == "index" else [(outputs / "index-link.css").as_uri()]  # it shows the link to the index
+    assert [url for url in requests if not url.startswith("data:")] == [address, *beside] and not complaints
     images = page.eval_on_selector_all("img", "all => all.map(image => [image.naturalWidth, image.alt])")
     assert len(images) >= 3
     for width, alt in images:
         assert width > 0 and any(source in alt for source in ("on the CPU", "recorded on", "run now on", "a diagram"))
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert (outputs / f"{name}.html").stat().st_size < 3e6
+    assert name == "index" or page.locator("tilescope-heatmap").count()
+    targets = page.eval_on_selector_all("nav a, summary", "all => all.map(node => node.getBoundingClientRect())")
+    assert all(min(box["width"], box["height"]) >= 40 for box in targets)
     links = page.eval_on_selector_all("nav a, article h2 a", "all => all.map(link => link.getAttribute('href'))")
     assert len(links) >= 5
     for link in links:

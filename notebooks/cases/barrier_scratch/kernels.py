@@ -7,6 +7,8 @@ import triton.language as tl
 from cases import draw
 from tilescope import Launch
 
+from .fixed import conv_project_direct
+
 ROWS = 16  # of one block
 TAPS = 4
 
@@ -37,21 +39,6 @@ def conv_project(x, taps, w, out, scratch, L: tl.constexpr, D: tl.constexpr, DOT
         if DOT:
             y = tl.dot(y, weight, allow_tf32=False)
         tl.store(out + block * 16 * D + tile, y)
-
-
-@triton.jit
-def conv_project_direct(x, taps, w, out, L: tl.constexpr, D: tl.constexpr):
-    channel = tl.arange(0, D)[None, :]
-    x += tl.program_id(0) * L * D
-    out += tl.program_id(0) * L * D
-    weight = tl.load(w + tl.arange(0, D)[:, None] * D + channel)
-    for block in range(L // 16):
-        row = block * 16 + tl.arange(0, 16)[:, None]
-        y = tl.zeros((16, D), tl.float32)
-        for back in tl.static_range(4):
-            earlier = tl.load(x + (row - back) * D + channel, mask=row >= back, other=0.0)
-            y += earlier * tl.load(taps + back * D + channel)
-        tl.store(out + row * D + channel, tl.dot(y, weight, allow_tf32=False))
 
 
 @triton.jit

@@ -14,13 +14,6 @@ def distances(out_ptr, query, KEYS: tl.constexpr):
     tl.store(out_ptr + key, bucket)
 
 
-@triton.jit
-def unsigned_distances(out_ptr, query, KEYS: tl.constexpr):
-    key = tl.arange(0, KEYS)
-    steps = tl.abs(key - query) // 8
-    tl.store(out_ptr + key, tl.where(key < query, -steps, steps))
-
-
 def launch(query=256, keys=512, kernel=distances):
     right = torch.div(torch.arange(keys) - query, 8, rounding_mode="trunc")  # Triton's `//` rounds as C does
     return Launch.of(kernel, (1,), torch.zeros(keys, dtype=torch.int32), query, keys).expecting(out_ptr=right)

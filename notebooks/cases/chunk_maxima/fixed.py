@@ -6,7 +6,7 @@ import triton.language as tl
 
 
 @triton.jit
-def safe_score(sim_ptr, out_ptr, tokens, DOCS: tl.constexpr, WIDTH: tl.constexpr):
+def score(sim_ptr, out_ptr, tokens, DOCS: tl.constexpr, WIDTH: tl.constexpr):
     doc, word = tl.arange(0, DOCS), tl.arange(0, WIDTH)
     total = tl.zeros((DOCS,), tl.float32)
     for token in range(tokens):
@@ -18,5 +18,5 @@ def safe_score(sim_ptr, out_ptr, tokens, DOCS: tl.constexpr, WIDTH: tl.constexpr
 if __name__ == "__main__":
     torch.manual_seed(0)
     sim, out = torch.randn(6, 8, 256).cuda(), torch.empty(8, device="cuda")
-    safe_score[(1,)](sim, out, 6, DOCS=8, WIDTH=256)
+    score[(1,)](sim, out, 6, DOCS=8, WIDTH=256)
     torch.testing.assert_close(out, sim.amax(2).sum(0))

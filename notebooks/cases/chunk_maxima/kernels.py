@@ -11,5 +11,5 @@ from . import fixed, scores
 def launch(form, tokens, docs, width):
     """`form` is "as written" or "fixed"."""
     (sim,) = draw(0, (tokens, docs, width))
-    kernel = fixed.safe_score if form == "fixed" else scores.score
+    kernel = fixed.score if form == "fixed" else scores.score
     return Launch.of(kernel, (1,), sim, torch.zeros(docs), tokens, docs, width).expecting(out_ptr=sim.amax(2).sum(0))

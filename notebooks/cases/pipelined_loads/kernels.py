@@ -7,6 +7,8 @@ import triton.language as tl
 from cases import draw
 from tilescope import Launch
 
+from .fixed import two_passes
+
 
 @triton.jit
 def sum_and_product(a_ptr, b_ptr, sums_ptr, product_ptr, N, D: tl.constexpr, ORDER: tl.constexpr):
@@ -29,24 +31,6 @@ def sum_and_product(a_ptr, b_ptr, sums_ptr, product_ptr, N, D: tl.constexpr, ORD
 @triton.jit
 def with_constant_rows(a_ptr, b_ptr, sums_ptr, product_ptr, N: tl.constexpr, D: tl.constexpr):
     sum_and_product(a_ptr, b_ptr, sums_ptr, product_ptr, N, D, "sum first")
-
-
-@triton.jit
-def two_passes(a_ptr, b_ptr, sums_ptr, product_ptr, N, D: tl.constexpr):
-    column = tl.arange(0, D)
-    product = tl.zeros((D, D), tl.float32)
-    for block in range(tl.cdiv(N, 64)):
-        row = block * 64 + tl.arange(0, 64)[:, None]
-        a = tl.load(a_ptr + row * D + column[None, :], mask=row < N, other=0.0)
-        b = tl.load(b_ptr + row * D + column[None, :], mask=row < N, other=0.0)
-        product += tl.dot(tl.trans(a), b)
-    tl.store(product_ptr + column[:, None] * D + column[None, :], product)
-    sums = tl.zeros((D,), tl.float32)
-    for block in range(tl.cdiv(N, 64)):
-        row = block * 64 + tl.arange(0, 64)[:, None]
-        a = tl.load(a_ptr + row * D + column[None, :], mask=row < N, other=0.0)
-        sums += tl.sum(a.to(tl.float32), axis=0)
-    tl.store(sums_ptr + column, sums)
 
 
 def launch(rows, width, seed, order="sum first", dtype=torch.float16):

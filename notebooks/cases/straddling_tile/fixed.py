@@ -8,7 +8,7 @@ import triton.language as tl
 
 
 @triton.jit
-def causal(q_ptr, k_ptr, v_ptr, out_ptr, length, scale, CHUNK: tl.constexpr, D: tl.constexpr, TILE: tl.constexpr):
+def attend(q_ptr, k_ptr, v_ptr, out_ptr, length, scale, CHUNK: tl.constexpr, D: tl.constexpr, TILE: tl.constexpr):
     head = tl.program_id(0)
     query, d = tl.arange(0, CHUNK)[:, None], tl.arange(0, D)[None, :]
     prefix = length - CHUNK
@@ -33,7 +33,7 @@ def causal(q_ptr, k_ptr, v_ptr, out_ptr, length, scale, CHUNK: tl.constexpr, D: 
 
 def last_chunk(q, k, v, tile):
     (heads, chunk, width), out = q.shape, torch.empty_like(q)
-    causal[(heads,)](q, k, v, out, k.shape[1], width**-0.5, CHUNK=chunk, D=width, TILE=tile)
+    attend[(heads,)](q, k, v, out, k.shape[1], width**-0.5, CHUNK=chunk, D=width, TILE=tile)
     return out
 
 
