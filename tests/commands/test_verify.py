@@ -51,7 +51,12 @@ def test_a_failure_names_its_cell_and_spares_the_outputs(tmp_path, source, words
 def test_parameters_take_the_type_of_their_default(tmp_path):
     notebooks = write_notebook(tmp_path, "assert (n, on, v, vs) == (7, False, '3.10', ['b', 'c'])")
     assert not tilescope.verify(notebooks, parameters={"n": "7", "on": "false", "v": "3.10", "vs": "b,c"}).failures
-    assert sorted(path.name for path in (tmp_path / "outputs").iterdir()) == ["index.html", "n.html", "n.ipynb"]
+    assert sorted(path.name for path in (tmp_path / "outputs").iterdir()) == [
+        "index-link.css",
+        "index.html",
+        "n.html",
+        "n.ipynb",
+    ]
     for parameters, words in (({"m": "1"}, "cell 2: unknown parameter 'm'"), ({"n": "many"}, "n must be like 1")):
         with pytest.raises(tilescope.TilescopeError, match=words):
             tilescope.verify(notebooks, parameters=parameters)

@@ -93,7 +93,7 @@ def _body(notebook: Any) -> Any:
         template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True, exclude_anchor_links=True
     )
     soup: Any = BeautifulSoup(exporter.from_notebook_node(notebook)[0], "html.parser")
-    for unwanted in soup.select(f"script:not({live.TAG} > script[type]), .prompt"):
+    for unwanted in soup.select(f"script:not({live.DATA}), .prompt"):
         unwanted.decompose()
     for cell, element in zip(code, soup.select(".code_cell")):
         if {"verdict", "hide-input"} & set(tags(cell)):

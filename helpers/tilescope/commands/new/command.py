@@ -40,6 +40,8 @@ class Investigation:
 
     def __repr__(self) -> str:
         wrote = f"Wrote {shown(self.notebook)} and {shown(self.page)}"
+        reduced = self.page.with_name("reduced_again.py" if "reduced.py" in self.inputs.copied else "reduced.py")
+        wrote += f", and the reduced script {shown(reduced)}" if reduced.exists() else ""
         return "\n".join(
             [f"tilescope: {summary(self.report)}", *filter(None, [self.wrong]), wrote, *self.inputs.lines()]
         )

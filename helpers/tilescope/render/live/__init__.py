@@ -10,6 +10,7 @@ from importlib import resources
 from typing import Any
 
 TAG = "tilescope-heatmap"
+DATA = f"{TAG} > script:is([type='application/json'], [type='text/plain'])"  # selects the scripts that never run
 
 
 @functools.cache
