@@ -204,7 +204,7 @@ if os.path.exists({str(tmp_path / "once")!r}):
 os.mkdir({str(tmp_path / "once")!r})
 """
     (tmp_path / "case.py").write_text(KERNEL + waits + ASSERTS)
-    command = [sys.executable, "-m", "tilescope", "new", "-o", "page", "case.py"]
+    command = [sys.executable, "-m", "tilescope", "new", "--no-isolation", "-o", "page", "case.py"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as running:
         while not (tmp_path / "twice").exists() and running.poll() is None:
             time.sleep(0.1)

@@ -11,6 +11,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from support import ADD, ADD_FIXED
 
 import tilescope
+from tilescope.render import live
 
 ROOT = Path(__file__).parents[2]
 
@@ -117,7 +118,9 @@ def test_new_keeps_the_users_text_as_text(cli, tmp_path):
     for file in ("sibling.py", "n.txt", name):
         (tmp_path / file).unlink()
     page = BeautifulSoup((moved / "investigation.html").read_text(), "html.parser")
-    assert page.h1.get_text() == f"An investigation of {name}" and not page.find("script")
+    assert page.h1.get_text() == f"An investigation of {name}"
+    assert [script.string for script in page.select("script:not([type])")] == [live.script()]
+    assert not any("<" in script.string for script in page.select("script[type]") if script.string)
     assert page.get_text().count(hostile) >= 4 and "out-of-bounds persists in" in page.get_text()
     assert [image["alt"][:14] for image in page.find_all("img")] == ["Line 10 reache", "The kernel goe"]
     assert "This comparison passes. Its error is 0." in page.get_text()

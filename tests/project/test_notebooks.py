@@ -17,7 +17,7 @@ ABSENT = {  # parameters under which the bug is absent, and a claim that the pag
     "pipelined_loads": ({"broken": "3.2.0", "rows": 300, "releases": ["3.6.0"]}, "Waiting for the dot removes"),
     "rank4_broadcast": ({"old": "3.3.0", "releases": ["3.9.0"]}, "It sticks in the same pass"),
     "out_of_bounds_tile": ({"length": 128, "heads": 2}, "K is last in its segment"),
-    "deepspeed_attention": ({"hidden": 32, "workspace": True, "tokens": 64}, "error[out-of-bounds]"),
+    "deepspeed_attention": ({"hidden": 32, "workspace": True, "tokens": 64}, "shape [1, 1, 1, 16]"),
     "straddling_tile": ({"chunk": 64}, "The last tile starts"),
     "chunk_maxima": ({"width": 16, "releases": ["3.6.0"]}, "the first wrong IR"),
 }

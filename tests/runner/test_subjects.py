@@ -185,13 +185,13 @@ def variance(x, out, n, BLOCK: tl.constexpr):
     tl.store(out + row, tl.sum(centred * centred) / n)
 
 
-@pytest.mark.parametrize("rows, n", [(48, 1024), (48, 1000)])
+@pytest.mark.parametrize("rows, n", [(32, 1024), (32, 1000)])
 def test_variance(rows, n):
     x, out = torch.randn(rows, n, device="cuda") + 1, torch.empty(rows, device="cuda")
     variance[(rows,)](x, out, n, BLOCK=triton.next_power_of_2(n))
     torch.testing.assert_close(out, x.var(1, correction=0))
 """
-FAILING = "test_norms.py::test_variance[48-1000]"
+FAILING = "test_norms.py::test_variance[32-1000]"
 
 
 def test_a_node_id_selects_its_test_whatever_the_project_adds_to_pytest(cli, tmp_path):
@@ -221,7 +221,7 @@ def test_explain_edits_the_cells_of_a_notebook(tmp_path):
 def test_the_other_commands_take_a_node_id(cli, tmp_path):
     (tmp_path / "test_norms.py").write_text(TESTS)
     assert "mismatch" in cli("sweep", "--triton", "3.6.0", FAILING).text
-    assert "48 ->" in cli("reduce", "-o", "small.py", FAILING).text
+    assert "32 ->" in cli("reduce", "-o", "small.py", FAILING).text
     test = re.search(r"The test that fails is (.*)\.", (tmp_path / "small.py").read_text())[1]
     assert test != FAILING.partition("::")[2] and cli("check", f"small.py::{test}").returncode == 1
     assert cli("new", "-o", "case", FAILING).returncode == 1

@@ -9,7 +9,7 @@ class Prior:
     PLAUSIBLE = 0.35
     COMMON = 0.5
     LIKELY = 0.7
-    FIRST = 0.9  # for probes, and for copies that must make no difference
+    FIRST = 0.9  # for probes, copies that must make no difference, and an option that is not passed on
 
     SIMILAR_NAME = 0.55  # added at most, for a name that looks like the one that it replaces
     UNUSED_NAME = 0.4  # added for a variable that the kernel never reads

@@ -134,7 +134,7 @@ class HostMutations:
             optional = callee.args.args[max(len(call.args), len(callee.args.args) - len(callee.args.defaults)) :]
             for option in {each.arg for each in (*optional, *callee.args.kwonlyargs)} - {k.arg for k in call.keywords}:
                 values = self._meant_for(option)
-                yield from (source.with_keyword(call, option, text, Family.HOST, Prior.LIKELY) for text in values)
+                yield from (source.with_keyword(call, option, text, Family.HOST, Prior.FIRST) for text in values)
 
     def _callees(self, call: ast.Call) -> list[ast.FunctionDef]:
         functions = (node for node in ast.walk(self.source.tree) if isinstance(node, ast.FunctionDef))
