@@ -257,6 +257,9 @@ def test_in_jupyterlab_a_figure_answers_and_its_control_redraws_it(browser, lab,
     page = browser.new_context(viewport={"width": 1300, "height": 1600}).new_page()
     page.set_default_timeout(120_000)
     page.goto(f"{lab['url']}lab/tree/first.ipynb?token={lab['token']}")
+    # A cell that is run before the notebook has its kernel makes JupyterLab ask which kernel to use.
+    page.add_locator_handler(page.locator(".jp-Dialog .jp-mod-accept").first, lambda button: button.click())
+    page.get_by_text(re.compile(r"ipykernel\) \| Idle")).wait_for()
     while not re.search(r"\[\d", page.locator(".jp-InputPrompt").first.inner_text()):  # a starting kernel takes no cell
         if "*" not in page.locator(".jp-InputPrompt").first.inner_text():
             page.locator(".jp-Cell .cm-content").first.click()
