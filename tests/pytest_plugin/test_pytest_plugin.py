@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import pytest
 from support import ADD
@@ -457,3 +458,40 @@ def test_sarif_says_whether_the_run_succeeded(suite, tmp_path, tests, flags, suc
     assert (
         invocation["executionSuccessful"] is succeeded and bool(invocation["toolExecutionNotifications"]) != succeeded
     )
+
+
+MASKED = """
+@triton.jit
+def clear(x, n):
+    i = tl.arange(0, 16)
+    tl.store(x + i, 0.0, mask=i < n)
+
+def test_whole():
+    clear[(1,)](torch.ones(16, device="cuda"), 16)
+
+@pytest.mark.tilescope(arch="sm80")
+def test_none():
+    clear[(1,)](torch.ones(16, device="cuda"), 0)
+"""
+
+
+def branches(path):
+    top = ElementTree.parse(path).getroot()
+    assert [each.get("filename") for each in top.iter("class")] == ["test_suite.py"]
+    return [line.get("condition-coverage") for line in top.iter("line") if line.get("branch") == "true"]
+
+
+@pytest.mark.quick
+def test_coverage_is_printed_and_written(suite, tmp_path):
+    done = suite(MASKED, "--tilescope-coverage=out.xml", "-k", "whole")
+    assert done.status == 0 and "= this mask was never false" in done.text
+    assert "3 of 3 kernel lines and 1 of 2 branches" in done.text and branches(tmp_path / "out.xml") == ["50% (1/2)"]
+    (tmp_path / "pyproject.toml").write_text('[tool.tilescope]\ncoverage = "key.xml"')
+    assert "never exercised" not in suite(MASKED).text and branches(tmp_path / "key.xml") == ["100% (2/2)"]
+
+
+def test_coverage_is_merged_across_workers(tmp_path):
+    (tmp_path / "test_suite.py").write_text(HEAD + MASKED)
+    command = [sys.executable, "-m", "pytest", "--tilescope", "-n2", "--tilescope-coverage=out.xml"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and branches(tmp_path / "out.xml") == ["100% (2/2)"], done.stdout + done.stderr

@@ -83,6 +83,7 @@ class Options:
     baseline: Path | None = option(None, "fail only on what this file does not accept", "FILE")
     json: Path | None = option(None, "also write the report here", "FILE")
     sarif: Path | None = option(None, "also write the report here, as SARIF", "FILE")
+    coverage: Path | None = option(None, "list what the kernels never did, and write Cobertura XML here", "FILE")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from _pytest.skipping import evaluate_xfail_marks
 
 from ..checks.mismatch import EXPLAIN
 from ..commands.check.reporting import Reporter
+from ..model.coverage import Coverage
 from ..model.findings import Report, Unchecked
 from ..model.options import Options, Settings
 from ..model.project import with_marker
@@ -60,7 +61,7 @@ class PytestPlugin:
 
     def __init__(self, config: pytest.Config, reporter: Reporter) -> None:
         self.reporter, options = reporter, reporter.options
-        self.suite = Suite(options.settings, reporter.waivers(options))
+        self.suite = Suite(options.settings, reporter.waivers(options), reporter.coverage)
         session = self.suite.session.__enter__()
         config.add_cleanup(session.__exit__)
         self.selection = Selection(config, reporter.baseline.root if reporter.baseline else config.rootpath)
@@ -237,6 +238,8 @@ class PytestPlugin:
         self.selection.absorb(left["selection"])
         if self.reporter.baseline is not None:
             self.reporter.baseline.meet(left["met"])
+        if self.reporter.coverage is not None:
+            self.reporter.coverage.merge(Coverage.from_json(left["coverage"]))
 
     @pytest.hookimpl(trylast=True)  # after pytest has torn down what an early stop left standing
     def pytest_sessionfinish(self, session: Any) -> None:
@@ -250,6 +253,7 @@ class PytestPlugin:
                 "rest": rest.to_json(),
                 "met": baseline.met_as_json() if baseline else [],
                 "selection": self.selection.to_json(),
+                "coverage": (self.reporter.coverage or Coverage()).to_json(),
             }
             return
         self.total.absorb(rest)

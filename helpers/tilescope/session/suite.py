@@ -7,11 +7,13 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from ..model.coverage import Coverage
 from ..model.diagnostics import Diagnostic
 from ..model.findings import Finding, Report
 from ..model.options import Settings
 from ..model.waivers import Waivers
 from ..sanitizer.shadow.memory import Shadow
+from .coverage import Covering
 from .device import Device
 from .session import Session
 from .verdict import Verdict
@@ -52,18 +54,25 @@ class _Recorder(Verdict):
 class Suite:
     """The sessions of a test suite, which share one device."""
 
-    def __init__(self, settings: Settings, waivers: Waivers) -> None:
-        self._device = Device()
-        self.session = Session(settings, self._device)
+    def __init__(self, settings: Settings, waivers: Waivers, coverage: Coverage | None = None) -> None:
+        """If there is a `coverage`, every session adds to it."""
+        self._device, self._coverage = Device(), coverage
+        self.session = self._new_session(settings)
         self.session.verdict.waivers = waivers
         self._replayed: list[tuple[Finding, int]] = []
+
+    def _new_session(self, settings: Settings) -> Session:
+        session = Session(settings, self._device)
+        if self._coverage is not None:
+            session.plugins.append(Covering(session, self._coverage))
+        return session
 
     @contextlib.contextmanager
     def under(self, settings: Settings, waivers: Waivers) -> Iterator[None]:
         usual, usual_waivers = self.session, self.session.verdict.waivers
         with contextlib.ExitStack() as stack:
             if settings != usual.settings:
-                own = Session(settings, self._device)
+                own = self._new_session(settings)
                 usual.__exit__()
                 stack.callback(lambda: usual.verdict.absorb(own.report))
                 stack.callback(usual.__enter__)

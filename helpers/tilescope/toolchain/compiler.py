@@ -10,6 +10,7 @@ import marshal
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,7 @@ from .. import ir
 from ..ir.lifting import lift_assembly
 from ..ir.ptx.model import Instruction, Kernel
 from ..ir.ptx.parser import parse_ptx
-from ..model.kernel_spec import KernelSpec, Sources
+from ..model.kernel_spec import Json, KernelSpec, Sources
 from ..model.launch import Launch
 from ..model.options import Limits
 from ..util.errors import TilescopeError, Unsupported
@@ -121,6 +122,7 @@ def compile(
     ttgir: str | None = None,
     limits: Limits | None = None,
     probed: bool = False,
+    marked: Callable[[Json], str | None] | None = None,
     each_pass: bool = False,
     for_show: bool = False,
 ) -> Compiled:
@@ -129,6 +131,7 @@ def compile(
     `until` stops early, after `ttir`, `ttgir`, `llir` or `ptx`, or goes on to `sass`. `ttgir` is edited IR to use in
     place of the compiler's own. `probed` makes the kernel announce its variables, for tracing. For `each_pass`, see
     `passes.py`. Code `for_show` names the user's files and symbol, as Triton's own does, so `place` cannot read it.
+    `marked` may give a function another source, which can call `tilescope_mark` (see `worker/probes.py`).
     """
     if not isinstance(launch, Launch):
         raise TilescopeError(f"this takes a Launch, which `Launch.of` makes, and not a {type(launch).__name__}")
@@ -147,6 +150,9 @@ def compile(
     until = "llir" if until == "ptx" and target.backend != "cuda" else until
     knobs = environment.knobs()
     functions = [{**entry, "probed": _PROBES} if probed else entry for entry in spec.functions]
+    if marked is not None:
+        texts = zip(functions, map(marked, functions))
+        functions = [{**entry, "source": text, "marked": _PROBES} if text else entry for entry, text in texts]
     if for_show:
         knobs |= environment.for_show()
         functions = [{**entry, "place": spec.sources.files[entry["file"]]} for entry in functions]

@@ -34,15 +34,19 @@ def main(args: argparse.Namespace) -> int:
     release, arch = releases.resolve(options.settings.triton), targets.target(options.settings.arch).name
     settings = dataclasses.replace(options.settings, triton=release, arch=arch)
     json, sarif = arguments.destination(options.json, script), arguments.destination(options.sarif, script)
-    reporter = Reporter(dataclasses.replace(options, json=json, sarif=sarif), args.mode or "read")
+    coverage = arguments.destination(options.coverage, script)
+    reporter = Reporter(dataclasses.replace(options, json=json, sarif=sarif, coverage=coverage), args.mode or "read")
     releases.location(release)
 
     with lasting():
         from ...runner.script import run_script
+        from ...session.coverage import Covering
         from ...session.session import Session
 
     session = Session(settings)
     session.verdict.waivers = reporter.waivers(options)
+    if reporter.coverage is not None:
+        session.plugins.append(Covering(session, reporter.coverage))
     stop = None
     if args.place is not None:
         from .breakpoints import Breakpoint

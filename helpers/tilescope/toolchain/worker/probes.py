@@ -27,6 +27,11 @@ def install(kernel: Any, file: str) -> None:
     kernel.parse = lambda: _Inserter(file).function(parse())
 
 
+def allow_marks(kernel: Any) -> None:
+    """Lets the kernel call `tilescope_mark(site, value)`, which gives the value back and announces its truth."""
+    kernel.fn.__globals__["tilescope_mark"] = _mark
+
+
 class _Inserter:
     def __init__(self, file: str) -> None:
         self._file = file
@@ -75,12 +80,29 @@ class _Inserter:
 
 
 def _announce(site: Any, value: Any, _builder: Any = None, _semantic: Any = None) -> None:
-    if not any(frame.f_code.co_name in _LANE_BY_LANE for frame, _ in traceback.walk_stack(None)):
+    if not _is_lane_by_lane():
         _emit(_builder or _semantic.builder, json.loads(getattr(site, "value", site)), value)
 
 
-_announce.__module__ = "triton.language"  # the front end lets a kernel call nothing else
-_probe = tl.core.builtin(_announce)
+def _announce_truth(site: Any, value: Any, _builder: Any = None, _semantic: Any = None) -> Any:
+    """Where there can be no probe, the site is printed while compiling instead."""
+    text, plain = getattr(site, "value", site), value.value if isinstance(value, tl.constexpr) else value
+    fields = json.loads(text)
+    if _is_lane_by_lane():
+        print(f"tilescope-unmarked:{text}")
+    elif plain is None or not fields["truth"]:
+        _emit(_builder or _semantic.builder, fields, None)
+    else:
+        _emit(_builder or _semantic.builder, fields, plain if isinstance(plain, tl.tensor) else bool(plain))
+    return value
+
+
+def _is_lane_by_lane() -> bool:
+    return any(frame.f_code.co_name in _LANE_BY_LANE for frame, _ in traceback.walk_stack(None))
+
+
+_announce.__module__ = _announce_truth.__module__ = "triton.language"  # the front end lets a kernel call nothing else
+_probe, _mark = tl.core.builtin(_announce), tl.core.builtin(_announce_truth)
 
 
 def _emit(builder: Any, site: dict[str, Any], value: Any) -> None:

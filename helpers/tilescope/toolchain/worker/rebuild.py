@@ -184,6 +184,8 @@ def _decorate(entry: Any, function: Any) -> Any:
     kernel.parse = functools.partial(_without_defaults, kernel.parse)
     if entry.get("probed"):
         probes.install(kernel, entry["file"])
+    if entry.get("marked"):
+        probes.allow_marks(kernel)
     return kernel
 
 
