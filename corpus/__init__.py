@@ -46,6 +46,11 @@ def cases(folder: str | Path) -> list[Case]:
     return [case(path.parent) for path in labels]
 
 
+def sound() -> list[Path]:
+    """Lists the correct scripts of `sound/`, in order of name."""
+    return sorted(ROOT.glob("sound/*.py"))
+
+
 def gaps() -> list[Gap]:
     """Loads the scripts of `gaps/`, each with a line such as `Expected: status 0 or 1, race, --strict, 2 launches`."""
     return [_gap(script) for script in sorted(ROOT.glob("gaps/*/*.py"))]
