@@ -2,6 +2,7 @@
 from .commands.check.command import check as check
 from .commands.check.command import checking as checking
 from .commands.explain.command import explain as explain
+from .commands.fuzz.command import fuzz as fuzz
 from .commands.new.command import new as new
 from .commands.record.command import record as record
 from .commands.reduce.command import reduce as reduce

@@ -49,6 +49,9 @@ class Replay:
     def dtype(self, dtype: torch.dtype, version: Version) -> torch.dtype:
         return torch.float64 if self.wide and dtype.is_floating_point else dtype
 
+    def call(self, step: TapeEntry, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        return step.func(*args, **kwargs)
+
     def _view(self, ref: Ref, flats: dict[int, torch.Tensor]) -> torch.Tensor:
         if ref.dtype != ref.version.dtype:
             raise TypeError("its bits were read as another type")
@@ -59,7 +62,7 @@ class Replay:
         flats |= {ref.version.number: flats[ref.version.number].clone() for ref in step.written}
         args, kwargs = mapped((step.args, step.kwargs), Ref, lambda ref: self._view(ref, flats))
         args, kwargs = mapped((args, kwargs), torch.dtype, lambda dtype: self.dtype(dtype, version))
-        result: Any = step.func(*args, **kwargs)
+        result = self.call(step, args, kwargs)
         for ref, output in zip(step.written, step.outputs):
             if output:
                 self._flat[output.number] = flats[ref.version.number]
@@ -70,7 +73,9 @@ class Replay:
                 flat.as_strided(*output.layout).copy_(tensor)
 
 
-class _Exact(Replay):
+class Exact(Replay):
+    """Starts from what the kernels were given."""
+
     def is_leaf(self, version: Version) -> bool:
         return version.given or version.step is None
 
@@ -82,6 +87,6 @@ class _Exact(Replay):
 
 def in_float64(ref: Ref) -> torch.Tensor | None:
     try:
-        return _Exact(wide=True).value(ref)
+        return Exact(wide=True).value(ref)
     except CANNOT:
         return None

@@ -12,7 +12,7 @@ from ..ir import Op
 from ..machine import dtypes
 
 _ONE = 0.3  # epsilons, for one rounding to nearest: a uniform error of half a step has 1 / sqrt(12)
-_TF32 = 4 * 2.0**-10  # both operands are truncated, so the errors share a sign, and what follows may magnify them
+TF32 = 4 * 2.0**-10  # both operands are truncated, so the errors share a sign, and what follows may magnify them
 _ROUNDS = ("arith.truncf", "tt.fp_to_fp", "arith.addf", "arith.subf", "arith.mulf", "arith.divf", "math.")
 _SUMS = 128  # epsilons of a wide type, for long sums in another order and approximate functions
 _STEP = 1 / 127  # of an 8-bit integer that stands for a real number, against the largest
@@ -36,7 +36,7 @@ def of_kernel(ops: tuple[Op, ...]) -> float:
         if op.name.startswith(_ROUNDS) and id(op) not in combiners:
             errors += [_ONE * dtypes.epsilon(element)] if element in dtypes.NARROW else []
         elif op.name == "tt.dot" and op.operands[0].type.element == "f32" and op.attrs.get("inputPrecision", 0) == 0:
-            errors.append(_TF32)
+            errors.append(TF32)
         elif op.name == "arith.fptosi" and element == "i8":
             errors.append(2 * _STEP)
     return math.hypot(*errors)

@@ -10,7 +10,7 @@ import functools
 import itertools
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +26,7 @@ _LEAF = 1 << 22  # the largest storage that is copied
 _STEP = 1 << 14  # what a step is charged, which bounds their number
 _STRETCH = 2000  # ops since a launch. A longer stretch is a loop, and taping it would slow it down
 COPIES = frozenset({"clone", "_to_copy"})
-_MOVES = COPIES | {"copy_", "cat", "stack", "index", "index_select", "gather", "flip"}
+MOVES = COPIES | {"copy_", "cat", "stack", "index", "index_select", "gather", "flip"}
 _OVERWRITES = frozenset({"copy_", "fill_", "zero_"})
 _numbers = itertools.count()
 
@@ -185,7 +185,7 @@ class Tape:
         sources = step.inputs
         if targets and (op.name in _OVERWRITES or "out" in kwargs) and _is_whole(targets[0]):
             sources = [refs[id(tensor)] for tensor in tensors[op.name in _OVERWRITES : -1 if "out" in kwargs else None]]
-        moves = op.name in _MOVES
+        moves = op.name in MOVES
         origin = _joined([ref.version.origin for ref in sources if ref.version.origin], computes=not moves)
         inherited = max((ref.version.epsilon for ref in sources), default=0.0) if moves else 0.0
         for tensor in targets or tensors_in(result):
@@ -240,6 +240,16 @@ class Tape:
                 old.step = old.data = old.previous = None
                 if old.writer and old.writer.writes:
                     old.writer.writes.stores, old.writer.writes.whole = [], False
+
+
+def history(version: Version) -> Iterator[Version]:
+    """Yields a version, and each one that taped ops computed it from."""
+    seen, pending = {version}, [version]
+    while pending:
+        yield (version := pending.pop())
+        fresh = {ref.version for ref in version.step.inputs} - seen if version.step else set()
+        seen |= fresh
+        pending += fresh
 
 
 def _is_whole(tensor: torch.Tensor) -> bool:

@@ -8,6 +8,7 @@ import functools
 import gc
 import importlib.machinery
 import linecache
+import os
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -18,7 +19,9 @@ from triton.runtime.jit import JITFunction
 
 from ..model.source import first_line
 from ..util.patching import Patches
+from .python_text import Piece
 from .subject import Script
+from .tests import holds_only_tests
 
 
 def swapped(patches: Patches, script: Script, texts: Mapping[str, str]) -> Script:
@@ -32,15 +35,32 @@ def swapped(patches: Patches, script: Script, texts: Mapping[str, str]) -> Scrip
     for file, text in texts.items():
         linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     if script.module and (text := texts.get(str(script.path), "")):
-        read, main = importlib.machinery.SourceFileLoader.get_code, compile(text, str(script.path), "exec")
-        patches.set(
-            importlib.machinery.SourceFileLoader,
-            "get_code",
-            lambda loader, name: main if loader.path == main.co_filename else read(loader, name),
-        )
+        _import_as(patches, str(script.path), text)
     own = {file: text for file, text in texts.items() if file not in imported}
     pieces = (dataclasses.replace(piece, text=own.get(piece.file, piece.text)) for piece in script.pieces)
     return dataclasses.replace(script, pieces=tuple(pieces))
+
+
+def rewritten(patches: Patches, script: Script, text: str) -> Script:
+    """Gives a script that has this text in place of its own. Tests must be run with `--assert=plain`."""
+    file = script.file
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    patches.callback(linecache.cache.pop, file, None)
+    imported = script.is_plain_file and (script.module or script.node or holds_only_tests(ast.parse(text)))
+    if imported:
+        _import_as(patches, file, text)
+    return dataclasses.replace(script, pieces=(Piece(file, text),), source=text if imported else "")
+
+
+def _import_as(patches: Patches, file: str, text: str) -> None:
+    loader_type = importlib.machinery.SourceFileLoader
+    read, code = loader_type.get_code, compile(text, file, "exec", dont_inherit=True)
+    real = os.path.realpath(file)
+    patches.set(
+        loader_type,
+        "get_code",
+        lambda loader, name: code if os.path.realpath(loader.path) == real else read(loader, name),
+    )
 
 
 @functools.cache

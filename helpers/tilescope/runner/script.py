@@ -31,6 +31,7 @@ from .subject import Script, ScriptLike, read_script
 from .tests import file_for_pytest, holds_only_tests, run_tests
 
 _REFUSED = re.compile(r"cannot be opened|unable to open|readonly database|Permission denied")  # by torch, and SQLite
+_LARGE = re.compile(r"^# tilescope: large$", re.MULTILINE)  # a script asks for `--large`
 
 
 def rerun_script(session: Session, script: Script, arguments: Sequence[str]) -> None:
@@ -47,6 +48,8 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
     """However the script ends, the session's report says so. `on_hard_exit` must publish it, and give the status."""
     refuse_inside_a_run()
     script, report = read_script(script), session.report
+    if _LARGE.search(script.text):
+        session.settings = dataclasses.replace(session.settings, large=True)
     for piece in script.pieces:
         for line, magic in piece.skipped:
             session.verdict.skip(

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ..util.errors import TilescopeError
 from ..util.files import shown
+from .kernelbench import with_its_test
 from .python_text import Piece, as_python, unfenced
 
 STDIN = "<stdin>"
@@ -34,6 +35,11 @@ class Script:
     def text(self) -> str:
         """Plain Python that does the same. Except in a notebook, its lines have the numbers of the user's."""
         return "\n\n".join(piece.text for piece in self.pieces)
+
+    @property
+    def file(self) -> str:
+        """The name under which Python knows `text` as a whole."""
+        return str(self.path or self.name)
 
     @property
     def is_plain_file(self) -> bool:
@@ -84,7 +90,7 @@ def read_script(given: ScriptLike) -> Script:
     file = str(stored or name)
     if path.suffix == ".ipynb" or (source.lstrip().startswith("{") and '"nbformat"' in source):
         return Script(name, stored, _cells(file, source), source)
-    return Script(name, stored, (as_python(unfenced(file, source)),), source, module)
+    return Script(name, stored, (with_its_test(as_python(unfenced(file, source))),), source, module)
 
 
 def _cells(file: str, source: str) -> tuple[Piece, ...]:

@@ -9,10 +9,18 @@ from typing import Any
 
 from ..model.findings import Unchecked
 from ..model.options import add_pytest_flags
+from ..session.plugins import Plugin
 from ..session.session import Session
 from ..session.unchecked_work import stopped
 from ..util.errors import KernelFailed, TilescopeError
 from .subject import Script
+
+
+class Collector(Plugin):
+    """A plugin that is also told which tests a subject has."""
+
+    def on_tests_collected(self, items: Sequence[Any]) -> None:
+        """Called with pytest's items, before any of them runs."""
 
 
 def file_for_pytest(script: Script, folder: Path) -> Path:
@@ -47,6 +55,7 @@ def run_tests(session: Session, tests: str, arguments: Sequence[str]) -> None:
         raise TilescopeError("it holds only tests, and running them needs pytest: pip install pytest") from None
 
     interrupts: list[BaseException] = []
+    plugins = [plugin for plugin in session.plugins if isinstance(plugin, Collector)]
 
     class Outcomes:
         def pytest_addoption(self, parser: Any) -> None:
@@ -58,6 +67,10 @@ def run_tests(session: Session, tests: str, arguments: Sequence[str]) -> None:
             config.addinivalue_line("markers", "tilescope")
             config.option.numprocesses = 0  # pytest-xdist would take the tests out of this process
             yield
+
+        def pytest_collection_finish(self, session: Any) -> None:
+            for plugin in plugins:
+                plugin.on_tests_collected(session.items)
 
         def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
             interrupts.append(excinfo.value)
@@ -79,6 +92,7 @@ def run_tests(session: Session, tests: str, arguments: Sequence[str]) -> None:
                 )
 
     flags = ["-q", "-s", "--tb=line", "--no-header", "-p", "no:cacheprovider", "-p", "no:tilescope"]
+    flags += ["-p", "no:unraisableexception"]  # it collects garbage ten times, which takes longer than most tests
     status = pytest.main([tests, *flags, "-W", "ignore::pytest.PytestAssertRewriteWarning", *arguments], [Outcomes()])
     if any(type(error) is KeyboardInterrupt for error in interrupts):  # pytest has a subclass for its own stops
         raise KeyboardInterrupt

@@ -59,6 +59,20 @@ def for_result(expected: Array, rounding: float) -> Tolerance:
     return Tolerance(atol=8 * rounding * np.maximum(size, rms(size)))
 
 
+def for_conditioning(expected: Array, rounding: float, noise: Any, lost: Any, tiny: float) -> Tolerance:
+    """Allows a result its rounding, 8 times the `noise` of its perturbed reference, and 4 times what that `lost`.
+
+    `tiny` is the smallest normal number of the result's type.
+    """
+    return Tolerance(atol=for_result(expected, rounding).atol + 8 * noise + 4 * lost + tiny)
+
+
+def for_a_glance(expected: Array) -> Tolerance:
+    """Allows what a reader would overlook: a fiftieth of an element, or of a typical one."""
+    size = magnitude(expected)
+    return Tolerance(atol=PLAIN_TO_SEE.rtol * np.maximum(size, rms(size) or 1.0))
+
+
 def for_one_op(epsilon: float, largest: float) -> Tolerance:
     """Allows one op 8 roundings at the size of its largest value."""
     return Tolerance(atol=8 * (largest * epsilon + 1e-300))

@@ -29,6 +29,16 @@ class Change:
     text: str
 
 
+@dataclass(frozen=True)
+class Wrap:
+    """Puts text around one span, inside which other changes may lie."""
+
+    start: int
+    stop: int
+    before: str
+    after: str
+
+
 class Rewriter:
     """Makes changes for the nodes of `tree`. It is never altered itself: `edited` applies changes to a copy."""
 
@@ -88,15 +98,36 @@ class Rewriter:
         comma = bool(ends) and not self._bytes[max(ends) : at].strip(b") \n").startswith(b",")
         return Change(self.file, at, at, f"{', ' * comma}{name}={value}")
 
+    def setting_keywords(self, call: ast.Call, **values: str) -> list[Change]:
+        """Replaces the keywords that a call has, and adds the others."""
+        given = {each.arg: each.value for each in call.keywords}
+        changes = [self.replacing(given[name], value) for name, value in values.items() if name in given]
+        if missing := [name for name in values if name not in given]:
+            others = "".join(f", {name}={values[name]}" for name in missing[1:])
+            changes.append(self.adding_keyword(call, missing[0], values[missing[0]] + others))
+        return changes
+
+    def wrapping(self, node: Node, template: str) -> Wrap:
+        """Puts a node in the place of the first `{}` in `template`."""
+        before, _, after = template.partition("{}")
+        return Wrap(*self.span(node), before, after)
+
     def replaced_by(self, change: Change) -> str:
         """Gives the text that a change takes out."""
         return self._bytes[change.start : change.stop].decode()
 
-    def edited(self, changes: Iterable[Change]) -> str:
-        """Gives the text with the changes applied. They must not overlap."""
+    def edited(self, changes: Iterable[Change | Wrap]) -> str:
+        """Gives the text with the changes applied. They must not overlap. Of two wraps, the later is the outer one."""
+        splices: list[tuple[int, tuple[int, ...], int, str]] = []  # start, the order among those there, stop, text
+        for i, change in enumerate(changes):
+            if isinstance(change, Wrap):
+                splices.append((change.start, (2, -change.stop, -i), change.start, change.before))
+                splices.append((change.stop, (0, -change.start, i), change.stop, change.after))
+            else:
+                splices.append((change.start, (1 if change.start == change.stop else 3,), change.stop, change.text))
         text = self._bytes
-        for change in sorted(changes, reverse=True):
-            text = text[: change.start] + change.text.encode() + text[change.stop :]
+        for start, _, stop, new in sorted(splices, reverse=True):
+            text = text[:start] + new.encode() + text[stop:]
         return text.decode()
 
     def _needs_parentheses(self, old: ast.expr, new: ast.expr) -> bool:

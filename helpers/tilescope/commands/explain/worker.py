@@ -2,19 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
-import random
-import signal
-import sys
-import time
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-import triton.testing
 
 from ...machine.events import Listener
 from ...machine.execution import Execution
@@ -23,11 +14,11 @@ from ...model.comparison import Comparison
 from ...model.launch import Launch
 from ...model.options import Settings
 from ...runner.edited import swapped
+from ...runner.repeating import TookTooLong, carry_on, cpu_seconds, quietly, time_limit
 from ...runner.script import rerun_script
 from ...runner.subject import Script
 from ...session.plugins import Plugin
 from ...session.session import Session
-from ...toolchain import workers
 from ...toolchain.compiler import Compiled, compile, drafting, naming_passes
 from ...util.errors import KernelFailed
 from ...util.files import digest
@@ -38,15 +29,6 @@ from .observing import Observer
 from .results import largest_error
 from .runs import Control, Run, RunResult
 from .widening import Unrounded, widened
-
-_ASSERTIONS = (
-    (torch.testing, "assert_close"), (triton.testing, "assert_close"),
-    (np.testing, "assert_allclose"), (np.testing, "assert_array_equal"),
-)  # fmt: skip
-
-
-class _TookTooLong(BaseException):
-    """Stops a run in which a mutant made a loop endless."""
 
 
 class _Recording(Plugin):
@@ -122,12 +104,12 @@ class ExperimentWorker:
 
     def experiment(self, run: Run) -> RunResult:
         assert self._fitness is not None
-        started = _cpu_seconds()
+        started = cpu_seconds()
         try:
-            with self._time_limit(self._patience * (10 if run.checked else 1)):
+            with time_limit(self._patience * (10 if run.checked else 1)):
                 recording = self._run(run)
-        except _TookTooLong:
-            return RunResult(seconds=_cpu_seconds() - started)
+        except TookTooLong:
+            return RunResult(seconds=cpu_seconds() - started)
         whole = all(entry.reason in self._stops for entry in recording.report.unchecked)
         passes = whole and not fail(recording.comparisons, self._asserts)
         result = RunResult(
@@ -135,52 +117,16 @@ class ExperimentWorker:
         )
         if run.checked and result.score is not None:
             result.report, result.comparison = recording.report, recording.comparisons[self._fitness.worst]
-        result.seconds = _cpu_seconds() - started
+        result.seconds = cpu_seconds() - started
         return result
-
-    @contextlib.contextmanager
-    def _time_limit(self, seconds: float) -> Iterator[None]:
-        def stop(*_: object) -> None:
-            raise _TookTooLong
-
-        signal.signal(signal.SIGPROF, stop)
-        signal.setitimer(signal.ITIMER_PROF, seconds)
-        try:
-            yield
-        finally:
-            signal.setitimer(signal.ITIMER_PROF, 0)
 
     def _run(self, run: Run, observer: Observer | None = None, as_it_is: bool = False) -> _Recording:
         one_config = replace(self.settings, limits=replace(self.settings.limits, max_configs=1))
-        session, output = Session(self.settings if as_it_is else one_config), io.StringIO()
+        session = Session(self.settings if as_it_is else one_config)
         session.plugins.append(recording := _Recording(session, run, observer))
-        for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
-            seed(0)
-        with Patches() as patches, contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        with Patches() as patches, quietly() as output:
             if not as_it_is:
-                if hasattr(wording := sys.modules.get("torch.testing._comparison"), "make_tensor_mismatch_msg"):  # slow
-                    patches.set(wording, "make_tensor_mismatch_msg", lambda *args, **kwargs: "")
-                for owner, name in _ASSERTIONS:
-                    patches.set(owner, name, _carrying_on(getattr(owner, name), recording))
+                carry_on(patches, lambda: recording.comparisons)
             rerun_script(session, swapped(patches, self.script, run.texts), self.arguments)
         recording.output = output.getvalue()
         return recording
-
-
-def _carrying_on(assertion: Callable[..., None], recording: _Recording) -> Callable[..., None]:
-    """Lets the script go on past a failed assertion, since later comparisons say as much about the fault."""
-
-    def wrapper(*args: Any, **kwargs: Any) -> None:
-        before = len(recording.comparisons)
-        try:
-            assertion(*args, **kwargs)
-        except AssertionError:
-            if len(recording.comparisons) == before:
-                raise
-            recording.comparisons[-1].raised = True
-
-    return wrapper
-
-
-def _cpu_seconds() -> float:
-    return time.process_time() + workers.work_done()

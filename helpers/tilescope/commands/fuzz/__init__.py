@@ -1,0 +1,1 @@
+"""`tilescope fuzz`: from tests that pass to an input that fails."""

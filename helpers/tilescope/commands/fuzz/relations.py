@@ -1,0 +1,54 @@
+"""Finds where a variation broke a relation among the arguments, which makes its input invalid and no counterexample."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from .runs import Call, Outcome
+
+
+def broken_relation(before: Outcome, after: Outcome) -> str:
+    """Says which relation held in the test as written and holds no more, or gives an empty string."""
+    if not {_signature(call) for call in after.calls if call.is_launch} <= {_signature(call) for call in before.calls}:
+        return "the test launches a kernel itself, so its own sizes and strides are the contract"
+    for site in dict.fromkeys(call.site for call in before.calls):
+        olds, news = ([call for call in each.calls if call.site == site] for each in (before, after))
+        for old, new in zip(itertools.cycle(olds), news):
+            if not old.is_launch and (broken := next(_of_tables(old, new), "")):
+                return broken
+    return ""
+
+
+def _signature(call: Call) -> tuple[object, ...]:
+    return call.site, tuple((each.shape, each.dtype) for each in call.tensors), tuple(call.scalars.values())
+
+
+def _bounds(call: Call) -> list[int]:
+    """Lists what an integer tensor may index or measure: each size, and each integer that is passed."""
+    sizes = [n for each in (*call.tensors, *call.state) for n in each.shape]
+    return sizes + [n if type(n) is int else 0 for n in call.scalars.values()]
+
+
+def _of_tables(old: Call, new: Call) -> Iterator[str]:
+    before, after = _bounds(old), _bounds(new)
+    if len(before) != len(after):  # an option was added
+        before, after = ([n for each in (*call.tensors, *call.state) for n in each.shape] for call in (old, new))
+    sizes = list(zip(before, after))
+    for was, now in zip(old.tensors, new.tensors):
+        if was.table is None or now.table is None:
+            continue
+        a, b, name = was.table, now.table, was.name if was.name.isidentifier() else "a tensor of integers"
+        offsets = a.ascending and len(was.shape) == 1 and was.shape[0] > 2 and a.least == 0 < a.most
+        if offsets and not b.ascending:
+            yield f"{name} no longer ascends"
+        covered = any(a.most <= x for x, _ in sizes)
+        pairs = itertools.combinations(sizes, 2)  # such as pages, and the size of a page
+        products = [(x * y, p * q) for (x, p), (y, q) in pairs if not covered or x * y <= 4 * a.most]
+        for x, p in (*sizes, *products):
+            if p < x and a.most <= x and b.most >= p + (a.most == x):  # a length may equal its bound
+                yield f"{name} no longer fits in what it may index"
+        ends = [p for x, p in sizes if offsets and a.most == x]
+        totals = [p for x, p in sizes if a.total == x and was.shape != (1,)]
+        if (ends and b.most not in ends) or (totals and b.total not in totals):
+            yield f"{name} no longer adds up to a size"
