@@ -36,6 +36,7 @@ _BELOW, _ABOVE = frozenset({"lt", "le", "eq"}), frozenset({"gt", "ge", "ne"})
 _MEASURES = _KEEPS_SIZE | _FLIPS | _BELOW | _ABOVE | {
     "min", "amin", "mean", "sum", "nansum", "median", "std", "var", "norm", "linalg_vector_norm", "pow", "sqrt", "mul",
     "div", "all", "any", "count_nonzero", "nan_to_num", "index", "masked_select", "masked_fill", "where",
+    "logical_or", "logical_and", "bitwise_or", "bitwise_and",
 }  # fmt: skip
 
 

@@ -58,9 +58,12 @@ def is_device_code(node: ast.AST) -> bool:
 
 
 def cases_of_tests(name: str, text: str, tests: Sequence[Test]) -> list[Case]:
-    """Gives each test function's smallest case first, then each one's next, and so on."""
+    """Gives each test function's smallest case first, then each one's next, and so on.
+
+    Functions with no parameters come last in the first round, since their size is not known.
+    """
     source, by_function = Rewriter(text), dict[str, list[Test]]()
-    for test in sorted(tests, key=lambda test: test.weight):
+    for test in sorted(tests, key=lambda test: (not test.parameters, test.weight)):
         by_function.setdefault(test.node.partition("[")[0], []).append(test)
     ordered = filter(None, itertools.chain(*itertools.zip_longest(*map(_varied_first, by_function.values()))))
     cases: dict[tuple[str, str], Case] = {}

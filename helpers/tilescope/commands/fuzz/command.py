@@ -38,7 +38,7 @@ from .survey import Survey
 from .verdicts import judge
 
 _GRACE = 30  # seconds after the timeout, in which runs that are under way may end
-_SURVEYING = 1 / 3  # of the time, after which no further test is taken up
+_SURVEYING = 1 / 4  # of the time, after which no further test is taken up
 _VARIED = 4  # cases of one test function that are varied; the others only run as they are
 _STOPS = ("script/", "pytest/", "run/")
 
@@ -71,10 +71,10 @@ def fuzz(
         pool.deadline = started + timeout + _GRACE
         search = Search(pool, progress, started + timeout, keep)
         try:
-            for survey in _surveys(pool, script, result, started + _SURVEYING * timeout):
+            for survey in _surveys(pool, script, result, _SURVEYING * timeout):
                 surveys.append(survey)
                 search.judge_as_written(survey)
-                if survey.baseline is not None:
+                if survey.baseline and sum(each.case.node == survey.case.node for each in surveys) <= _VARIED:
                     search.add(survey, target)
             search.run(seed)
         except (OutOfTime, KeyboardInterrupt):
@@ -103,11 +103,11 @@ def _pool(script: Script, arguments: Sequence[str], settings: Settings, progress
     return Pool(f"{__package__}.worker:Fuzzer", script, list(arguments), settings, size_of_a_pool(), progress=progress)
 
 
-def _surveys(pool: Pool, script: Script, result: Fuzzing, until: float) -> Iterator[Survey]:
-    """Runs each case as it is, and yields those that pass. Some of each test function get a baseline, to be varied."""
+def _surveys(pool: Pool, script: Script, result: Fuzzing, seconds: float) -> Iterator[Survey]:
+    """Runs each case as it is, and yields those that pass."""
     cases = [Case(script.name, Rewriter(script.text))]
     if script.node or holds_only_tests(ast.parse(script.text)):
-        tests, outcome = pool.call("collect") or ([], None)
+        tests, outcome = dict(pool.map([("collect",)] * pool.size))[0] or ([], None)  # each imports what they need
         cases = cases_of_tests(script.name.partition("::")[0], script.text, tests)
         if not cases:
             said = [line for line in (outcome.output if outcome else "").splitlines() if "rror" in line][:1]
@@ -115,9 +115,14 @@ def _surveys(pool: Pool, script: Script, result: Fuzzing, until: float) -> Itera
             return
     passing: list[Survey] = []
     result.tests, obstacles = (0, len(cases)), []
+    until = time.monotonic() + seconds
     while cases and (not passing or time.monotonic() < until):
+        patience = seconds / 2 if passing else 0.0  # one large test must not take the time of all
         batch, cases = cases[: pool.size], cases[pool.size :]
-        runs = [Run(each.source.edited(each.probes()), each.node, survey=True, large=True) for each in batch]
+        runs = [
+            Run(each.source.edited(each.probes()), each.node, as_it_is=True, survey=True, seconds=patience)
+            for each in batch
+        ]
         firsts = dict(pool.map([("run", each) for each in runs]))
         fresh = []
         for position, case in enumerate(batch):
@@ -125,13 +130,9 @@ def _surveys(pool: Pool, script: Script, result: Fuzzing, until: float) -> Itera
                 obstacles.append(f"{case.name} {obstacle}")
             else:
                 fresh.append(Survey(case, firsts[position]))
-        varied = [
-            each
-            for each in fresh
-            if sum(o.case.node == each.case.node for o in (*passing, *fresh[: fresh.index(each)])) < _VARIED
-        ]
-        for position, outcome in pool.map([("run", each.run()) for each in varied]):
-            varied[position].baseline = outcome
+        for position, outcome in pool.map([("run", each.run()) for each in fresh]):
+            fresh[position].baseline = outcome
+            fresh[position].take(outcome or fresh[position].first)
         passing += fresh
         result.tests = len(passing), result.tests[1]
         yield from fresh
@@ -143,6 +144,8 @@ def _obstacle(first: Outcome | None, result: Fuzzing) -> str:
     """Says why a case cannot be varied, or gives an empty string."""
     if first is None:
         return "kills its process"
+    if first.stopped or any("can't allocate memory" in each.reason for each in first.report.unchecked):
+        return "is too large to be run many times"
     errors = [each for each in first.report.findings if each.severity == "error" and "larger-size" not in each.rule]
     stops = [each for each in first.report.unchecked if each.rule.startswith(_STOPS) and each.rule != "script/magic"]
     raised = any(each.kind == "mismatch" or each.raises for each in errors)
@@ -159,6 +162,7 @@ def _describe(result: Fuzzing, script: Script, surveys: list[Survey]) -> None:
     coverage = Coverage()
     for survey in surveys:
         coverage.merge(survey.first.coverage or Coverage())
+        result.report.unchecked_configs += survey.first.report.unchecked_configs
         result.report.launches += survey.first.report.launches
         result.report.unchecked += [
             each for each in survey.first.report.unchecked if each not in result.report.unchecked

@@ -16,7 +16,7 @@ from .runs import Judged
 _UNMEASURED = 8  # times the rounding of the types, where nothing is known of the reference's conditioning
 
 
-def measure(pair: Pair, lines: tuple[int, ...], of_types: float, survey: bool) -> Judged:
+def measure(pair: Pair, lines: tuple[int, ...], of_types: float, with_ops: bool) -> Judged:
     """`of_types` is the relative error that the caller's own types account for."""
     comparison = pair.comparison()
     actual, expected, dtype = comparison.actual, comparison.expected, pair.actual.dtype
@@ -43,7 +43,7 @@ def measure(pair: Pair, lines: tuple[int, ...], of_types: float, survey: bool) -
     by_types = for_conditioning(expected, typed, noise * (typed / share if share else 1), lost, tiny).atol
     origin = pair.actual.version.origin
     theirs = pair.expected.version.origin
-    behind_it = history(pair.expected.version) if survey else ()
+    behind_it = history(pair.expected.version) if with_ops else ()
     return Judged(
         lines,
         origin.nearest.kernel if origin else "",

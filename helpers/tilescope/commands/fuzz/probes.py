@@ -12,7 +12,8 @@ from typing import Any
 
 import torch
 
-from ...oracle.tape import COPIES, Tape, Version, history, is_plain, traits
+from ...oracle.tape import COPIES, Provenance, Tape, Version, Writer, history, is_plain, traits
+from ...util.callers import user_stack
 from ...util.tensors import unobserved
 from .harness import tensors_of
 from .runs import Call, Operand, Site, Table
@@ -68,13 +69,18 @@ class Probes:
             self._conclude(call, function, result)
             changed = [self._version(tensor) is not version for tensor, version in zip(tensors, before)]
             call.tensors = [dataclasses.replace(each, written=w) for each, w in zip(call.tensors, changed)]
+        if not self._survey and not call.launches:  # it returned early, and its results are to be compared all the same
+            nobody = Writer("the wrapper", (1, 1, 1), user_stack(), -1, None)
+            for version in filter(None, map(self._version, tensors_of(result))):
+                version.origin = version.origin or Provenance(frozenset(), 0.0, nobody)
         if call.launches and not (call.compares or call.differentiates):
             for version in filter(None, before):
                 version.given = True  # so a reference in float64 starts from it, though the kernel got a copy
         return result
 
     def _version(self, tensor: torch.Tensor) -> Version | None:
-        return self._tape.ref(tensor).version if is_plain(tensor) else None
+        with unobserved():
+            return self._tape.ref(tensor).version if is_plain(tensor) else None
 
     def _describe(self, call: Call, function: Any, args: Any, kwargs: dict[str, Any], tensors: list[Any]) -> None:
         named, call.defaults = _bound(function, args, kwargs)

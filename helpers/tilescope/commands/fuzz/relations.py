@@ -10,7 +10,7 @@ from .runs import Call, Outcome
 
 def broken_relation(before: Outcome, after: Outcome) -> str:
     """Says which relation held in the test as written and holds no more, or gives an empty string."""
-    if not {_signature(call) for call in after.calls if call.is_launch} <= {_signature(call) for call in before.calls}:
+    if not {signature(call) for call in after.calls if call.is_launch} <= {signature(call) for call in before.calls}:
         return "the test launches a kernel itself, so its own sizes and strides are the contract"
     for site in dict.fromkeys(call.site for call in before.calls):
         olds, news = ([call for call in each.calls if call.site == site] for each in (before, after))
@@ -20,7 +20,8 @@ def broken_relation(before: Outcome, after: Outcome) -> str:
     return ""
 
 
-def _signature(call: Call) -> tuple[object, ...]:
+def signature(call: Call) -> tuple[object, ...]:
+    """Sums up what a call was given, but for the tensors' values."""
     return call.site, tuple((each.shape, each.dtype) for each in call.tensors), tuple(call.scalars.values())
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...model.comparison import Comparison
 from ...model.coverage import Coverage
 from ...model.findings import Report
 
-PROBE, LENIENT = "_tilescope_call", "_tilescope_assert"  # what an instrumented script calls
+# What an instrumented script calls:
+PROBE, LENIENT, COMPARING = "_tilescope_call", "_tilescope_assert", "_tilescope_compare"
 Site = tuple[int, int]  # the span of a call in the text of a case
 
 
@@ -20,10 +20,9 @@ class Run:
 
     text: str
     node: str | None = None  # the test to run
-    survey: bool = False  # it is a case as it stands, so coverage and all calls are wanted
-    large: bool = False
+    as_it_is: bool = False  # nothing is varied
+    survey: bool = False  # it is the first such run, so coverage and all calls are wanted
     seconds: float = 0.0  # of CPU time, after which it is stopped
-    pictures: bool = False  # the comparisons themselves are wanted
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ class Judged:
     measured: bool  # the reference's ops could be repeated in float64
     sound: tuple[float, float]  # an rtol and an atol that allow for rounding, and little more
     expected: str  # a digest
-    ops: frozenset[str]  # behind the reference, in a survey
+    ops: frozenset[str]  # behind the reference, if nothing is varied
     is_float: bool
     with_itself: bool  # both sides come from the same kernels, so it tests consistency and no more
     held: bool | None = None  # whether the script's own test passed, if it has one
@@ -114,12 +113,10 @@ class Outcome:
     shapes: dict[tuple[str, str], tuple[int, ...]] = field(default_factory=dict)  # of each kernel's arguments
     blocks: set[int] = field(default_factory=set)  # the constants that kernels were given, and their tiles' sides
     lossy: bool = False  # a kernel draws random numbers or quantises, so it may differ from its reference by design
-    failed_asserts: int = 0
     seconds: float = 0.0
     stopped: str = ""  # why the run did not end, if that was our doing
     coverage: Coverage | None = None
     imports: list[str] = field(default_factory=list)  # the folders from which the user's own modules came
-    kept: list[Comparison] = field(default_factory=list)
     output: str = ""
 
 

@@ -18,6 +18,7 @@ from .edits import Changes, Edit, Variation, compatible, in_words
 from .layouts import layout_edits
 from .options import option_edits
 from .overflow import overflowing
+from .relations import signature
 from .results import Trial
 from .runs import Outcome
 from .sequences import sequence_edits
@@ -67,6 +68,7 @@ class Search:
         self.pending: Failure | None = None  # the one that is being shrunk
         self._causes: set[Hashable] = set()
         self._spent: set[tuple[Survey, str]] = set()  # the knobs that have failed
+        self._slow: dict[tuple[Survey, str], int] = {}  # for a size, a value that took too long
         self._sizes: dict[Survey, list[Size]] = {}
         self._grown: dict[Survey, dict[Size, Outcome]] = {}
         self._passed: dict[Survey, list[Edit]] = {}
@@ -114,9 +116,16 @@ class Search:
             self.queue[:_ROUND] = [entry for position, entry in enumerate(batch) if position not in answers]
             for position in sorted(answers):
                 self._take(*batch[position][1:], answers[position])
-            self.queue = [each for each in self.queue if not any((each[1], e.knob) in self._spent for e in each[2])]
+            self.queue = [each for each in self.queue if all(self._is_open(each[1], edit) for edit in each[2])]
+
+    def _is_open(self, survey: Survey, edit: Edit) -> bool:
+        too_large = edit.number is not None and edit.number[1] >= self._slow.get((survey, edit.knob), math.inf)
+        return (survey, edit.knob) not in self._spent and not too_large
 
     def _take(self, survey: Survey, variation: Variation, outcome: Outcome | None) -> None:
+        if outcome is not None and _changes_nothing(survey, variation, outcome):
+            self._spent |= {(survey, edit.knob) for edit in variation if edit.number}
+            return
         verdict = judge(survey, variation, outcome)
         failure = Failure(survey, variation, verdict)
         if verdict.result is Result.FAILED and failure.causes.isdisjoint(self._causes):
@@ -127,6 +136,9 @@ class Search:
                 if not self._report(self._shrunk(failure)):
                     verdict = Verdict(Result.UNJUDGED, "as a script of its own, it does not fail")
                 self.pending = None
+        if outcome is not None and outcome.stopped and variation[0].number:
+            key = survey, variation[0].knob
+            self._slow[key] = min(variation[0].number[1], self._slow.get(key, 1 << 62))
         if verdict.result is Result.FAILED and len(variation) == 1:
             self._spent.add((survey, variation[0].knob))
         if verdict.result is Result.PASSED and len(variation) == 1 and outcome is not None:
@@ -224,3 +236,11 @@ class Search:
         found = dict.fromkeys(filter(compatible, itertools.chain(likely[: 2 * _COMBINED // 3], drawn if sorts else ())))
         safe = (each for each in found if sum(bool(edit.control or edit.new_line) for edit in each) < 2)
         return itertools.islice((each for each in safe if affordable(survey, each)), _COMBINED)
+
+
+def _changes_nothing(survey: Survey, variation: Variation, outcome: Outcome) -> bool:
+    """Whether a number or a type was changed that never reaches the wrapper, such as one of another test's."""
+    assert survey.baseline is not None
+    before, after = (([*map(signature, run.calls)], run.shapes, run.blocks) for run in (survey.baseline, outcome))
+    same = [each.expected for each in survey.baseline.comparisons] == [each.expected for each in outcome.comparisons]
+    return all(edit.number or edit.trigger == "dtype" for edit in variation) and before == after and same

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ...util.rewriting import Change, Wrap, find_all
+from ...util.rewriting import Wrap, find_all
 from ..literals import globals_read_by, is_kernel, test_code
 from .cases import Case, definitions, host_code, is_device_code
 from .edits import Variation
-from .runs import Call, Judged, Operand, Outcome, Run, Site
+from .runs import COMPARING, Call, Judged, Operand, Outcome, Run, Site
 from .words import BACKWARD, CONSTANTS, DRAWS
 
 Above = tuple[ast.AST, ...]
@@ -33,8 +33,12 @@ class Survey:
         self.outer = [call for call in self.first.calls if inside.isdisjoint(call.ancestors())]  # the test's own
         self.direct = [call for call in self.outer if call.is_launch]
         self.backward = [call for call in self.outer if call.function in BACKWARD]
-        self.judges = [each for each in self.first.comparisons if self._is_judge(each)]
-        self.no_judges = {each.lines for each in self.first.comparisons} - {each.lines for each in self.judges}
+        self.take(self.first)
+
+    def take(self, outcome: Outcome) -> None:
+        """Sorts the comparisons of a run of the case as it is. The baseline shows better which of them are tested."""
+        self.judges = [each for each in outcome.comparisons if self._is_judge(each)]
+        self.no_judges = {each.lines for each in outcome.comparisons} - {each.lines for each in self.judges}
         self.references = [each for each in self.judges if not each.with_itself]
 
     def _is_judge(self, comparison: Judged) -> bool:
@@ -124,12 +128,14 @@ class Survey:
                 and self.scope(each) not in starts
             )
         ]
-        return [*self.case.probes(sites), *map(self.case.lenient, tests)]
+        judging = distinct(call for call in self.outer if call.compares and not call.launches)
+        comparing = [self.source.wrapping(self.nodes[call.site].func, f"{COMPARING}({{}})") for call in judging]
+        return [*self.case.probes(sites), *map(self.case.lenient, tests), *comparing]
 
-    def run(self, variation: Variation = (), seconds: float = 0.0, changes: Sequence[Change | Wrap] = ()) -> Run:
-        """Asks for a run with these edits, and with any further changes."""
-        made = [*(change for edit in variation for change in edit.changes), *changes, *self._instruments]
-        return Run(self.source.edited(made), self.case.node, seconds=seconds)
+    def run(self, variation: Variation = (), seconds: float = 0.0) -> Run:
+        """Asks for a run with these edits."""
+        made = [*(change for edit in variation for change in edit.changes), *self._instruments]
+        return Run(self.source.edited(made), self.case.node, as_it_is=not variation, seconds=seconds)
 
     def name_of_draw(self, draw: Call) -> str:
         """Gives the variable that takes a draw, or else the parameter that it is passed as."""

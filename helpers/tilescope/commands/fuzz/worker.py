@@ -35,12 +35,13 @@ from ...util.files import in_packages, unmirrored
 from ...util.patching import Patches
 from . import harness, measuring
 from .probes import Probes
-from .runs import LENIENT, PROBE, Judged, Outcome, Run, Test
+from .runs import COMPARING, LENIENT, PROBE, Judged, Outcome, Run, Test
 
 _FORGOTTEN = 40  # the most modules of the user's that are imported anew for each run
 _LOSSY = re.compile(
     r"mulhi|mului_extended|arith\.fpto|math\.floor|__nv_(floor|l*rint|l*round|nearbyint)"
 )  # Philox has mulhi
+_CONFIGS = 2  # of an autotuned kernel. Each is compiled anew for many variations
 _PYTEST = ("--assert=plain", "--tb=no")
 
 
@@ -61,7 +62,7 @@ class _Recording(Collector):
     def on_launch(self, launch: Launch) -> None:
         self.probes.note("launches")
         for name, tensor in launch.tensors().items():
-            self.outcome.shapes[launch.name, name] = tuple(tensor.shape)
+            self.outcome.shapes.setdefault((launch.name, name), tuple(tensor.shape))
             for call, given in self.probes.open[:1]:
                 for operand, other in zip(call.tensors, given):
                     if torch._C._is_alias_of(tensor, other):
@@ -84,23 +85,38 @@ class _Recording(Collector):
             names = {each.dtype for call in launching for each in (*call.tensors, *call.state, *call.results)}
             share = measuring.of_types({pair.actual.dtype, *(getattr(torch, name) for name in names)}, self._tf32)
             lines = tuple(line for file, line in comparison.stack if unmirrored(file) == self._file)
-            self.pairs.append((pair, measuring.measure(pair, lines, share, self._run.survey)))
+            self.pairs.append((pair, measuring.measure(pair, lines, share, self._run.as_it_is)))
 
     def lenient(self, condition: Any) -> bool:
         """Stands around the condition of a test's `assert`, so that the script goes on to its other comparisons."""
         passes = bool(condition)
-        self.outcome.failed_asserts += not passes
         for pair, _ in self.pairs[-1:]:
             if pair.held is None:
                 pair.tested(passes, None)
         return True
 
+    def comparing(self, function: Any) -> Any:
+        """Stands around a function with which the test compares, and notes whether it accepted what it was given."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            before, result = len(self.pairs), None
+            try:
+                result = function(*args, **kwargs)
+            except AssertionError:
+                if len(self.pairs) == before:
+                    raise
+                self.pairs[-1][0].comparison().raised = True
+            for pair, _ in self.pairs[before:] if result is None else ():
+                pair.tested(pair.held is not False, None)
+            return result
+
+        return call
+
     def result(self) -> Outcome:
         for pair, judged in self.pairs:
             held = False if pair.comparison().raised else pair.held
-            zeros = self._run.survey and measuring.passes_zeros(pair)
+            zeros = self._run.as_it_is and measuring.passes_zeros(pair)
             self.outcome.comparisons.append(dataclasses.replace(judged, held=held, passes_zeros=zeros))
-            self.outcome.kept += [pair.comparison()] * self._run.pictures
         return self.outcome
 
 
@@ -110,7 +126,9 @@ class Fuzzer:
     def __init__(self, script: Script, arguments: list[str], settings: Settings, workers: int) -> None:
         self.script, self.arguments, self.settings = script, arguments, settings
         torch.set_num_threads(1)
-        most = max(psutil.virtual_memory().total // (workers + 1), 4 << 30)  # a size may cost far more than foreseen
+        most = min(
+            max(psutil.virtual_memory().total // (workers + 1), 2 << 30), 4 << 30
+        )  # a size may cost far more than foreseen
         with contextlib.suppress(ValueError):  # the limit is lower already
             resource.setrlimit(resource.RLIMIT_DATA, (most, resource.getrlimit(resource.RLIMIT_DATA)[1]))
         self._modules = set(sys.modules)
@@ -123,14 +141,17 @@ class Fuzzer:
         return self._run(run, list(_PYTEST) if run.node else self.arguments).result()
 
     def _run(self, run: Run, arguments: list[str]) -> _Recording:
-        limits = self.settings.limits if run.survey else dataclasses.replace(self.settings.limits, max_configs=2)
-        session, started = Session(dataclasses.replace(self.settings, large=run.large, limits=limits)), cpu_seconds()
+        limits = dataclasses.replace(self.settings.limits, max_configs=min(self.settings.limits.max_configs, _CONFIGS))
+        session, started = Session(dataclasses.replace(self.settings, large=run.survey, limits=limits)), cpu_seconds()
         recording, covering = _Recording(session, run, self.script.file), Covering(session) if run.survey else None
         session.plugins += filter(None, [recording, covering])
         outcome = recording.outcome
         with Patches() as patches, quietly() as output:
-            helpers = {name: value for name, value in vars(harness).items() if inspect.isfunction(value)}
-            for name, value in {**helpers, "torch": torch, PROBE: recording.probes, LENIENT: recording.lenient}.items():
+            helpers: dict[str, Any] = {
+                name: value for name, value in vars(harness).items() if inspect.isfunction(value)
+            }
+            helpers |= {PROBE: recording.probes, LENIENT: recording.lenient, COMPARING: recording.comparing}
+            for name, value in {**helpers, "torch": torch}.items():
                 patches.set(builtins, name, value)
             if not run.survey:
                 carry_on(patches, lambda: [pair.comparison() for pair, _ in recording.pairs])
