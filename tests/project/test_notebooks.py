@@ -20,6 +20,7 @@ ABSENT = {  # parameters under which the bug is absent, and a claim that the pag
     "deepspeed_attention": ({"hidden": 32, "workspace": True, "tokens": 64}, "shape [1, 1, 1, 16]"),
     "straddling_tile": ({"chunk": 64}, "The last tile starts"),
     "chunk_maxima": ({"width": 16, "releases": ["3.6.0"]}, "the first wrong IR"),
+    "padded_groups": ({"channels": 64}, "Each program but the last takes"),
 }
 
 
