@@ -110,7 +110,11 @@ def _surveys(pool: Pool, script: Script, result: Fuzzing, seconds: float) -> Ite
         tests, outcome = dict(pool.map([("collect",)] * pool.size))[0] or ([], None)  # each imports what they need
         cases = cases_of_tests(script.name.partition("::")[0], script.text, tests)
         if not cases:
-            said = [line for line in (outcome.output if outcome else "").splitlines() if "rror" in line][:1]
+            said = [
+                line.removeprefix("E ").strip()
+                for line in (outcome.output if outcome else "").splitlines()
+                if line.startswith(("E ", "ERROR:"))
+            ][:1]
             result.obstacle = ": ".join(["pytest collected no test", *said])
             return
     passing: list[Survey] = []
@@ -164,15 +168,16 @@ def _describe(result: Fuzzing, script: Script, surveys: list[Survey]) -> None:
         coverage.merge(survey.first.coverage or Coverage())
         result.report.unchecked_configs += survey.first.report.unchecked_configs
         result.report.launches += survey.first.report.launches
-        result.report.unchecked += [
-            each for each in survey.first.report.unchecked if each not in result.report.unchecked
-        ]
+        gaps = (each for each in survey.first.report.unchecked if "config" not in each.rule)
+        result.report.unchecked += [each for each in gaps if each not in result.report.unchecked]
     result.gaps = coverage.gaps()
     lines = sorted(
         {each.lines[0] for survey in surveys for each in survey.references if each.passes_zeros and each.lines}
     )
     where = shown(script.file)
     result.warnings += [f"the comparison at {where}:{line} would pass an output of zeros" for line in lines]
+    if result.report.unchecked_configs:
+        result.warnings.append("only two configs of each autotuned kernel were run; `tilescope check` runs them all")
     result.has_reference = any(survey.references for survey in surveys)
     if surveys and not result.has_reference:
         result.warnings.append(

@@ -5,10 +5,12 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import itertools
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...checks.mismatch import EXPLAIN
 from ...model.comparison import Comparison
 from ...model.findings import Finding
 from ...model.options import Settings
@@ -20,10 +22,12 @@ from ...util.files import shown, temporary_folder, write_atomically
 from ..explain.results import largest_error
 from .edits import in_words
 from .results import Counterexample, Fuzzing
+from .runs import few_configs
 from .scripts import counterexample_text, pasteable
 from .search import Failure
 
 _KEPT_ELEMENTS = 1 << 22
+_BY_CHANCE = ("race", "missing-barrier", "pipeline", "promise")
 _MAY_PASS = "It depends on timing or on a promise to the compiler, so a GPU may pass it in some runs."
 _TOO_LARGE = "It is too large to run here. The overflow is proved from the test's own size, as by `check --large`."
 
@@ -57,7 +61,8 @@ class Keeper:
         with temporary_folder() as folder:
             draft = folder / "counterexample.py"
             draft.write_text(checked := counterexample_text(*parts, folder), encoding="utf-8")
-            job = run_job(draft, () if survey.case.node else self.arguments, self.settings, [_Worst])
+            arguments = () if survey.case.node else self.arguments
+            job = run_job(draft, arguments, few_configs(self.settings), [_Worst], cancelled=threading.Event())
         asserted = any("AssertionError" in each.reason for each in job.report.unchecked) and verdict.wrong
         if job.report.exit_status() != 1 and not asserted:
             return False
@@ -66,34 +71,33 @@ class Keeper:
         found.script, found.comparison = self.output and _written(self.output, text), job.results.get(_Worst)
         found.test = survey.case.node and pasteable(self.script.text, text)
         errors = (each for each in job.report.findings if each.severity == "error")
-        found.findings = [self._moved(each, draft, checked, found) for each in errors]
+        lines = [*(each.lines[0] for each in verdict.wrong if each.lines), *survey.wrapper_lines, 1]
+        found.findings = [self._moved(each, draft, checked, found, lines[0]) for each in errors]
         if any("larger-size" in each.rule for each in verdict.findings):
             found.remark = _TOO_LARGE
-        elif verdict.findings and all(
-            each.kind in ("race", "missing-barrier", "pipeline", "promise") for each in verdict.findings
-        ):
+        elif not verdict.wrong and all(each.kind in _BY_CHANCE for each in verdict.findings):
             found.remark = _MAY_PASS
         self.result.counterexamples.append(found)
         self.result.report.findings += found.findings
         return True
 
-    def _moved(self, finding: Finding, draft: Path, text: str, found: Counterexample) -> Finding:
-        """Points a finding at the subject's own lines, where the counterexample has left them as they were."""
+    def _moved(self, finding: Finding, draft: Path, text: str, found: Counterexample, otherwise: int) -> Finding:
+        """Points a finding at the subject's own lines. One at a line that the subject lacks gets `otherwise`."""
         theirs, ours = ([line.strip() for line in each.split("\n")] for each in (self.script.text, text))
         blocks = difflib.SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
         lines = {a + i + 1: b + i + 1 for a, b, size in blocks for i in range(size)}
-        name = shown(found.script) if found.script else "the counterexample"
-
-        def place(file: str, line: int) -> dict[str, str | int]:
-            if Path(file).name != draft.name:
-                return {}
-            return {"file": shown(self.script.file), "line": lines[line]} if line in lines else {"file": name}
-
-        related = [dataclasses.replace(each, **place(each.file, each.line)) for each in finding.related]  # type: ignore[arg-type]
-        advice = finding.advice.replace(
-            "`tilescope explain`", f"`tilescope explain {name}`" if found.script else "`tilescope explain`"
-        )
-        return dataclasses.replace(finding, related=related, advice=advice, **place(finding.file, finding.line))  # type: ignore[arg-type]
+        file = shown(self.script.file)
+        related = [
+            dataclasses.replace(each, file=file, line=lines[each.line]) if Path(each.file).name == draft.name else each
+            for each in finding.related
+            if Path(each.file).name != draft.name or each.line in lines
+        ]
+        command = f"`tilescope explain {shown(found.script)}`" if found.script else EXPLAIN
+        finding = dataclasses.replace(finding, related=related, advice=finding.advice.replace(EXPLAIN, command))
+        if Path(finding.file).name == draft.name:
+            finding.file, finding.line = file, lines.get(finding.line, otherwise)
+            finding.code = theirs[finding.line - 1]
+        return finding
 
 
 def _hidden(failure: Failure) -> str:

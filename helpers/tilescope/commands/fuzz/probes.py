@@ -92,7 +92,7 @@ class Probes:
             if all(isinstance(item, _SCALARS) for item in items):
                 call.scalars[name] = tuple(items) if items is value else value
         owner = getattr(function, "__self__", function)
-        if isinstance(owner, torch.nn.Module) and not call.function:
+        if isinstance(owner, torch.nn.Module) and hasattr(owner, "_modules") and not call.function:
             state = [*owner.named_parameters(), *owner.named_buffers()]
             call.state = [self._operand(name, x, traced) for name, x in state]
 

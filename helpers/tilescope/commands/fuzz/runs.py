@@ -8,10 +8,16 @@ from typing import Any
 
 from ...model.coverage import Coverage
 from ...model.findings import Report
+from ...model.options import Settings
 
 # What an instrumented script calls:
 PROBE, LENIENT, COMPARING = "_tilescope_call", "_tilescope_assert", "_tilescope_compare"
 Site = tuple[int, int]  # the span of a call in the text of a case
+
+
+def few_configs(settings: Settings) -> Settings:
+    """Limits an autotuned kernel to two configs, since each is compiled anew for many variations."""
+    return settings.updated({"max_configs": min(settings.limits.max_configs, 2)})
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,6 @@ class Outcome:
     seconds: float = 0.0
     stopped: str = ""  # why the run did not end, if that was our doing
     coverage: Coverage | None = None
-    imports: list[str] = field(default_factory=list)  # the folders from which the user's own modules came
     output: str = ""
 
 

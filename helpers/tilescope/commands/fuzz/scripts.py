@@ -30,15 +30,13 @@ def counterexample_text(script: Script, survey: Survey, variation: Variation, ve
     if survey.case.node:
         text = _only_its_test(text, survey.case.node)
     settings = list(_fences(verdict))
-    homes = [*survey.first.imports, *[str(script.folder)] * _imports_its_neighbours(text, script)]
-    for home in dict.fromkeys(os.path.relpath(each, folder.resolve()) for each in homes):
-        settings.insert(0, f"sys.path.insert(0, os.path.join(os.path.dirname(os.path.abspath(__file__)), {home!r}))")
     settings += ['pytest_plugins = ["conftest"]'] * survey.case.fixtures
+    opening = list(_paths(text, script, survey.case.fixtures, folder))
     change = in_words(variation) or "none, but for the means to see the fault"
     header = "# A counterexample from `tilescope fuzz`.\n#\n"
     header += f"# The test: {_plain(survey.case.name)}\n# The change: {_plain(change)}.\n"
     header += "# tilescope: large\n" * ("at_full_size(" in text)
-    return header + _with_preamble(text, settings)
+    return header + _with_preamble(text, opening, settings)
 
 
 def _plain(words: str) -> str:
@@ -116,18 +114,26 @@ def _only_its_test(text: str, node: str) -> str:
     )
 
 
-def _imports_its_neighbours(text: str, script: Script) -> bool:
+def _paths(text: str, script: Script, fixtures: bool, folder: Path) -> Iterator[str]:
+    """Yields the statements with which a file in `folder` imports what the subject does from around itself."""
     tree = ast.parse(text)
-    names = [alias.name for node in find_all(tree, ast.Import) for alias in node.names]
-    names += [node.module for node in find_all(tree, ast.ImportFrom) if node.module]
-    tops = {name.partition(".")[0] for name in names}
-    return any((script.folder / top).is_dir() or (script.folder / f"{top}.py").is_file() for top in tops)
+    names = [alias.name for node in find_all(tree, ast.Import) for alias in node.names] + ["conftest"] * fixtures
+    names += [node.module for node in find_all(tree, ast.ImportFrom) if node.module and not node.level]
+    root = next(each for each in (script.folder, *script.folder.parents) if not (each / "__init__.py").exists())
+    relative = any(node.level for node in find_all(tree, ast.ImportFrom))
+    homes = [root] * relative
+    for top in dict.fromkeys(name.partition(".")[0] for name in names):
+        places = [script.folder, *script.folder.parents] if top == "conftest" else [script.folder, root, Path.cwd()]
+        homes += [each for each in places if (each / f"{top}.py").is_file() or any((each / top).glob("*.py"))][:1]
+    for home in dict.fromkeys(os.path.relpath(each, folder.resolve()) for each in homes):
+        yield f"sys.path.insert(0, os.path.normpath(os.path.join(os.path.realpath(__file__), '..', {home!r})))"
+    if relative:
+        yield f"__package__ = {'.'.join(script.folder.relative_to(root).parts)!r}"
 
 
-def _with_preamble(text: str, settings: list[str]) -> str:
-    """Puts the path before the script's imports, and the functions that it needs and their settings after them."""
-    source, paths = Rewriter(text), [line for line in settings if line.startswith("sys.path")]
-    settings = [line for line in settings if line not in paths]
+def _with_preamble(text: str, paths: list[str], settings: list[str]) -> str:
+    """Puts the paths before the script's imports, and the functions that it needs and their settings after them."""
+    source = Rewriter(text)
     body = source.tree.body
     opening = [
         n
@@ -179,4 +185,4 @@ def pasteable(original: str, text: str) -> str:
     lines = text.split("\n")
     spans = [(min(each.lineno for each in (n, *getattr(n, "decorator_list", ()))), n.end_lineno) for n in new]
     parts = ("\n".join(lines[first - 1 : last]) for first, last in spans)
-    return "\n\n\n".join(part for part in parts if not part.startswith(("sys.path", "pytest_plugins")))
+    return "\n\n\n".join(part for part in parts if not part.startswith(("sys.path", "pytest_plugins", "__package__")))

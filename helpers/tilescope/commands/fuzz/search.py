@@ -31,7 +31,7 @@ _ROUND = 16  # variations between two looks at the results. It is the same on an
 _COMBINED = 48  # variations of each test that make two or three edits at once
 _LATER_CASE = 6  # the ranks that each further case of one test waits
 _LATER_RANKS = 8  # such a case gets only the likeliest edits
-_STEPS = 12  # of a bisection
+_STEPS = 24  # in which a size is moved back
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class Search:
             return
         verdict = judge(survey, variation, outcome)
         failure = Failure(survey, variation, verdict)
-        if verdict.result is Result.FAILED and failure.causes.isdisjoint(self._causes):
+        if verdict.result is Result.FAILED and self._is_new(failure):
             if time.monotonic() < self._until + 10 and (doubt := self._doubt(failure)):
                 verdict = Verdict(Result.REFUSED, doubt)
             else:
@@ -154,11 +154,16 @@ class Search:
 
     def _report(self, failure: Failure) -> bool:
         """Says whether the failure stands, as a counterexample of its own or as one more sign of a known fault."""
-        if failure.causes.isdisjoint(self._causes):
+        if self._is_new(failure):
             if not self._keep(failure):
                 return False
             self._causes |= failure.causes
         return True
+
+    def _is_new(self, failure: Failure) -> bool:
+        """A kernel that is wrong on the test's own input is wrong on most others."""
+        wrong = () if failure.verdict.findings else (("weak-test", each.kernel) for each in failure.verdict.wrong[:1])
+        return self._causes.isdisjoint({*failure.causes, *wrong})
 
     def _patience(self, survey: Survey) -> float:
         return 4 + 8 * (survey.baseline.seconds if survey.baseline else 0)
@@ -199,17 +204,15 @@ class Search:
                 attempt(tuple(each for each in failure.variation if each is not edit))
         for position, edit in enumerate(failure.variation):
             if edit.number and edit.with_number:
-                good, bad = edit.number
-                for step in range(_STEPS):
-                    middle = good + (1 if bad > good else -1) if step == 0 else (good + bad) // 2
+                (good, bad), step = edit.number, 1
+                for _ in range(_STEPS):  # outwards in steps that double, and then by halves
+                    ahead = edit.number[0] + (step if bad > good else -step)
+                    middle = ahead if abs(ahead - edit.number[0]) < abs(bad - edit.number[0]) else (good + bad) // 2
                     if middle in (good, bad):
                         break
-                    nearer = (
-                        *failure.variation[:position],
-                        edit.with_number(middle),
-                        *failure.variation[position + 1 :],
-                    )
-                    good, bad = (good, middle) if attempt(nearer) else (middle, bad)
+                    edits = list(failure.variation)
+                    edits[position], step = edit.with_number(middle), 2 * step
+                    good, bad = (good, middle) if attempt(tuple(edits)) else (middle, bad)
         return failure
 
     def _combinations(self, survey: Survey, chance: random.Random) -> Iterator[Variation]:

@@ -64,6 +64,10 @@ class Survey:
         """Lists the calls with which the test builds a module that has parameters, one for each site."""
         return [call for call in distinct(self.outer) if call.builds and not (call.parent and call.parent.builds)]
 
+    @property
+    def wrapper_lines(self) -> list[int]:
+        return [self.nodes[call.site].lineno for call in self.wrappers]
+
     def scope(self, node: ast.AST) -> ast.AST:
         """Gives the function around a node, or else the module."""
         while not isinstance(node := self.source.parents[node], ast.FunctionDef | ast.Module):
@@ -146,7 +150,8 @@ class Survey:
             ]
             if len(drawn) == 1 and not isinstance(statement.value, ast.Lambda):
                 return statement.targets[0].id
-        names = [each.name for each in self.operands if draw.site in dict(each.draws) and each.name.isidentifier()]
+        given = (each for call in (*self.wrappers, *self.direct) for each in (*call.tensors, *call.state))
+        names = [each.name for each in given if draw.site in dict(each.draws) and each.name.isidentifier()]
         return " and ".join(dict.fromkeys(names)) or f"the tensor of line {statement.lineno}"
 
 

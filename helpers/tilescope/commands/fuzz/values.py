@@ -70,7 +70,7 @@ def _parts(survey: Survey, shape: Sequence[int]) -> Iterator[tuple[str, str]]:
     if not shape:
         return
     if len(shape) > 1:
-        yield "its first row", f"({'0, ' * (len(shape) - 1)})".replace(", )", ")" if len(shape) > 2 else ",)")
+        yield "its first row", "0"
     block = max((block for block in blocks_of(survey) if block < shape[-1]), default=shape[-1] // 2)
     yield f"its first {block} columns" if len(shape) > 1 else f"its first {block} elements", f"(..., slice({block}))"
     yield "the second half of its last axis", f"(..., slice({shape[-1] // 2}, None))"

@@ -35,13 +35,12 @@ from ...util.files import in_packages, unmirrored
 from ...util.patching import Patches
 from . import harness, measuring
 from .probes import Probes
-from .runs import COMPARING, LENIENT, PROBE, Judged, Outcome, Run, Test
+from .runs import COMPARING, LENIENT, PROBE, Judged, Outcome, Run, Test, few_configs
 
 _FORGOTTEN = 40  # the most modules of the user's that are imported anew for each run
 _LOSSY = re.compile(
     r"mulhi|mului_extended|arith\.fpto|math\.floor|__nv_(floor|l*rint|l*round|nearbyint)"
 )  # Philox has mulhi
-_CONFIGS = 2  # of an autotuned kernel. Each is compiled anew for many variations
 _PYTEST = ("--assert=plain", "--tb=no")
 
 
@@ -134,15 +133,16 @@ class Fuzzer:
         self._modules = set(sys.modules)
 
     def collect(self) -> tuple[list[Test], Outcome]:
-        recording = self._run(Run(self.script.text, self.script.node), [*self.arguments, *_PYTEST, "--collect-only"])
+        recording = self._run(
+            Run(self.script.text, self.script.node), [*self.arguments, "--assert=plain", "--tb=short", "--collect-only"]
+        )
         return recording.tests, recording.result()
 
     def run(self, run: Run) -> Outcome:
         return self._run(run, list(_PYTEST) if run.node else self.arguments).result()
 
     def _run(self, run: Run, arguments: list[str]) -> _Recording:
-        limits = dataclasses.replace(self.settings.limits, max_configs=min(self.settings.limits.max_configs, _CONFIGS))
-        session, started = Session(dataclasses.replace(self.settings, large=run.survey, limits=limits)), cpu_seconds()
+        session, started = Session(dataclasses.replace(few_configs(self.settings), large=run.survey)), cpu_seconds()
         recording, covering = _Recording(session, run, self.script.file), Covering(session) if run.survey else None
         session.plugins += filter(None, [recording, covering])
         outcome = recording.outcome
@@ -163,14 +163,15 @@ class Fuzzer:
                 pass
         outcome.stopped = "it took too long" if expired else ""
         outcome.report, outcome.output, outcome.seconds = session.report, output.getvalue(), cpu_seconds() - started
-        outcome.coverage, outcome.imports = covering.result() if covering else None, self._forget_the_users_modules()
+        outcome.coverage = covering.result() if covering else None
+        self._forget_the_users_modules()
         if run.survey:
             gc.collect()
             gc.freeze()  # what the subject imported, which no later collection need walk
         return recording
 
-    def _forget_the_users_modules(self) -> list[str]:
-        """Their caches must not last into the next run. Gives the folders that they were imported from."""
+    def _forget_the_users_modules(self) -> None:
+        """Their caches must not last into the next run."""
         files = {
             name: getattr(sys.modules[name], "__dict__", {}).get("__file__")
             for name in set(sys.modules) - self._modules
@@ -179,10 +180,6 @@ class Fuzzer:
         itself = {name for name, file in own.items() if Path(file).resolve() == Path(self.script.file).resolve()}
         for name in own if len(own) <= _FORGOTTEN else itself:
             del sys.modules[name]
-        others = {name: Path(unmirrored(file)) for name, file in own.items() if name not in itself}
-        depths = {file: name.count(".") + (file.stem == "__init__") for name, file in others.items()}
-        homes = {str(file.parents[depth]) for file, depth in depths.items() if depth < len(file.parents)}
-        return sorted(homes - set(sys.path))
 
 
 def _test(item: Any) -> Test:
