@@ -28,7 +28,7 @@ def group_norm(x, groups):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for channels, groups in (32, 4), (68, 4), (48, 16):
+    for channels, groups in (32, 4), (36, 4), (48, 16):
         x = torch.randn(channels, 64, device="cuda")
         expected = torch.nn.functional.group_norm(x[None], groups)[0]
         torch.testing.assert_close(group_norm(x, groups), expected, atol=1e-4, rtol=1e-4)
