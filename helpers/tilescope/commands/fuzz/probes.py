@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -92,6 +93,9 @@ class Probes:
             if all(isinstance(item, _SCALARS) for item in items):
                 call.scalars[name] = tuple(items) if items is value else value
         owner = getattr(function, "__self__", function)
+        if not call.function and not inspect.isroutine(owner) and not isinstance(owner, type | ModuleType):
+            held = {name: value for name, value in getattr(owner, "__dict__", {}).items() if name != "_parameters"}
+            call.remembers = bool(tensors_of(held))
         if isinstance(owner, torch.nn.Module) and hasattr(owner, "_modules") and not call.function:
             state = [*owner.named_parameters(), *owner.named_buffers()]
             call.state = [self._operand(name, x, traced) for name, x in state]

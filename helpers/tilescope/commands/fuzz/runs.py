@@ -74,6 +74,7 @@ class Call:
     source: str = field(default="", repr=False)  # of a function that launches or has defaults
     is_launch: bool = False  # it is `kernel[grid](...)` itself
     raised: bool = False
+    remembers: bool = False  # it is a method of an object that holds tensors other than parameters
     # What happened before it returned:
     launches: int = 0
     compares: bool = False

@@ -23,7 +23,8 @@ def sequence_edits(survey: Survey) -> Iterator[Variation]:
             ("after_another_call", "an earlier call, while the same tensors held other values"),
             ("before_another_call", "a later call with other tensors, before the result is used"),
         )
-        for rank, (helper, words) in enumerate(others, 1):
+        remembers = any(each.remembers for each in survey.wrappers if each.site == call.site)  # by design, it may be
+        for rank, (helper, words) in enumerate(() if remembers else others, 1):
             plain = f"{helper}({{}}, VALUES)"
             template = plain if survey.references else f"agreeing({{}}, lambda function: {plain.format('function')})"
             edit, control = (
