@@ -16,6 +16,7 @@ from .tape import MOVES, Ref, TapeEntry, Version, traits, written_by
 _SAMPLES = 2  # each is taken with both signs
 _EXACT = 256  # whole numbers up to this are counts and masks, which no type rounds
 _OPEN_ON_TIES = frozenset({"topk", "sort", "kthvalue", "median", "mode"})
+_KINKS = {"ge": 0, "gt": 0, "le": 0, "lt": 0, "sgn": 0, "sign": 0, "threshold_backward": 1}  # with the operand tested
 _OVERWRITES = frozenset({"index_put", "_index_put_impl", "scatter", "index_copy"})
 
 
@@ -85,6 +86,8 @@ class _Disturbed(Exact):
         if name in _OPEN_ON_TIES and args[0].is_floating_point() and not kwargs.get("stable"):
             order = torch.rand(args[0].shape, generator=torch.Generator().manual_seed(self._seed), dtype=torch.float64)
             args = [args[0] + (args[0].abs() + 1e-30).nan_to_num() * order * self._size, *args[1:]]
+        if step.in_backward and name in _KINKS and args[_KINKS[name]].is_floating_point():  # either slope is right
+            args[_KINKS[name]] = args[_KINKS[name]] + 1e-30 * self._size + 1e-6 * self._size * args[_KINKS[name]].abs()
         result = super().call(step, args, kwargs)
         if name not in MOVES:
             for tensor in written_by(step.func, args, kwargs) or tensors_in(result):

@@ -96,6 +96,7 @@ class TapeEntry:
     inputs: list[Ref]
     written: list[Ref]  # of the inputs
     outputs: list[OpOutput | None] = field(default_factory=list)  # the written tensors, or else the results
+    in_backward: bool = field(default_factory=lambda: torch._C._current_graph_task_id() != -1)
 
 
 def layout(tensor: torch.Tensor) -> tuple[Any, Any, int]:

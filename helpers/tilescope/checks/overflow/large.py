@@ -88,6 +88,8 @@ class Large(Check):
     def _report(self, term: Term, access: Op, view: View, span: int) -> None:
         growth, outermost = _WRAP * term.weight / span, span == view.extent * view.itemsize
         elements = round(growth * view.extent)
+        makers = (var.op for var in self._addresses.positions(term.index))
+        axes = sorted({op.attrs["axis"] for op in makers if op and op.name == "tt.get_program_id"})
         name = "sum" if term.op.name == "arith.addi" else "product"
         fields = {
             "message": f"this 32-bit {name} is part of an address, and wraps around at a larger size of {view.name}",
@@ -95,7 +97,7 @@ class Large(Check):
             f"({elements * view.itemsize / 2**30:.3g} GiB)"
             + ("" if outermost else ", if an inner dimension grows and the outer ones stay"),
             "advice": "convert an operand with .to(tl.int64) before the arithmetic, not after it",
-            "details": {"tensor": view.name, "wraps_from_elements": elements},
+            "details": {"tensor": view.name, "wraps_from_elements": elements, "grid_axes": axes},
         }
         ops = [(term.op, ""), (access, "the access that uses it")]
         severity = "error" if outermost else "warning"

@@ -28,10 +28,11 @@ class Case:
         calls = (node for node in host_code(self.source.tree) if isinstance(node, ast.Call))
         return {self.source.span(call): call for call in calls if name_of(call) not in _NEED_THEIR_FRAME}
 
-    def probes(self, sites: Collection[Site] | None = None) -> list[Wrap]:
-        """Has these calls recorded, or all."""
+    def probes(self, sites: Collection[Site] | None = None, own: Collection[Site] = ()) -> list[Wrap]:
+        """Has these calls recorded, or all. Those at the `own` sites call nothing but the wrapper."""
         calls = [(site, call.func) for site, call in self.calls().items() if sites is None or site in sites]
-        return [self.source.wrapping(f, f"{PROBE}({site}, {{}}, {isinstance(f, ast.Subscript)})") for site, f in calls]
+        roles = [(f, f"{site}, {{}}, {isinstance(f, ast.Subscript)}, {site in own}") for site, f in calls]
+        return [self.source.wrapping(function, f"{PROBE}({role})") for function, role in roles]
 
     def lenient(self, statement: ast.Assert) -> Wrap:
         return self.source.wrapping(statement.test, f"{LENIENT}({{}})")

@@ -134,14 +134,29 @@ def _surveys(pool: Pool, script: Script, result: Fuzzing, seconds: float) -> Ite
                 obstacles.append(f"{case.name} {obstacle}")
             else:
                 fresh.append(Survey(case, firsts[position]))
-        for position, outcome in pool.map([("run", each.run()) for each in fresh]):
-            fresh[position].baseline = outcome
-            fresh[position].take(outcome or fresh[position].first)
+        _take_baselines(pool, fresh)
         passing += fresh
         result.tests = len(passing), result.tests[1]
         yield from fresh
     result.obstacle = "" if passing else obstacles[0]
     result.warnings += [f"{each}, so it was left out" for each in obstacles if passing and "launches no" not in each]
+
+
+def _take_baselines(pool: Pool, surveys: list[Survey]) -> None:
+    """Runs each case with the probes of a variation: without pytest, unless that changes what it does."""
+    for survey in surveys:
+        case = survey.case
+        survey.skips_pytest = bool(case.node and case.node.isidentifier()) and "__name__" not in case.source.text
+    while surveys:
+        answers, again = dict(pool.map([("run", each.run()) for each in surveys])), []
+        for position, survey in enumerate(surveys):
+            if survey.skips_pytest and not survey.repeats_the_first(answers[position]):
+                survey.skips_pytest = False
+                again.append(survey)
+            elif (outcome := answers[position]) is not None:
+                survey.baseline = outcome
+                survey.take(outcome)
+        surveys = again
 
 
 def _obstacle(first: Outcome | None, result: Fuzzing) -> str:
@@ -157,7 +172,7 @@ def _obstacle(first: Outcome | None, result: Fuzzing) -> str:
         result.report.findings += errors
         return "fails as it is; `tilescope check` and `tilescope explain` take it from here"
     if not first.report.launches and all(each.rule == "run/no-launch" for each in stops):
-        return "launches no Triton kernel"
+        return "launches no Triton kernel, or is skipped"
     return f"does not run to its end: {unchecked_text(stops[0])}" if stops else ""
 
 
@@ -203,7 +218,7 @@ def _map(
     pairs: list[tuple[Edit, ...]] = [
         (known[down].edit(a), known[across].edit(b)) for a, b in itertools.product(rows, columns)
     ]
-    pairs = [tuple(dataclasses.replace(edit, moves_reference=False) for edit in pair) for pair in pairs]
+    pairs = [tuple(dataclasses.replace(edit, moves_reference=None) for edit in pair) for pair in pairs]
     with Progress("Mapping", len(pairs), "runs") as progress, _pool(script, arguments, settings, progress) as pool:
         cells = {}
         for position, outcome in pool.map([("run", surveys[0].run(pair)) for pair in pairs]):

@@ -20,7 +20,7 @@ class Edit:
     changes: Changes
     rank: float = 0.0  # lower ones are tried first
     needs_reference: bool = False  # only a reference can say whether the input is valid
-    moves_reference: bool = False  # it counts only if the reference's result changes too
+    moves_reference: bool | None = None  # it counts only if the reference's result changes, or only if that stays
     control: Changes = ()  # the same mechanism with nothing changed, which must pass
     alternatives: tuple[Changes, ...] = ()  # other readings of the same input, none of which may pass
     leaves_domain: bool = False  # a NaN may be the right answer to it, as to the logarithm of a negative number

@@ -31,6 +31,11 @@ def retyped(tensor: Any, dtype: Any) -> Any:
     return tensor.detach().to(dtype).requires_grad_(tensor.requires_grad)
 
 
+def shortened(tensor: Any, axis: int, length: int) -> Any:
+    """Gives the first part of a tensor along an axis, as a tensor of its own."""
+    return tensor.detach().narrow(axis, 0, length).contiguous().requires_grad_(tensor.requires_grad)
+
+
 def ramp(like: Any) -> Any:
     """Gives values from 0.5 to 1.5 that depend on nothing but the shape."""
     steps = (torch.arange(1, like.numel() + 1, device=like.device) * 37 % 101 / 101 + 0.5).reshape(like.shape)
@@ -128,14 +133,14 @@ def with_layout(function: Any, position: int, layout: Any, written: bool = False
 
 
 def agreeing(function: Any, change: Any) -> Any:
-    """Makes a function assert that it leaves the same results and arguments when `change` is applied to it."""
+    """Makes a function assert that its result stays when `change` is applied to it. With none, its arguments count."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         copies = each_tensor((args, kwargs), copied)
         with torch.random.fork_rng():
             found = each_tensor([change(function)(*copies[0], **copies[1]), copies], copied)
         result = function(*args, **kwargs)
-        assert_agree(found, [result, (args, kwargs)])
+        assert_agree(*((found[0], result) if tensors_of(result) else (found[1], (args, kwargs))))
         return result
 
     return call

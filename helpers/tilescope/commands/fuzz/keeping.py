@@ -27,8 +27,8 @@ from .scripts import counterexample_text, pasteable
 from .search import Failure
 
 _KEPT_ELEMENTS = 1 << 22
-_BY_CHANCE = ("race", "missing-barrier", "pipeline", "promise")
-_MAY_PASS = "It depends on timing or on a promise to the compiler, so a GPU may pass it in some runs."
+_BY_CHANCE = ("autotune", "race", "missing-barrier", "pipeline", "promise")
+_MAY_PASS = "It depends on timing, on tuning or on a promise to the compiler, so a GPU may pass it."
 _TOO_LARGE = "It is too large to run here. The overflow is proved from the test's own size, as by `check --large`."
 
 
@@ -75,7 +75,7 @@ class Keeper:
         found.findings = [self._moved(each, draft, checked, found, lines[0]) for each in errors]
         if any("larger-size" in each.rule for each in verdict.findings):
             found.remark = _TOO_LARGE
-        elif not verdict.wrong and all(each.kind in _BY_CHANCE for each in verdict.findings):
+        elif not verdict.wrong and {each.kind for each in verdict.findings} & set(_BY_CHANCE):
             found.remark = _MAY_PASS
         self.result.counterexamples.append(found)
         self.result.report.findings += found.findings

@@ -20,8 +20,8 @@ def measure(pair: Pair, lines: tuple[int, ...], of_types: float, with_ops: bool)
     """`of_types` is the relative error that the caller's own types account for."""
     comparison = pair.comparison()
     actual, expected, dtype = comparison.actual, comparison.expected, pair.actual.dtype
+    origin = pair.actual.version.origin
     if not dtype.is_floating_point:  # such integers may be rounded floats
-        origin = pair.actual.version.origin
         share, behind, tiny = 0.0, max(of_types, origin.rounding if origin else 0.0), 0.0
     else:
         share = behind = comparison.rounding
@@ -39,9 +39,10 @@ def measure(pair: Pair, lines: tuple[int, ...], of_types: float, with_ops: bool)
             lost, usable = distance(expected, exact, nan=np.inf), not found.undefined
             error = np.minimum(error, distance(actual, exact, nan=np.inf))
             measured = pair.expected.version.origin is None
+        if origin and origin.distance and (own := conditioning(pair.actual, behind / 4)):  # torch ops may cancel
+            noise = noise + own.noise
     allowed = for_conditioning(expected, share, noise, lost, tiny).atol
     by_types = for_conditioning(expected, typed, noise * (typed / share if share else 1), lost, tiny).atol
-    origin = pair.actual.version.origin
     theirs = pair.expected.version.origin
     behind_it = history(pair.expected.version) if with_ops else ()
     return Judged(

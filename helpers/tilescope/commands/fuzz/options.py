@@ -15,43 +15,39 @@ from .words import NO_INPUT, TUNING
 
 
 def option_edits(survey: Survey) -> Iterator[Variation]:
-    built = [
-        call
-        for call in distinct(survey.outer)
-        if call.builds is not None and not (call.parent and call.parent.builds is not None)
-    ]
-    subjects = [*distinct(survey.wrappers), *built] if survey.wrappers else []
-    for name, default in {name: value for call in subjects for name, value in call.defaults.items()}.items():
-        if not NO_INPUT.search(name):
-            yield from ((edit,) for edit in _of_default(survey, subjects, name, default))
-    passed = [value for call in subjects for value in call.scalars.values()]
-    named: dict[tuple[str, Any], list[ast.expr]] = {}
+    defaults = {name: value for call in survey.subjects for name, value in call.defaults.items()}
+    left = (
+        edit for name in defaults if not NO_INPUT.search(name) for edit in _of_default(survey, name, defaults[name])
+    )
+    return ((edit,) for edit in (*left, *_of_literals(survey)))
+
+
+def _of_literals(survey: Survey) -> Iterator[Edit]:
+    """Changes a literal that reaches the wrapper: where it has a name of its own, and wherever it is written."""
+    passed = {repr(value) for call in survey.subjects for value in call.scalars.values()} - {"'cuda'", "'cpu'"}
+    places: dict[str, dict[str, list[ast.Constant]]] = {}
     for node, _, own in survey.literals:
-        if own and isinstance(node, ast.Constant) and type(node.value) in (bool, float, str) and node.value in passed:
-            named.setdefault((name_of_literal(survey, node), node.value), []).append(node)
-    by_value = [
-        (" = ".join(name for name, v in named if v is value or (v == value and type(v) is type(value))), value)
-        for _, value in named
-    ]
-    groups = {
-        (names, value): [
-            n for (name, v), nodes in named.items() if v == value and name in names.split(" = ") for n in nodes
-        ]
-        for names, value in by_value
-    }
-    for (name, old), nodes in {**named, **groups}.items():
-        if not NO_INPUT.search(name) and old not in ("cuda", "cpu"):
-            for rank, new in enumerate(_others(survey, name, old)):
+        if own and isinstance(node, ast.Constant) and type(node.value) in (bool, float, str):
+            name = name_of_literal(survey, node)
+            if repr(node.value) in passed and not NO_INPUT.search(name):
+                places.setdefault(repr(node.value), {}).setdefault(name, []).append(node)
+    for by_name in places.values():
+        groups = {" = ".join(by_name): [node for nodes in by_name.values() for node in nodes]}
+        for name, nodes in by_name.items():
+            if len(nodes) > 1 or not survey.is_handed_to_one_side(nodes[0]) or TUNING.search(name):
+                groups[name] = nodes
+        for name, nodes in groups.items():
+            for rank, new in enumerate(_others(survey, name, old := nodes[0].value)):
                 changes = tuple(survey.source.replacing(node, repr(new)) for node in nodes)
                 words = f"{name} = {new!r} in place of {old!r}"
-                yield (Edit("option", name, words, changes, rank, moves_reference=not TUNING.search(name)),)
+                yield Edit("option", name, words, changes, rank, moves_reference=not TUNING.search(name))
 
 
-def _of_default(survey: Survey, subjects: list[Call], name: str, default: Any) -> Iterator[Edit]:
+def _of_default(survey: Survey, name: str, default: Any) -> Iterator[Edit]:
     """Passes a value to each call that has a parameter of this name: the wrapper, and the reference if it has one."""
     own = distinct(call for call in survey.outer if survey.scope(survey.nodes[call.site]) in survey.test_scopes)
-    takers = [call for call in own if name in call.defaults and (call in subjects or _is_reference(call))]
-    shared = len(takers) > 1 and any(not call.launches for call in takers)
+    takers = [call for call in own if name in call.defaults and (call in survey.subjects or _is_reference(call))]
+    shared = any(call not in survey.subjects for call in takers)
     tuning = bool(TUNING.search(name)) and not shared
     if survey.references and not shared and not tuning:
         return
@@ -89,7 +85,7 @@ def _others(survey: Survey, name: str, value: Any) -> list[Any]:
         lines = [line for line in survey.implementation_text.splitlines() if name in line or repr(value)[1:-1] in line]
         words = re.findall(r"""["'](\w{1,20})["']""", "\n".join(lines))
         return [each for each in dict.fromkeys(words) if each != value][:4]
-    return [3, 20] if re.search(r"window|size|len|top_?k|_k$|index|dim", name) else [0.5, 5.0]
+    return [3, 20] + [0.5] * (not re.search(r"window|size|len|top_?k|_k$|index|dim", name))
 
 
 def _tensors(survey: Survey) -> list[tuple[str, str]]:

@@ -13,12 +13,13 @@ from typing import Any
 
 import torch
 
-from ...oracle.tape import COPIES, Provenance, Tape, Version, Writer, history, is_plain, traits
+from ...oracle.comparisons import Comparisons
+from ...oracle.tape import COPIES, Provenance, Version, Writer, history, is_plain, traits
 from ...util.callers import user_stack
 from ...util.tensors import unobserved
 from .harness import tensors_of
 from .runs import Call, Operand, Site, Table
-from .words import BACKWARD, CONSTANTS, DRAWS
+from .words import BACKWARD, COMPARES, CONSTANTS, DRAWS
 
 _REPEATS = 4  # executions of one site that are kept, besides those that launch
 _SCALARS = (bool, int, float, str, type(None))
@@ -27,23 +28,26 @@ _SCALARS = (bool, int, float, str, type(None))
 class Probes:
     """Stands around each call of an instrumented script. `survey` asks for all that variations are made from."""
 
-    def __init__(self, tape: Tape, survey: bool) -> None:
-        self._tape, self._survey = tape, survey
+    def __init__(self, comparisons: Comparisons, survey: bool) -> None:
+        self._comparisons, self._tape, self._survey = comparisons, comparisons.tape, survey
         self.calls: list[Call] = []
         self.open: list[tuple[Call, list[torch.Tensor]]] = []  # the calls under way, with their tensors
         self._counts: collections.Counter[Site] = collections.Counter()
+        self._built: list[torch.nn.Module] = []
         self._drawn: dict[Version, Site] = {}
 
-    def __call__(self, site: Site, function: Any, is_subscript: bool) -> Any:
+    def __call__(self, site: Site, function: Any, is_subscript: bool, is_wrapper: bool) -> Any:
         if torch.compiler.is_compiling():
             return function
-        return functools.partial(self._call, site, function, is_subscript)
+        return functools.partial(self._call, site, function, is_subscript, is_wrapper)
 
     def note(self, event: str) -> None:
         for call, _ in self.open:
             setattr(call, event, getattr(call, event) + 1)
 
-    def _call(self, site: Site, function: Any, is_subscript: bool, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(
+        self, site: Site, function: Any, is_subscript: bool, is_wrapper: bool, /, *args: Any, **kwargs: Any
+    ) -> Any:
         call = Call(site, self.open[-1][0] if self.open else None, _torchs_name(function))
         call.is_launch = is_subscript and "triton" in str(getattr(function, "__module__", ""))
         tensors = tensors_of((args, kwargs))
@@ -64,13 +68,16 @@ class Probes:
         except BaseException:
             call.raised = True
             raise
+        else:
+            if self._survey and not (call.function or call.launches or call.compares or tensors_of(result)):
+                self.compare(function, tensors)
         finally:
             self.open.pop()
         with unobserved():
             self._conclude(call, function, result)
             changed = [self._version(tensor) is not version for tensor, version in zip(tensors, before)]
             call.tensors = [dataclasses.replace(each, written=w) for each, w in zip(call.tensors, changed)]
-        if not self._survey and not call.launches:  # it returned early, and its results are to be compared all the same
+        if is_wrapper and not call.launches:  # it returned early, and its results are to be compared all the same
             nobody = Writer("the wrapper", (1, 1, 1), user_stack(), -1, None)
             for version in filter(None, map(self._version, tensors_of(result))):
                 version.origin = version.origin or Provenance(frozenset(), 0.0, nobody)
@@ -78,6 +85,18 @@ class Probes:
             for version in filter(None, before):
                 version.given = True  # so a reference in float64 starts from it, though the kernel got a copy
         return result
+
+    def compare(self, function: Any, tensors: list[torch.Tensor]) -> None:
+        """Notes a comparison that a function made in a way of its own, such as by correlation."""
+        if (
+            len(tensors) == 2
+            and tensors[0].shape == tensors[1].shape
+            and COMPARES.search(getattr(function, "__name__", ""))
+        ):
+            with unobserved():
+                pair = self._comparisons.pair(*tensors)
+            if pair is not None:
+                self._comparisons.look(pair)
 
     def _version(self, tensor: torch.Tensor) -> Version | None:
         with unobserved():
@@ -97,6 +116,7 @@ class Probes:
             held = {name: value for name, value in getattr(owner, "__dict__", {}).items() if name != "_parameters"}
             call.remembers = bool(tensors_of(held))
         if isinstance(owner, torch.nn.Module) and hasattr(owner, "_modules") and not call.function:
+            call.module = id(owner)
             state = [*owner.named_parameters(), *owner.named_buffers()]
             call.state = [self._operand(name, x, traced) for name, x in state]
 
@@ -106,6 +126,8 @@ class Probes:
         if call.function in DRAWS | CONSTANTS and results and (version := self._version(results[0])):
             self._drawn[version] = call.site
         if self._survey and isinstance(result, torch.nn.Module) and isinstance(function, type):
+            call.module = id(result)
+            self._built.append(result)  # so that no other module gets its identity
             call.builds = {name: tuple(x.shape) for name, x in result.named_parameters()}
         if self._survey and not call.function and (call.launches or call.defaults or call.scalars):
             call.source = _source(type(function) if isinstance(function, torch.nn.Module) else function)

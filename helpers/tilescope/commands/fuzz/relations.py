@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from .runs import Call, Outcome
 
 
-def broken_relation(before: Outcome, after: Outcome) -> str:
+def broken_relation(before: Outcome, after: Outcome, has_reference: bool) -> str:
     """Says which relation held in the test as written and holds no more, or gives an empty string."""
     if not {signature(call) for call in after.calls if call.is_launch} <= {signature(call) for call in before.calls}:
         return "the test launches a kernel itself, so its own sizes and strides are the contract"
     for site in dict.fromkeys(call.site for call in before.calls):
         olds, news = ([call for call in each.calls if call.site == site] for each in (before, after))
         for old, new in zip(itertools.cycle(olds), news):
-            if not old.is_launch and (broken := next(_of_tables(old, new), "")):
+            found = itertools.chain(_of_tables(old, new), () if has_reference else _of_multiples(old, new))
+            if not old.is_launch and (broken := next(found, "")):
                 return broken
     return ""
 
@@ -23,6 +24,15 @@ def broken_relation(before: Outcome, after: Outcome) -> str:
 def signature(call: Call) -> tuple[object, ...]:
     """Sums up what a call was given, but for the tensors' values."""
     return call.site, tuple((each.shape, each.dtype) for each in call.tensors), tuple(call.scalars.values())
+
+
+def _of_multiples(old: Call, new: Call) -> Iterator[str]:
+    """Such as the heads of queries and of keys. Where there is a reference, it refuses what does not divide."""
+    for (a, p), (b, q) in itertools.permutations(zip(old.tensors, new.tensors), 2):
+        if len(a.shape) == len(b.shape) == len(p.shape) == len(q.shape) > 2:
+            for x, y, u, v in zip(a.shape, b.shape, p.shape, q.shape):
+                if x >= y > 0 and x % y == 0 and (not v or u % v) and u:
+                    yield f"a size of {a.name} is no longer a multiple of that of {b.name}"
 
 
 def _bounds(call: Call) -> list[int]:
@@ -49,6 +59,9 @@ def _of_tables(old: Call, new: Call) -> Iterator[str]:
         for x, p in (*sizes, *products):
             if p < x and a.most <= x and b.most >= p + (a.most == x):  # a length may equal its bound
                 yield f"{name} no longer fits in what it may index"
+        tightest = min((x for x, _ in (*sizes, *products) if x >= a.most), default=None)
+        if was.shape == now.shape and 0 < max((p for x, p in (*sizes, *products) if x == tightest), default=0) < b.most:
+            yield f"{name} no longer fits in what it may index"
         ends = [p for x, p in sizes if offsets and a.most == x]
         totals = [p for x, p in sizes if a.total == x and was.shape != (1,)]
         if (ends and b.most not in ends) or (totals and b.total not in totals):

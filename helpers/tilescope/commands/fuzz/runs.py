@@ -11,7 +11,7 @@ from ...model.findings import Report
 from ...model.options import Settings
 
 # What an instrumented script calls:
-PROBE, LENIENT, COMPARING = "_tilescope_call", "_tilescope_assert", "_tilescope_compare"
+PROBE, LENIENT, COMPARING, TEST = "_tilescope_call", "_tilescope_assert", "_tilescope_compare", "_tilescope_test"
 Site = tuple[int, int]  # the span of a call in the text of a case
 
 
@@ -71,6 +71,7 @@ class Call:
     defaults: dict[str, Any] = field(default_factory=dict)  # of the parameters that it was not given
     results: list[Operand] = field(default_factory=list)
     builds: dict[str, tuple[int, ...]] | None = None  # if it gives a module, the shapes of the parameters
+    module: int = 0  # the identity of the module that it calls, or builds
     source: str = field(default="", repr=False)  # of a function that launches or has defaults
     is_launch: bool = False  # it is `kernel[grid](...)` itself
     raised: bool = False

@@ -124,7 +124,7 @@ class Search:
 
     def _take(self, survey: Survey, variation: Variation, outcome: Outcome | None) -> None:
         if outcome is not None and _changes_nothing(survey, variation, outcome):
-            self._spent |= {(survey, edit.knob) for edit in variation if edit.number}
+            self._spent |= {(survey, edit.knob) for edit in variation if edit.trigger != "dtype"}
             return
         verdict = judge(survey, variation, outcome)
         failure = Failure(survey, variation, verdict)
@@ -143,12 +143,9 @@ class Search:
             self._spent.add((survey, variation[0].knob))
         if verdict.result is Result.PASSED and len(variation) == 1 and outcome is not None:
             self._passed.setdefault(survey, []).append(variation[0])
-            for size in self._sizes[survey]:
-                if (
-                    size.whole
-                    and variation[0].number
-                    and size.edit(variation[0].number[1]).changes == variation[0].changes
-                ):
+            old, new = variation[0].number or (0, 0)
+            for size in self._sizes[survey] if new >= 2 * old > 0 else ():
+                if size.whole and size.edit(new).changes == variation[0].changes:
                     self._grown.setdefault(survey, {}).setdefault(size, outcome)
         self.trials.append(Trial(failure.trigger, in_words(variation), verdict.result.value, verdict.reason))
 
@@ -242,8 +239,7 @@ class Search:
 
 
 def _changes_nothing(survey: Survey, variation: Variation, outcome: Outcome) -> bool:
-    """Whether a number or a type was changed that never reaches the wrapper, such as one of another test's."""
+    """Whether a literal was changed that never reaches the wrapper, such as one of the reference's."""
     assert survey.baseline is not None
     before, after = (([*map(signature, run.calls)], run.shapes, run.blocks) for run in (survey.baseline, outcome))
-    same = [each.expected for each in survey.baseline.comparisons] == [each.expected for each in outcome.comparisons]
-    return all(edit.number or edit.trigger == "dtype" for edit in variation) and before == after and same
+    return all(edit.trigger in ("size", "option", "dtype") for edit in variation) and before == after

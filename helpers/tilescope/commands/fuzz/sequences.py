@@ -45,6 +45,8 @@ def _repetitions(survey: Survey, wrapper: Call) -> Iterator[Edit]:
     making = [call for call in survey.outer if call.results and call.function not in ("cuda", "to")]
     drawing = {each.site for draw in survey.draws for each in (draw, *draw.ancestors())}
     makers = {each.site for call in making for each in (call, *call.ancestors()) if each.builds is None} | drawing
+    if survey.backward:  # else their parameters' gradients would add up
+        makers |= {each.site for call in survey.modules for each in (call, *call.ancestors())}
     for call in (wrapper, *wrapper.ancestors()):
         block = source.siblings(last := survey.statement(survey.nodes[call.site]))
         sites = [{source.span(node) for node in find_all(each, ast.Call)} for each in block[: block.index(last) + 1]]

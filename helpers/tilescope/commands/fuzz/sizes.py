@@ -10,14 +10,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...toolchain.targets import Target
+from ...util.rewriting import find_all
 from ..literals import SMALL, Number, behind_others, folded, name_of, number
 from .edits import Edit, Variation
 from .naming import name_of_literal
-from .survey import Survey
+from .survey import Survey, distinct
 from .words import NO_INPUT, TUNING
 
 _ELEMENTS = 1 << 20  # a size may grow until the tensors have this many, or four times what they had
 _MOST_PAIRS = 8  # places of one size, up to which each two of them are split off too
+_LENGTHS = re.compile(r"len|offset|count|ptr|start|size", re.IGNORECASE)
 GRID_AXIS = 65535
 
 
@@ -42,7 +44,7 @@ class Size:
             tuple(source.replacing(node, str(value)) for node in self.nodes),
             rank,
             needs_reference=not self.whole,
-            moves_reference=not self.is_dimension and not TUNING.search(self.name),
+            moves_reference=None if self.is_dimension or TUNING.search(self.name) else True,
             number=(self.value, value),
             with_number=self.edit,
         )
@@ -57,7 +59,9 @@ def sizes_of(survey: Survey) -> list[Size]:
     passed = _passed_integers(survey)
     found = [(number(v, n, above), own) for n, above, own in survey.literals if (v := folded(n)) is not None]
     found = [(each, own) for each, own in found if not _is_fixed(survey, each)]
-    own_places = [each for each, own in found if own and _is_size(each, dimensions, passed)]
+    own_places = [
+        each for each, own in found if own and (_is_size(each, dimensions, passed) or _is_setting(survey, each))
+    ]
     values = {each.value for each in own_places}
     others: set[float] = {each.value for each, _ in found if each.value not in values and each.value > 2}
     others |= {n.value for n, _, _ in survey.literals if isinstance(n, ast.Constant) and isinstance(n.value, float)}
@@ -74,16 +78,13 @@ def sizes_of(survey: Survey) -> list[Size]:
             sizes.append(Size(survey, name, value, nodes, value > 1 or bool(named), is_dimension))
         elif shaped := [each.node for each in places if each.in_shape]:
             sizes.append(Size(survey, name_of_literal(survey, shaped[0]), value, tuple(shaped), False, is_dimension))
-        if len(nodes) > 1:
-            sizes += [
-                Size(survey, name_of_literal(survey, n.node), value, (n.node,), False, is_dimension) for n in named
-            ]
+        alone = [each.node for each in named if len(nodes) > 1 and not survey.is_handed_to_one_side(each.node)]
+        sizes += [Size(survey, name_of_literal(survey, node), value, (node,), False, is_dimension) for node in alone]
     return sizes + list(_splits(survey, passed))
 
 
 def _passed_integers(survey: Survey) -> set[int]:
-    calls = [*survey.wrappers, *(call for call in survey.outer if call.builds is not None)]
-    values = (value for call in calls for value in call.scalars.values())
+    values = (value for call in (*survey.wrappers, *survey.subjects) for value in call.scalars.values())
     return {n for value in values for n in (value if isinstance(value, tuple) else [value]) if type(n) is int}
 
 
@@ -91,6 +92,18 @@ def _is_size(each: Number, dimensions: set[int], passed: set[int]) -> bool:
     if each.in_shape:
         return each.value in dimensions and each.value > 0
     return each.stands_alone or (each.value >= SMALL and each.value in dimensions | passed)
+
+
+def _is_setting(survey: Survey, each: Number) -> bool:
+    """Whether it is passed to one of the test's own functions."""
+    holder = _holder(survey, each.node)
+    return isinstance(holder, ast.Call) and name_of(holder) in {getattr(f, "name", None) for f in survey.test_scopes}
+
+
+def _holder(survey: Survey, node: ast.AST) -> ast.AST:
+    while isinstance(node := survey.source.parents[node], ast.keyword | ast.Tuple | ast.List):
+        pass
+    return node
 
 
 def _is_fixed(survey: Survey, each: Number) -> bool:
@@ -141,6 +154,7 @@ def size_edits(survey: Survey, sizes: Sequence[Size], target: Target) -> Iterato
             elif size.whole:  # the other sizes make room
                 others = [other for other in plain if other.whole and other is not size and other.value > 4]
                 yield (edit, *(other.edit(16 if other.value > 32 else 2) for other in others))
+    yield from ((edit,) for edit in (*_shortened(survey), *_emptied(survey)))
     whole = [size for size in plain if size.whole]
     if len(whole) > 1:
         widest = max(blocks[:1], default=32)
@@ -151,6 +165,50 @@ def size_edits(survey: Survey, sizes: Sequence[Size], target: Target) -> Iterato
                 variation = tuple(size.edit(grow(size.value), rank + spared / 4) for size in grown)
                 if len(grown) > 1 and affordable(survey, variation):
                     yield variation
+
+
+def _shortened(survey: Survey) -> Iterator[Edit]:
+    """Cuts some of the tensors that have one shape, where their sizes are not written out for each."""
+    for call in distinct(survey.wrappers)[:1]:
+        node, passed = survey.nodes[call.site], _passed_integers(survey)
+        names = [each.id for each in node.args if isinstance(each, ast.Name)]
+        block = survey.source.siblings(statement := survey.statement(node))
+        bound = {
+            n.id: s
+            for s in block[: block.index(statement)]
+            if isinstance(s, ast.Assign)
+            for n in find_all(s.targets[0], ast.Name)
+        }
+        given = (
+            dict(zip(names, call.tensors))
+            if node.args[: len(call.tensors)] == [a for a in node.args if isinstance(a, ast.Name)][: len(call.tensors)]
+            else {}
+        )
+        for shape in dict.fromkeys(each.shape for each in given.values()):
+            same = [name for name, each in given.items() if each.shape == shape and each.is_float and name in bound]
+            for chosen in dict.fromkeys([tuple(same[:1]), tuple(same[1:])]) if len(same) > 1 else ():
+                for axis, size in ((axis, size) for axis, size in enumerate(shape) if size > 3 and size not in passed):
+                    for rank, new in enumerate((size // 2, size - 1), 2):
+                        cuts = (
+                            survey.source.wrapping(bound[n], f"{{}}; {n} = shortened({n}, {axis}, {new})")
+                            for n in chosen
+                        )
+                        sides = " = ".join(f"{name}.shape[{axis}]" for name in chosen)
+                        yield Edit("size", sides, f"{sides} = {new} in place of {size}", tuple(cuts), 2 * rank, True)
+
+
+def _emptied(survey: Survey) -> Iterator[Edit]:
+    """Makes one sequence empty, or of length 1, in a table of lengths or offsets that is written out."""
+    for node, _, own in survey.literals:
+        if own and isinstance(node, ast.List) and name_of(_holder(survey, node)) == "tensor" and len(node.elts) > 1:
+            values = [folded(each) for each in node.elts]
+            name = name_of(survey.statement(node))
+            if None not in values and _LENGTHS.search(name):
+                offsets = values[0] == 0 and len(values) > 2
+                for length in (0, 1):
+                    position, change = int(offsets), survey.source.replacing(node.elts[int(offsets)], str(length))
+                    words = f"{name}[{position}] = {length} in place of {values[position]}"
+                    yield Edit("size", name, words, (change,), 3 + length, True)
 
 
 def _candidates(size: Size, sizes: Sequence[Size], blocks: list[int], target: Target) -> Iterator[int]:

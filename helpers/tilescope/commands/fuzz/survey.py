@@ -11,7 +11,7 @@ from ...util.rewriting import Wrap, find_all
 from ..literals import globals_read_by, is_kernel, test_code
 from .cases import Case, definitions, host_code, is_device_code
 from .edits import Variation
-from .runs import COMPARING, Call, Judged, Operand, Outcome, Run, Site
+from .runs import COMPARING, TEST, Call, Judged, Operand, Outcome, Run, Site
 from .words import BACKWARD, CONSTANTS, DRAWS
 
 Above = tuple[ast.AST, ...]
@@ -24,13 +24,15 @@ class Survey:
     case: Case
     first: Outcome
     baseline: Outcome | None = None  # a second run, with the probes that variations get
+    skips_pytest: bool = False  # the test is called directly, which takes a fraction of the time
 
     def __post_init__(self) -> None:
         self.source, self.nodes = self.case.source, self.case.calls()
-        calls = [call for call in self.first.calls if call.launches]
-        self.wrappers = [c for c in calls if _is_wrapper(c) and not any(map(_is_wrapper, c.ancestors()))]
+        calls = [c for c in self.first.calls if not any(each.function in BACKWARD for each in c.ancestors())]
+        launching = (call for call in calls if call.launches and _is_wrapper(call))
+        self.wrappers = [call for call in launching if not any(map(_is_wrapper, call.ancestors()))]
         inside = set(self.wrappers)
-        self.outer = [call for call in self.first.calls if inside.isdisjoint(call.ancestors())]  # the test's own
+        self.outer = [call for call in calls if inside.isdisjoint(call.ancestors())]  # the test's own
         self.direct = [call for call in self.outer if call.is_launch]
         self.backward = [call for call in self.outer if call.function in BACKWARD]
         self.take(self.first)
@@ -63,6 +65,20 @@ class Survey:
     def modules(self) -> list[Call]:
         """Lists the calls with which the test builds a module that has parameters, one for each site."""
         return [call for call in distinct(self.outer) if call.builds and not (call.parent and call.parent.builds)]
+
+    @functools.cached_property
+    def subjects(self) -> list[Call]:
+        """Lists the calls through which options reach the code under test: the wrappers, and their constructors."""
+        modules = {call.module for call in self.wrappers if call.module}
+        return distinct([*self.wrappers, *(c for c in self.outer if c.builds is not None and c.module in modules)])
+
+    def is_handed_to_one_side(self, literal: ast.AST) -> bool:
+        """Whether it is an argument of the wrapper or of the reference itself, so that its twin must change too."""
+        while isinstance(literal := self.source.parents[literal], ast.keyword | ast.Tuple | ast.List):
+            pass
+        sites = {call.site for call in self.outer if call.tensors or call.builds is not None}
+        judging = {call.site for call in self.outer if call.compares and call.launches}
+        return isinstance(literal, ast.Call) and self.source.span(literal) in sites - judging
 
     @property
     def wrapper_lines(self) -> list[int]:
@@ -98,7 +114,7 @@ class Survey:
 
     def _is_other_test(self, node: ast.AST) -> bool:
         own = definitions(self.source.tree, self.case.node) if self.case.node else None
-        return own is not None and node not in own and getattr(node, "name", "").lower().startswith("test")
+        return own is not None and node not in own and (getattr(node, "name", "") or "").lower().startswith("test")
 
     @functools.cached_property
     def literals(self) -> list[tuple[ast.AST, Above, bool]]:
@@ -115,7 +131,7 @@ class Survey:
 
     @functools.cached_property
     def _instruments(self) -> list[Wrap]:
-        sites: set[Site] = {call.site for call in (*self.wrappers, *self.direct)}
+        sites: set[Site] = {call.site for call in (*self.subjects, *self.direct)}
         starts: dict[ast.AST, int] = {}  # an `assert` before a function's first launch is a precondition
         for call in (each for c in (*self.wrappers, *self.direct) for each in (c, *c.ancestors())):
             node = self.nodes[call.site]
@@ -134,12 +150,26 @@ class Survey:
         ]
         judging = distinct(call for call in self.outer if call.compares and not call.launches)
         comparing = [self.source.wrapping(self.nodes[call.site].func, f"{COMPARING}({{}})") for call in judging]
-        return [*self.case.probes(sites), *map(self.case.lenient, tests), *comparing]
+        shared = {call.site for call in self.outer if not call.launches}  # a helper may call the reference there too
+        return [
+            *self.case.probes(sites, own={call.site for call in self.wrappers} - shared),
+            *map(self.case.lenient, tests),
+            *comparing,
+        ]
 
     def run(self, variation: Variation = (), seconds: float = 0.0) -> Run:
         """Asks for a run with these edits."""
         made = [*(change for edit in variation for change in edit.changes), *self._instruments]
+        if self.skips_pytest:
+            text = f"{self.source.edited(made)}\n{TEST}({self.case.node})\n"
+            return Run(text, as_it_is=not variation, seconds=seconds)
         return Run(self.source.edited(made), self.case.node, as_it_is=not variation, seconds=seconds)
+
+    def repeats_the_first(self, outcome: Outcome | None) -> bool:
+        """Whether another run of the case as it is has launched the same, on the same values."""
+        runs = (self.first, outcome) if outcome else ()
+        facts = [(run.shapes, len(run.report.launches), [each.expected for each in run.comparisons]) for run in runs]
+        return bool(facts) and facts[0] == facts[1] and bool(self.first.comparisons)
 
     def name_of_draw(self, draw: Call) -> str:
         """Gives the variable that takes a draw, or else the parameter that it is passed as."""

@@ -14,6 +14,7 @@ from .runs import Judged, Outcome
 from .survey import Survey
 
 WEAK = 2  # times what rounding accounts for, from which a test that passes is hiding an error
+_MARGIN = 4  # times the same, from which a variation fails. Among hundreds of them, some are unlucky
 _WORSE = 10  # times an error that the test has already, from which a variation has found another
 _PROVED = {"miscompile", "pipeline", "autotune", "broadcast"} | {name for name, kind in KINDS.items() if kind.undefined}
 _ONE_IS_A_CONSTANT = re.compile(r"'(int|constexpr)' object has no attribute")  # Triton folds an argument of 1
@@ -59,7 +60,7 @@ def judge(survey: Survey, variation: Variation, outcome: Outcome | None) -> Verd
     assert baseline is not None
     if outcome is None or outcome.stopped:
         return Verdict(Result.UNJUDGED, outcome.stopped if outcome else "its process died")
-    if broken := broken_relation(baseline, outcome):
+    if broken := broken_relation(baseline, outcome, bool(survey.references)):
         return Verdict(Result.REFUSED, broken)
     if (verdict := _if_it_stopped(survey, variation, outcome)) is not None:
         return verdict
@@ -67,10 +68,8 @@ def judge(survey: Survey, variation: Variation, outcome: Outcome | None) -> Verd
     comparisons = [each for each in comparisons if each.lines not in survey.no_judges]
     if not all(each.usable for each in comparisons):
         return Verdict(Result.REFUSED, "the reference has no defined result")
-    unmoved = {each.expected for each in comparisons} <= {each.expected for each in baseline.comparisons}
-    if unmoved and survey.references and any(edit.moves_reference for edit in variation):
-        same = all(each.excess <= 1 for each in comparisons)
-        return Verdict(Result.PASSED if same else Result.REFUSED, "the reference does not follow the change")
+    if (verdict := _if_the_reference_strayed(survey, variation, comparisons)) is not None:
+        return verdict
     known = {(each.kind, each.code) for each in proved(baseline)}
     findings = [each for each in proved(outcome) if (each.kind, each.code) not in known]
     wrong = [each for each in comparisons if _is_wrong(survey, variation, each)]
@@ -104,6 +103,18 @@ def _if_it_stopped(survey: Survey, variation: Variation, outcome: Outcome) -> Ve
     return None if outcome.calls or not survey.wrappers else Verdict(Result.REFUSED, "the test skips it")
 
 
+def _if_the_reference_strayed(survey: Survey, variation: Variation, comparisons: list[Judged]) -> Verdict | None:
+    """A reference that ignores an option, or that is a table of constants, says nothing of the changed input."""
+    assert survey.baseline is not None
+    moved = not {each.expected for each in comparisons} <= {each.expected for each in survey.baseline.comparisons}
+    due = {edit.moves_reference for edit in variation}
+    if not survey.references or not (due == {False} if moved else True in due):
+        return None
+    if all(each.excess <= 1 for each in comparisons):
+        return Verdict(Result.PASSED)
+    return Verdict(Result.REFUSED, "it changes the reference too" if moved else "the reference does not follow it")
+
+
 def _at_its_lines(comparison: Judged, variation: Variation) -> Judged:
     lines = comparison.lines
     for inserted in (edit.new_line for edit in variation if edit.new_line):
@@ -114,13 +125,15 @@ def _at_its_lines(comparison: Judged, variation: Variation) -> Judged:
 def _is_wrong(survey: Survey, variation: Variation, comparison: Judged) -> bool:
     """An error counts if rounding cannot account for it, and either the test's own tolerance or a glance rejects it."""
     had = max((each.excess for each in survey.judges if each.lines == comparison.lines), default=0)
-    bar = _WORSE * had if had > 1 else max(1.0, 4 * had)
+    bar = _WORSE * had if had > 1 else _MARGIN
+    if comparison.with_itself and any(edit.trigger == "option" for edit in variation):
+        return False  # the option may have reached one side alone
     if comparison.nan:
         return comparison.excess > bar and not any(edit.leaves_domain for edit in variation)
     if any(edit.extreme for edit in variation) and not comparison.measured:
         return False
     if comparison.held is False and any(edit.trigger == "dtype" for edit in variation):
-        return comparison.typed_excess > bar
+        return comparison.typed_excess > (bar if had > 1 else WEAK)
     noticed = comparison.held is False or (comparison.visible and (comparison.is_float or comparison.held is None))
     return comparison.excess > bar and noticed
 

@@ -11,6 +11,7 @@ BACKWARD = frozenset({"backward", "grad"})
 # Ops of a reference for which minus infinity means "leave this out".
 MASKABLE = re.compile(r"softmax|logsumexp|logcumsumexp|logaddexp")
 
+COMPARES = re.compile(r"assert|check|compar|verif|close|equal|match|simil|corr|err|diff", re.IGNORECASE)
 TUNING = re.compile(r"block|tile|chunk|split|warps|stages|in_?place", re.IGNORECASE)  # it must not change the result
 SENTINEL = re.compile(r"ignore|pad\w*_(id|idx|index)")  # a value that an index may take
 NO_INPUT = re.compile(r"seed|tol|device|requires_grad|retain_graph|verbose|debug|warmup|rep$|iters?$", re.IGNORECASE)

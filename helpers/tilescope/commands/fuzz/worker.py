@@ -35,7 +35,7 @@ from ...util.files import in_packages, unmirrored
 from ...util.patching import Patches
 from . import harness, measuring
 from .probes import Probes
-from .runs import COMPARING, LENIENT, PROBE, Judged, Outcome, Run, Test, few_configs
+from .runs import COMPARING, LENIENT, PROBE, TEST, Judged, Outcome, Run, Test, few_configs
 
 _FORGOTTEN = 40  # the most modules of the user's that are imported anew for each run
 _LOSSY = re.compile(
@@ -49,7 +49,7 @@ class _Recording(Collector):
 
     def __init__(self, session: Session, run: Run, file: str) -> None:
         self._comparisons, self._run, self._file = session.placement.comparisons, run, file
-        self.probes = Probes(self._comparisons.tape, run.survey)
+        self.probes = Probes(self._comparisons, run.survey)
         self.outcome = Outcome(session.report, calls=self.probes.calls)
         self.pairs: list[tuple[Pair, Judged]] = []
         self.tests: list[Test] = []
@@ -98,12 +98,16 @@ class _Recording(Collector):
         """Stands around a function with which the test compares, and notes whether it accepted what it was given."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            before, result = len(self.pairs), None
+            before, result, failure = len(self.pairs), None, None
             try:
                 result = function(*args, **kwargs)
-            except AssertionError:
+            except AssertionError as error:
+                failure = error
+            if len(self.pairs) == before:
+                self.probes.compare(function, harness.tensors_of((args, kwargs)))
+            if failure is not None:
                 if len(self.pairs) == before:
-                    raise
+                    raise failure
                 self.pairs[-1][0].comparison().raised = True
             for pair, _ in self.pairs[before:] if result is None else ():
                 pair.tested(pair.held is not False, None)
@@ -151,7 +155,7 @@ class Fuzzer:
                 name: value for name, value in vars(harness).items() if inspect.isfunction(value)
             }
             helpers |= {PROBE: recording.probes, LENIENT: recording.lenient, COMPARING: recording.comparing}
-            for name, value in {**helpers, "torch": torch}.items():
+            for name, value in {**helpers, TEST: _call_test, "torch": torch}.items():
                 patches.set(builtins, name, value)
             if not run.survey:
                 carry_on(patches, lambda: [pair.comparison() for pair, _ in recording.pairs])
@@ -180,6 +184,20 @@ class Fuzzer:
         itself = {name for name, file in own.items() if Path(file).resolve() == Path(self.script.file).resolve()}
         for name in own if len(own) <= _FORGOTTEN else itself:
             del sys.modules[name]
+
+
+def _call_test(function: Any) -> None:
+    """Calls a test with the first values of each of its `parametrize` marks."""
+    import pytest
+
+    given: dict[str, Any] = {}
+    for names, rows in (mark.args[:2] for mark in getattr(function, "pytestmark", ()) if mark.name == "parametrize"):
+        names, row = names.replace(",", " ").split() if isinstance(names, str) else names, next(iter(rows))
+        given |= zip(names, [row] if len(names) == 1 else row)
+    try:
+        function(**given)
+    except (pytest.skip.Exception, pytest.fail.Exception) as error:  # neither is an `Exception`
+        raise RuntimeError(error) from None
 
 
 def _test(item: Any) -> Test:
