@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import corpus
 import tilescope
 
-FOLDERS = ("latent", "latent_held_out", "sound")
+FOLDERS = ("latent", "latent_tuning", "latent_held_out", "sound")
 
 
 def scripts(folder):
