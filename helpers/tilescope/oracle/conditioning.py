@@ -87,7 +87,8 @@ class _Disturbed(Exact):
             order = torch.rand(args[0].shape, generator=torch.Generator().manual_seed(self._seed), dtype=torch.float64)
             args = [args[0] + (args[0].abs() + 1e-30).nan_to_num() * order * self._size, *args[1:]]
         if step.in_backward and name in _KINKS and args[_KINKS[name]].is_floating_point():  # either slope is right
-            args[_KINKS[name]] = args[_KINKS[name]] + 1e-30 * self._size + 1e-6 * self._size * args[_KINKS[name]].abs()
+            tested = args[_KINKS[name]]
+            args[_KINKS[name]] = tested + 8 * self._size * (tested.nan_to_num(0, 0, 0).abs().mean() + 1e-30)
         result = super().call(step, args, kwargs)
         if name not in MOVES:
             for tensor in written_by(step.func, args, kwargs) or tensors_in(result):

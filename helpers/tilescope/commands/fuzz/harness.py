@@ -101,7 +101,8 @@ def expanded(x: Any) -> Any:
 
 
 def tensors_of(value: Any) -> list[Any]:
-    """Finds the tensors in a value, through lists, tuples and dicts."""
+    """Finds the tensors in a value, through lists, tuples, dicts and dataclasses."""
+    value = vars(value) if hasattr(type(value), "__dataclass_fields__") and hasattr(value, "__dict__") else value
     if isinstance(value, (list, tuple, dict)):
         return [x for item in (value.values() if isinstance(value, dict) else value) for x in tensors_of(item)]
     return [value] if torch.is_tensor(value) else []
@@ -140,7 +141,7 @@ def agreeing(function: Any, change: Any) -> Any:
         with torch.random.fork_rng():
             found = each_tensor([change(function)(*copies[0], **copies[1]), copies], copied)
         result = function(*args, **kwargs)
-        assert_agree(*((found[0], result) if tensors_of(result) else (found[1], (args, kwargs))))
+        assert_agree(*((found[0], result) if result is not None else (found[1], (args, kwargs))))
         return result
 
     return call

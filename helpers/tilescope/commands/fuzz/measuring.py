@@ -26,6 +26,7 @@ def measure(pair: Pair, lines: tuple[int, ...], of_types: float, with_ops: bool)
     else:
         share = behind = comparison.rounding
         tiny = torch.finfo(dtype).tiny * torch.finfo(dtype).eps * 4
+    tiny = tiny if expected.any() else 8 * share  # zeros say nothing of the size of what was rounded, so take 1
     error = distance(actual, expected, nan=np.inf)
     typed = min(share, of_types)
     noise, lost, measured = np.zeros(()), np.zeros(()), True
