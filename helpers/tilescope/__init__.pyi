@@ -7,6 +7,7 @@ from .commands.new.command import new as new
 from .commands.record.command import record as record
 from .commands.reduce.command import reduce as reduce
 from .commands.run import run as run
+from .commands.save.command import saving as saving
 from .commands.sweep.command import sweep as sweep
 from .commands.trace import trace as trace
 from .commands.verify.command import verify as verify

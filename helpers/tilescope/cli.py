@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from .util.errors import TilescopeError, needing_triton
 
-COMMANDS = ("check", "fuzz", "explain", "sweep", "reduce", "new", "verify", "record")
+COMMANDS = ("check", "fuzz", "save", "explain", "sweep", "reduce", "new", "verify", "record")
 _STATUS = "Exit status: 0 no error found; 1 an error found; 2 something could not be checked, or bad usage."
 
 

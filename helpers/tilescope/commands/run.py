@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from typing import Any
 
 from ..ir import Module
@@ -72,7 +71,7 @@ def stored(
     """Copies of the launch's tensors, after it has run on them."""
     execution = Execution(launch, compiled, limits or Limits())
     if stage == "ptx":
-        execution.execute_ptx(range(math.prod(launch.grid)), schedule=schedule)
+        execution.execute_ptx(launch.numbers, schedule=schedule)
     else:
         execution.execute(
             compiled.module(stage) if isinstance(stage, str) else stage, listeners, print, schedule=schedule

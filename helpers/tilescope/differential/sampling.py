@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..machine.programs import as_ranges
 from ..machine.threads.launching import BATCH
 from ..machine.tiles.plan import plan
 from ..toolchain.compiler import Compiled
@@ -75,12 +76,6 @@ def representatives(programs: Sequence[Program], done: Iterable[Behaviour]) -> l
                 chosen.append(program._replace(behaviours=new))
                 seen, paths = seen | new, paths + len(path)
     return chosen
-
-
-def as_ranges(numbers: Iterable[int]) -> list[range]:
-    """Sorts the programs, and joins neighbours so that they run as one batch."""
-    runs = itertools.groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
-    return [range(run[0][1], run[-1][1] + 1) for run in (list(pairs) for _, pairs in runs)]
 
 
 class Sampler:

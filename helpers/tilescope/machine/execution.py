@@ -21,7 +21,7 @@ from ..toolchain.targets import target
 from ..util.progress import Progress
 from .events import Listener
 from .memory import Memory
-from .programs import program_id
+from .programs import as_ranges, program_id
 from .threads import launching
 from .threads.state import ThreadRun
 from .tiles import interpreter
@@ -96,6 +96,7 @@ class Execution:
         `output` receives the device's prints. `tick` counts finished programs, in place of a progress bar.
         """
         limits = dataclasses.replace(self.limits, max_trips=max_trips) if max_trips else self.limits
+        only = only or (as_ranges(self.launch.programs) if self.launch.programs else None)
         count = sum(map(len, only)) if only else math.prod(self.launch.grid)
         with Progress(f"Running {self.launch.name}", count, "programs") as progress:
             run = TileRun(plan(module), Lowering.of(self.compiled), self.launch.grid, self.memory, listeners, limits)

@@ -12,6 +12,7 @@ import numpy as np
 from .dtypes import Array
 
 SPARSE_FROM = 1 << 28  # bytes; anything this large is assumed to be touched only here and there
+_PIECE = 1 << 20
 _MAP_NORESERVE = 0x4000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LIBC = ctypes.CDLL(None)
@@ -25,6 +26,13 @@ def zeros(count: int, dtype: Any) -> Array:
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
     pages.madvise(mmap.MADV_NOHUGEPAGE)
     return np.frombuffer(pages, dtype)
+
+
+def copy_sparsely(source: Array, blank: Array) -> None:
+    """Copies into zeros, and leaves untouched each piece that would stay zero."""
+    for start in range(0, len(source), _PIECE):
+        if (piece := source[start : start + _PIECE]).any():
+            blank[start : start + _PIECE] = piece
 
 
 def expect_to_fill(address: int, size: int) -> None:

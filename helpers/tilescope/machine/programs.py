@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,3 +30,9 @@ class Programs:
 def program_id(grid: tuple[int, int, int], number: Any) -> tuple[int, int, int]:
     x, y, _ = grid
     return int(number % x), int(number // x % y), int(number // (x * y))
+
+
+def as_ranges(numbers: Iterable[int]) -> list[range]:
+    """Sorts the programs, and joins neighbours so that they run as one batch."""
+    runs = itertools.groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
+    return [range(run[0][1], run[-1][1] + 1) for run in (list(pairs) for _, pairs in runs)]

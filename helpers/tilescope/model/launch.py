@@ -6,8 +6,11 @@ import copy
 import dataclasses
 import functools
 import inspect
+import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+import os
+import pkgutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +39,14 @@ class Launch:
     unwritten: frozenset[str] = frozenset()
     expected: Mapping[str, torch.Tensor] = field(default_factory=dict)
     compiled_for: Mapping[str, Any] | None = None  # through a compiled handle: the arguments that it was made for
+    programs: tuple[int, ...] | None = None  # if only some of the grid's are to run, their numbers in order
+    saved: Any = field(default=None, repr=False)  # the rest of the file that it was loaded from, with its outputs
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Launch:
+        """Opens a launch that `tilescope save` wrote. The file holds code, which will run."""
+        loaded: Launch = pkgutil.resolve_name("tilescope.saved.reading:load")(path)  # it needs the compiler's layer
+        return loaded
 
     @classmethod
     def of(cls, kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Launch:
@@ -62,11 +73,16 @@ class Launch:
     def name(self) -> str:
         return str(self.kernel.fn.__name__)
 
+    @property
+    def numbers(self) -> Sequence[int]:
+        """Lists the programs that run."""
+        return self.programs or range(math.prod(self.grid))
+
     def replace(self, **changes: Any) -> Launch:
         """The same launch with some arguments or compiler options changed."""
         args = {name: changes.get(name, value) for name, value in self.args.items()}
         options = {name: value for name, value in changes.items() if name in self.options or name not in args}
-        return dataclasses.replace(self, args=args, options={**self.options, **options})
+        return dataclasses.replace(self, args=args, options={**self.options, **options}, saved=None)
 
     def with_unwritten(self, *names: str) -> Launch:
         """Declare that these tensors come from `torch.empty`: nobody has written them."""

@@ -6,6 +6,7 @@ import ast
 import atexit
 import contextlib
 import dataclasses
+import importlib
 import os
 import re
 import runpy
@@ -96,6 +97,24 @@ def run_script(session: Session, script: ScriptLike, arguments: Sequence[str], o
     session.require_a_launch("the script")
 
 
+def run_plainly(script: Script, arguments: Sequence[str]) -> int:
+    """Runs a script as Python would, with no session, and gives its exit status."""
+    with Patches() as patches:
+        patches.set(sys, "argv", [script.name, *arguments])
+        patches.set(sys, "path", [str(script.folder), *sys.path])
+        try:
+            _run(None, script, arguments)
+        except SystemExit as stop:
+            if isinstance(stop.code, int | None):
+                return stop.code or 0
+            print(stop.code, file=sys.stderr)
+            return 1
+        except Exception as error:
+            _show(error)
+            return 1
+    return 0
+
+
 def _note_the_rest(session: Session, error: NestedRun) -> None:
     """A script or a cell ends where it asks for a run. That loses nothing, unless it had more to launch."""
     if may_have_launched_more(error, set()):
@@ -109,11 +128,13 @@ def _may_be_a_refusal(error: BaseException | None) -> bool:
     return error is not None
 
 
-def _run(session: Session, script: Script, arguments: Sequence[str]) -> None:
+def _run(session: Session | None, script: Script, arguments: Sequence[str]) -> None:
     script.cache_lines()
     if script.node or holds_only_tests(ast.parse(script.text)):
         with temporary_folder() as folder:
             tests = "::".join(filter(None, [str(file_for_pytest(script, folder)), script.node]))
+            if session is None:
+                sys.exit(importlib.import_module("pytest").main([tests, *arguments]))
             run_tests(session, tests, arguments)
     elif script.module:
         runpy.run_module(script.module, run_name="__main__", alter_sys=True)
@@ -129,7 +150,8 @@ def _run(session: Session, script: Script, arguments: Sequence[str]) -> None:
                 try:
                     exec(compile(piece.text, piece.file, "exec", dont_inherit=True), vars(main))
                 except NestedRun as error:  # the next cell still runs
-                    _note_the_rest(session, error)
+                    if session is not None:
+                        _note_the_rest(session, error)
         finally:
             sys.modules["__main__"] = ours
 

@@ -12,6 +12,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..saved import container
+from ..toolchain import releases, targets
 from ..util.errors import TilescopeError
 from ..util.files import shown
 from .kernelbench import with_its_test
@@ -22,7 +24,10 @@ STDIN = "<stdin>"
 
 @dataclass(frozen=True)
 class Script:
-    """A subject to run: a file, a notebook, a module or a test. It holds its text, since a pipe is read only once."""
+    """A subject to run: a file, a notebook, a module, a test or a saved launch.
+
+    It holds its text, since a pipe is read only once.
+    """
 
     name: str  # for messages
     path: Path | None  # absolute; None if it came through a pipe
@@ -30,6 +35,12 @@ class Script:
     source: str  # as the user gave it
     module: str | None = None  # with `-m`
     node: str | None = None  # of a pytest node id, what follows the file, such as `test_norm[fp16-1000]`
+    saved: tuple[str, str] | None = None  # of a saved launch, the release and the architecture that it ran on
+
+    def target(self, triton: str | None, arch: str | None) -> tuple[str, str]:
+        """Gives the release and the architecture to compile for. Those of a saved launch are the defaults for it."""
+        release, card = (releases.nearest(self.saved[0]), self.saved[1]) if self.saved else (None, None)
+        return releases.resolve(triton or release), targets.target(arch or card).name
 
     @property
     def text(self) -> str:
@@ -76,6 +87,8 @@ def read_script(given: ScriptLike) -> Script:
     piped = given == "-"
     path = Path(given) if module is None else _module_file(module)
     name = STDIN if piped else shown(path)
+    if not piped and container.is_saved_launch(path):
+        return _saved(name, path.absolute())
     if piped and sys.stdin.isatty():
         print("tilescope: reading the script from standard input; end it with Ctrl-D", file=sys.stderr)
     try:
@@ -91,6 +104,15 @@ def read_script(given: ScriptLike) -> Script:
     if path.suffix == ".ipynb" or (source.lstrip().startswith("{") and '"nbformat"' in source):
         return Script(name, stored, _cells(file, source), source)
     return Script(name, stored, (with_its_test(as_python(unfenced(file, source))),), source, module)
+
+
+def _saved(name: str, path: Path) -> Script:
+    facts = container.facts_of(path)
+    text = f"from tilescope.session.replaying import replay\n\nreplay({path.name!r}, beside=__file__)\n"
+    known = facts["circumstances"]
+    return Script(
+        name, path, (Piece(str(path), text),), f"# {facts['checksum']}", saved=(known["triton"], known["arch"])
+    )
 
 
 def _cells(file: str, source: str) -> tuple[Piece, ...]:

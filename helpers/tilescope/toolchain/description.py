@@ -60,7 +60,7 @@ class GivenIR:
 
 def describe(launch: Launch) -> KernelSpec:
     """Encodes a launch's kernel, its helpers and the specialisation of its arguments."""
-    encoder = _Encoder()
+    encoder = Encoder()
     encoder.value(launch.kernel)
     runtime_args: list[tuple[str, Any]] = []
     args = launch.compiled_for or launch.args
@@ -78,7 +78,7 @@ def describe(launch: Launch) -> KernelSpec:
 
 def encoded(value: Any) -> Json:
     """Encodes a constant that holds no function, as it would appear in a KernelSpec."""
-    return _Encoder().value(value)
+    return Encoder().value(value)
 
 
 def opaque_types(entry: Json) -> list[str]:
@@ -100,7 +100,9 @@ def element_type(dtype: Any) -> str:
     return _ELEMENTS.get(name, name)
 
 
-class _Encoder:
+class Encoder:
+    """Turns values into JSON, and collects the functions that they name."""
+
     def __init__(self) -> None:
         self.functions: list[Json] = []
         self.sources = Sources()
@@ -222,7 +224,7 @@ class _Encoder:
             return self._numbers[id(wrapper)]
         number = self._numbers[id(wrapper)] = len(self.functions)
         try:
-            source, start = _source(function.__code__, function.__code__.co_filename)
+            source, start = source_of(function.__code__, function.__code__.co_filename)
         except OSError:
             if not hasattr(wrapper, "src"):
                 raise Unsupported(
@@ -286,7 +288,7 @@ def _is_shared(value: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _source(code: CodeType, file: str) -> tuple[str, int]:
+def source_of(code: CodeType, file: str) -> tuple[str, int]:
     """A function's text from its `def` on, and that line's number. Code objects compare equal across files."""
     linecache.checkcache(file)
     lines, start = inspect.getsourcelines(code)

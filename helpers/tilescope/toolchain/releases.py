@@ -78,6 +78,12 @@ def resolve(release: str | None) -> str:
     raise TilescopeError(f"unknown Triton release {release!r}; choose from {', '.join(RELEASES)}")
 
 
+def nearest(release: str) -> str:
+    """Gives the release that stands here for one that another machine had, which may be a build that is not on PyPI."""
+    same = (each for each in (installed(), *RELEASES) if each == release or order(each) == order(release))
+    return next(same, installed())
+
+
 @functools.lru_cache(maxsize=64)
 def order(release: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", release)[:3])

@@ -77,3 +77,11 @@ def present_arch() -> str | None:
     if driver.cuInit(0) or driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0):
         return None
     return f"sm{major.value}{minor.value}"
+
+
+def present_name() -> str:
+    """Names the first NVIDIA GPU, without making a context on it."""
+    name = ctypes.create_string_buffer(b"a GPU", 256)
+    if present_arch() is not None:
+        ctypes.CDLL("libcuda.so.1").cuDeviceGetName(name, len(name), 0)
+    return name.value.decode()

@@ -13,7 +13,7 @@ import stat
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +90,30 @@ def _swap_in(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def create_atomically(path: Path, pieces: Iterable[Any]) -> None:
+    """Writes a new file, which has no name until it is whole. So not even a kill leaves a part of it behind."""
+    with contextlib.ExitStack() as stack:
+        try:
+            file = stack.enter_context(open(os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb"))
+            draft = f"/proc/self/fd/{file.fileno()}"
+        except OSError:  # some network file systems have no nameless files
+            file = stack.enter_context(tempfile.NamedTemporaryFile(prefix=".", suffix=".part", dir=path.parent))  # type: ignore[arg-type]
+            draft = str(file.name)
+        file.writelines(pieces)
+        file.flush()
+        os.fsync(file.fileno())
+        folder = os.open(path.parent, os.O_RDONLY)
+        stack.callback(os.close, folder)
+        os.link(draft, path.name, dst_dir_fd=folder)
+
+
+def require_writable_folder(folder: Path) -> None:
+    """Refuses a folder that neither can be written nor made."""
+    existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise TilescopeError(f"cannot write into {shown(folder)}: {shown(existing)} is no folder that can be written")
 
 
 def is_stream(path: Path) -> bool:

@@ -26,12 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ...model.project import project_options, with_flags
-    from ...toolchain import releases, targets
+    from ...toolchain import releases
     from .reporting import Reporter
 
     script = arguments.subject(args)
     options = with_flags(project_options(script.folder), vars(args))
-    release, arch = releases.resolve(options.settings.triton), targets.target(options.settings.arch).name
+    release, arch = script.target(options.settings.triton, options.settings.arch)
     settings = dataclasses.replace(options.settings, triton=release, arch=arch)
     json, sarif = arguments.destination(options.json, script), arguments.destination(options.sarif, script)
     coverage = arguments.destination(options.coverage, script)

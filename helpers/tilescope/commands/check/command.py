@@ -12,10 +12,11 @@ from ...model.launch import Launch
 from ...model.options import Limits, Settings, options_of
 from ...model.project import require_among
 from ...runner.jobs import run_job
-from ...runner.subject import ScriptLike
+from ...runner.subject import ScriptLike, read_script
 from ...sanitizer.shadow.memory import Shadows
 from ...session.device import SHARED
 from ...session.examine import examine
+from ...session.replaying import check_saved
 from ...session.session import Session
 from ...session.verdict import Verdict
 from ...toolchain import releases, targets
@@ -38,12 +39,17 @@ def check(
 
     `settings` are the other flags of the command line, such as `large=True`, `all_configs=True` or `compiler="all"`.
     """
-    triton, arch = releases.resolve(triton), targets.target(arch).name
-    chosen = _settings(triton, arch, limits, settings)
     if not isinstance(subject, Launch):
-        job = run_job(subject, arguments, chosen, isolated=False)
+        script = read_script(subject)
+        job = run_job(script, arguments, _settings(*script.target(triton, arch), limits, settings), isolated=False)
         print(job.output, end="")
         return job.report
+    if (saved := subject.saved) is not None:
+        triton, arch = triton or releases.nearest(saved.circumstances.triton), arch or saved.circumstances.arch
+    triton, arch = releases.resolve(triton), targets.target(arch).name
+    chosen = _settings(triton, arch, limits, settings)
+    if saved is not None:
+        return check_saved(saved, chosen)
     launch = subject.copy()
     verdict = Verdict(Report(triton, arch))
     shadows = Shadows(verdict.admit)

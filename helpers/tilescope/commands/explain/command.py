@@ -13,7 +13,7 @@ from ...render.text import counted
 from ...runner.pool import Pool
 from ...runner.subject import ScriptLike, read_script
 from ...runner.worker import OutOfTime
-from ...toolchain import releases, targets
+from ...toolchain import releases
 from ...util.errors import TilescopeError
 from ...util.files import shown
 from ...util.progress import Progress
@@ -42,7 +42,8 @@ def explain(
         raise TilescopeError(f"the timeout must be a positive number of seconds, not {timeout}")
     started = time.monotonic()
     deadline = None if timeout is None else started + timeout
-    script, triton, arch = read_script(script), releases.resolve(triton), targets.target(arch).name
+    script = read_script(script)
+    triton, arch = script.target(triton, arch)
     settings = Settings(triton, arch, limits=limits or Limits())
     releases.location(triton)
     with (

@@ -24,7 +24,7 @@ from ...runner.tests import holds_only_tests
 from ...runner.worker import OutOfTime
 from ...toolchain import releases, targets
 from ...util.errors import TilescopeError
-from ...util.files import shown
+from ...util.files import require_writable_folder, shown
 from ...util.progress import Progress
 from ...util.rewriting import Rewriter
 from .cases import Case, cases_of_tests
@@ -59,7 +59,10 @@ def fuzz(
         raise TilescopeError(f"the timeout must be a positive number of seconds, not {timeout}")
     started, folder = time.monotonic(), None if output is None else Path(output)
     script, triton, target = read_script(script), releases.resolve(triton), targets.target(arch)
-    _refuse_unwritable(folder)
+    if script.saved:
+        raise TilescopeError("a saved launch has no test to vary. `tilescope check` takes it")
+    if folder is not None:
+        require_writable_folder(folder)
     settings = Settings(triton, target.name, limits=limits or Limits())
     releases.location(triton)
     result = Fuzzing(Report(triton, target.name))
@@ -88,15 +91,6 @@ def fuzz(
     _describe(result, script, surveys)
     result._mapper = functools.partial(_map, script, arguments, settings, surveys)
     return result
-
-
-def _refuse_unwritable(folder: Path | None) -> None:
-    if folder is not None:
-        existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
-        if not existing.is_dir() or not os.access(existing, os.W_OK):
-            raise TilescopeError(
-                f"cannot write into {shown(folder)}: {shown(existing)} is no folder that can be written"
-            )
 
 
 def _pool(script: Script, arguments: Sequence[str], settings: Settings, progress: Progress) -> Pool:

@@ -46,7 +46,8 @@ def investigate(
     limits: Limits | None = None,
 ) -> Case:
     """Checks a script, and keeps its output and its comparisons too."""
-    script, settings = read_script(script), Settings(triton, arch, limits=limits or Limits())
+    script = read_script(script)
+    settings = Settings(*script.target(triton, arch), limits=limits or Limits())
     return Case(script, list(arguments), settings.limits, run_job(script, arguments, settings, [comparing.Observer]))
 
 

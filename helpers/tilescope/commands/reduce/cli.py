@@ -7,7 +7,9 @@ from pathlib import Path
 
 from .. import arguments
 
-SUMMARY = "shrink a kernel while its finding persists; for a wrong answer, only the shapes"
+SUMMARY = (
+    "shrink a kernel while its finding persists; for a wrong answer, only the shapes; for a saved launch, its data"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

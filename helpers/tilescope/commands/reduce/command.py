@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ...model.findings import KINDS, Finding, Report
@@ -14,14 +14,16 @@ from ...render.text import unchecked_text
 from ...runner.jobs import Job, run_job
 from ...runner.pool import Pool
 from ...runner.subject import ScriptLike, read_script
+from ...saved.container import SUFFIX
 from ...util.errors import TilescopeError
-from ...util.files import is_stream, shown, write_atomically
+from ...util.files import is_stream, shown, temporary_folder, write_atomically
 from ...util.progress import Progress
 from . import extract, symptoms
 from .interestingness import InterestingnessTest
 from .passes import POLISHING, SHRINKING, Candidate, Pass, drop_unused, is_plausible
 from .reproducer import Reproducer
-from .results import Reduction
+from .results import LaunchReduction, Reduction
+from .saved_launch import Shrunk, shrink
 from .shapes import shrink_shapes
 
 _HANG_SECONDS = 10
@@ -54,7 +56,11 @@ def reduce(
     if kind not in (None, *KINDS):
         raise TilescopeError(f"unknown kind {kind!r}; choose from {', '.join(KINDS)}")
     deadline = float("inf") if timeout is None else time.monotonic() + timeout
-    settings = Settings(triton, arch, limits=limits or Limits())
+    settings = Settings(*script.target(triton, arch), limits=limits or Limits())
+    if script.saved and script.path:
+        return _reduce_saved(
+            file := script.path, path, force, lambda: shrink(file, settings, lambda r: _target(r, kind), deadline)
+        )
     job = run_job(script, arguments, settings, [extract.Extractor, symptoms.SymptomRecorder])
     if _keeps_a_comparison(job, kind):
         return shrink_shapes(script, arguments, settings, job, path, deadline)
@@ -72,6 +78,26 @@ def reduce(
     best = search.best
     sizes = (first.statements, best.statements), (len(first.source), len(best.source))
     return Reduction(test.finding, search.text, *sizes, test.tried, finished, path)
+
+
+def _reduce_saved(original: Path, path: Path | None, force: bool, work: Callable[[], Shrunk]) -> Reduction:
+    """Writes two files with the output's stem: the reduced launch, and its plain script."""
+    script = path and path.with_suffix(".py")
+    launch = path and (path.with_suffix(SUFFIX) if path == script else path)
+    for each in (each for each in (script, launch) if each is not None and each.exists()):
+        if each.samefile(original) or not force or each.is_dir():
+            raise TilescopeError(f"{shown(each)} exists; choose another name" + ", or pass --force" * (not force))
+    shrunk = work()
+    with temporary_folder() as folder:
+        shrunk.packed.write(draft := folder / original.name)
+        sizes = original.stat().st_size, draft.stat().st_size
+        if script is not None and launch is not None:
+            write_atomically(launch, draft.read_bytes())
+            write_atomically(script, shrunk.script)
+    search = shrunk.tried, shrunk.finished
+    return LaunchReduction(
+        shrunk.finding, shrunk.script, (0, 0), (0, 0), *search, script, shrunk.programs, sizes, launch
+    )
 
 
 def _keeps_a_comparison(job: Job, kind: str | None) -> bool:

@@ -6,7 +6,7 @@ import ast
 import base64
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,7 +45,7 @@ class Extractor(Plugin):
     def on_launch(self, launch: Launch) -> None:
         self._entry = Extract(launch.name)
         try:
-            self._entry.reproducer = _Writer(self._session, launch).reproducer()
+            self._entry.reproducer = reproducer_of(launch, self._buffer)
         except (Unsupported, TypeError) as error:  # the launch check reports an argument that no kernel can take
             self._entry.reason = str(error)
 
@@ -57,13 +57,23 @@ class Extractor(Plugin):
         if entry not in found and (len(siblings) < _MOST or all(other.kinds != entry.kinds for other in siblings)):
             found.append(entry)
 
+    def _buffer(self, whole: torch.Tensor) -> Buffer:
+        shadow = self._session.shadows.shadow(whole.untyped_storage())
+        unwritten = shadow is not None and bool(shadow.codes.min(initial=1) == UNWRITTEN)
+        return Buffer(tuple(whole.shape), str(whole.dtype), tuple(_fills(whole.detach(), unwritten)))
+
     def result(self) -> list[Extract]:
         return self._found
 
 
+def reproducer_of(launch: Launch, buffer: Callable[[torch.Tensor], Buffer]) -> Reproducer:
+    """`buffer` says how the script is to make a tensor that covers a whole storage."""
+    return _Writer(launch, buffer).reproducer()
+
+
 class _Writer:
-    def __init__(self, session: Session, launch: Launch) -> None:
-        self.session, self.launch, self.spec = session, launch, description.describe(launch)
+    def __init__(self, launch: Launch, buffer: Callable[[torch.Tensor], Buffer]) -> None:
+        self._buffer, self.launch, self.spec = buffer, launch, description.describe(launch)
         self.globals = {module: f"import {module}" for module in ("base64", "zlib")}
         self.buffers: dict[str, Buffer] = {}
         self._storages: dict[int, tuple[str, torch.Tensor]] = {}
@@ -189,9 +199,7 @@ class _Writer:
             plain = tensor.is_contiguous() and tensor.numel() * tensor.element_size() == storage.nbytes()
             whole = tensor if plain else torch.empty(0, dtype=tensor.dtype).set_(storage)
             name += "_" * (name in ("torch", "triton", "tl", "run", *self.names, *self.globals))
-            shadow = self.session.shadows.shadow(storage)
-            unwritten = shadow is not None and bool(shadow.codes.min(initial=1) == UNWRITTEN)
-            self.buffers[name] = Buffer(tuple(whole.shape), str(whole.dtype), tuple(_fills(whole.detach(), unwritten)))
+            self.buffers[name] = self._buffer(whole)
             self._storages[storage.data_ptr()] = name, whole
         name, first = self._storages[storage.data_ptr()]
         code = name if tensor.dtype == first.dtype else f"{name}.view({tensor.dtype})"

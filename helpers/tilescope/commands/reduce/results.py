@@ -71,5 +71,27 @@ class ShapeReduction(Reduction):
         )
 
 
+@dataclass(repr=False)
+class LaunchReduction(Reduction):
+    """Holds the reduction of a saved launch, whose kernel stays as it is. `script` needs only torch and Triton."""
+
+    programs: tuple[int, int]  # before and after
+    size: tuple[int, int]  # of the file
+    launch: Path | None
+
+    def _summary(self) -> str:
+        assert self.finding is not None
+        return (
+            f"{self.finding.kind} persists in {counted(self.programs[1], 'program')} of {self.programs[0]:,}, and in "
+            f"{self.size[1]:,} bytes of {self.size[0]:,}, after {counted(self.tried, 'candidate')}."
+            + ("" if self.finished else " The time ran out, so fewer programs may do.")
+            + (
+                f"\nThe launch is now {shown(self.launch)}. Its script needs only torch and Triton."
+                if self.launch
+                else ""
+            )
+        )
+
+
 def changes(sizes: dict[int, int]) -> str:
     return ", ".join(f"{before} -> {after}" for before, after in sizes.items())

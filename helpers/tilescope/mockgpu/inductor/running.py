@@ -35,7 +35,7 @@ def run_generated_code(patches: Patches, hooks: Hooks) -> None:
 
     def run(tuner: Any, *args: Any, stream: Any = None, **kwargs: Any) -> None:
         def candidate(config: Any) -> Candidate:
-            launch = _launch_of(tuner, config, args, kwargs)
+            launch = launch_of(tuner, config, args, kwargs)
             if hooks.release < (3, 2):  # which would refuse the option, and has no such checks to turn off
                 launch = dataclasses.replace(
                     launch, options={k: v for k, v in launch.options.items() if k != "sanitize_overflow"}
@@ -97,7 +97,7 @@ def _conforming(check: Callable[..., Any]) -> Callable[..., Any]:
     return assert_size_stride
 
 
-def _launch_of(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launch:
+def launch_of(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Launch:
     """Types, constants and divisibility are Inductor's, and not inferred from the values."""
     meta, kernel = tuner._create_compile_meta(config), tuner.fn
     args, grid = tuner._interpret_args_grid(args, config)

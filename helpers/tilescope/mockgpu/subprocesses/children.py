@@ -15,7 +15,7 @@ from ...util.patching import Patches
 from ...util.process import CHILD_NOTES
 
 SETTINGS = "settings"  # a file beside the notes
-_SITE = Path(__file__).with_name("child_site")
+SITE = Path(__file__).with_name("child_site")
 
 
 def tell(notes: Path, note: dict[str, Any]) -> None:
@@ -33,7 +33,7 @@ class Children:
         self._notes.touch()
         self._notes.with_name(SETTINGS).write_bytes(pickle.dumps(settings))
         self._notes.with_name("prefix").write_bytes(os.fsencode(sys.prefix))
-        patches.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(_SITE), os.environ.get("PYTHONPATH")])))
+        patches.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(SITE), os.environ.get("PYTHONPATH")])))
         patches.setenv(CHILD_NOTES, f"{self._pid}:{self._notes}")
 
     @property

@@ -20,7 +20,7 @@ import numpy as np
 from ...machine.access import Access
 from ...machine.dtypes import WORDS, Array
 from ...machine.memory import Allocation
-from ...machine.paging import zeros
+from ...machine.paging import copy_sparsely, zeros
 from ...model.diagnostics import Diagnostic
 from ...model.findings import Finding
 from ...model.source import Place
@@ -128,9 +128,7 @@ def contents_of(storage: Any) -> Array:
 
 def _sparse_copy(codes: Array, dtype: Any) -> Array:
     copy = zeros(len(codes), dtype)
-    for start in range(0, len(codes), _PIECE):
-        if (piece := codes[start : start + _PIECE]).any():
-            copy[start : start + _PIECE] = piece
+    copy_sparsely(codes, copy)
     return copy
 
 

@@ -31,8 +31,9 @@ _LIBDEVICE = ("triton.language.extra.cuda.libdevice", "triton.language.libdevice
 
 
 class Rebuilder:
-    def __init__(self, functions: list[Any], user_path: list[str]) -> None:
-        self._user_path = user_path
+    def __init__(self, functions: list[Any], user_path: list[str], placed: bool = False) -> None:
+        """With `placed`, each function is defined at its `place`, whose text `linecache` must have."""
+        self._user_path, self._placed = user_path, placed
         self.opaque: dict[str, str] = {}  # globals that could not travel, and their types
         self._aggregates: dict[str, Any] = {}  # each is made once, since values are tested against it
         modules = [ModuleType(f"function{number}") for number in range(len(functions))]
@@ -55,8 +56,12 @@ class Rebuilder:
     def _define(self, entry: Any, scope: dict[str, Any]) -> Any:
         """Defines the function without evaluating its annotations and defaults, whose names do not exist yet."""
         file, source = entry["file"], entry["source"]
-        linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         tree = ast.parse(source)
+        if self._placed:
+            file = entry["place"][0]
+            ast.increment_lineno(tree, entry["place"][1] - 1)
+        else:
+            linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
         definition = tree.body[0]
         assert isinstance(definition, ast.FunctionDef)
         definition.args.defaults, definition.returns = [], None

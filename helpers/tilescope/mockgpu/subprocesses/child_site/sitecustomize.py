@@ -1,5 +1,5 @@
 """Python imports this as it starts, in any process that a checked script runs. It has that process checked, if it can,
-and otherwise notes a use of the GPU there.
+and otherwise notes a use of the GPU there. Under `tilescope save`, it has the process watched.
 
 That Python may be another one, without tilescope, and may never import torch. So this uses the standard library alone.
 """
@@ -30,6 +30,16 @@ def _note(deed: str) -> None:
             file.write(json.dumps({"deed": deed}).encode() + b"\n")
 
 
+_saving: list[bool] = []
+
+
+def _save_too() -> None:
+    """Under `tilescope save`, has this process watched from its first use of the GPU."""
+    if "TILESCOPE_SAVING" in os.environ and not _saving and importlib.util.find_spec("tilescope"):
+        _saving.append(True)
+        importlib.import_module("tilescope.commands.save.command").join()
+
+
 def _watch(module: Any, inner: str, name: str, deed: str) -> None:
     owner = getattr(module, inner, None) if inner else module
     if (real := getattr(owner, name, None)) is None:
@@ -38,6 +48,7 @@ def _watch(module: Any, inner: str, name: str, deed: str) -> None:
     @functools.wraps(real)
     def noted(*args: Any, **kwargs: Any) -> Any:
         _note(deed)
+        _save_too()
         return real(*args, **kwargs)
 
     setattr(owner, name, noted)
@@ -54,6 +65,7 @@ def _join() -> None:
     with contextlib.suppress(OSError), open(os.path.join(os.path.dirname(path), "prefix"), "rb") as file:
         if file.read() == os.fsencode(sys.prefix):
             importlib.import_module("tilescope.session.child").join(path)
+            _save_too()
 
 
 def _is_loading(module: Any) -> bool:
@@ -75,7 +87,7 @@ class _Finder:
 
 
 def _start() -> None:
-    if "TILESCOPE_CHILD_NOTES" in os.environ:
+    if "TILESCOPE_CHILD_NOTES" in os.environ or "TILESCOPE_SAVING" in os.environ:
         sys.meta_path.insert(0, _Finder())
     sys.path[:] = [folder for folder in sys.path if not folder.endswith(os.path.join("subprocesses", "child_site"))]
     hidden = importlib.machinery.PathFinder.find_spec("sitecustomize")

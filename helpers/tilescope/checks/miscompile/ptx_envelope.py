@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -54,7 +53,7 @@ class PtxEnvelope:
     def rejects(self, found: Tensors) -> dict[str, Array]:
         """A mask for each tensor in which `found` has values that the PTX cannot give."""
         while True:
-            wrong = {name: mask for name in self.values if (mask := self._outside(name, found[name])).any()}
+            wrong = {name: mask for name in found if (mask := self._outside(name, found[name])).any()}
             if not wrong or self._perturbed == len(_PERTURBATIONS):
                 return wrong
             for name, tensor in self._run(self._perturbed).items():
@@ -75,7 +74,7 @@ class PtxEnvelope:
 
     def _run(self, number: int | None) -> dict[str, Any]:
         execution, runs = Execution(self._launch, self._compiled, self._limits), list[ThreadRun]()
-        programs, random = np.arange(math.prod(self._launch.grid)), np.random.default_rng(number)
+        programs, random = np.array(self._launch.numbers), np.random.default_rng(number)
         side, schedule = (0, "earliest") if number is None else _PERTURBATIONS[number]
         if side:
             random.shuffle(programs)

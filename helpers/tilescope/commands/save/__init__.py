@@ -1,0 +1,1 @@
+"""`tilescope save`: from a big job to the one launch that went wrong."""
