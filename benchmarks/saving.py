@@ -73,7 +73,7 @@ def train(fault, at):
     for number in range(at + 5):
         tokens = torch.randint(1, 256, (2, 32), device="cuda")
         if number == at:
-            tokens[1, 7] = 0 if fault == "nan" else 1 << 24
+            tokens[1, 7] = 0 if fault == "nan" else 1 << 28
         loss = step(tokens)
     print(f"loss {loss.item()}")
 
