@@ -209,6 +209,15 @@ def test_reduce_keeps_the_program_and_the_bytes_that_matter(saved, cli, tmp_path
         assert done.returncode == 1 and "program (321, 0, 0)" in done.stdout
 
 
+def test_a_fault_of_the_assembler_is_found_from_a_gpus_file_and_survives_reducing(cli):
+    original = Path(__file__).parents[2] / "notebooks/cases/assembler_fault/unpack.launch"
+    assert cli("reduce", "-o", "small.launch", original).returncode == 0
+    for subject in (original, "small.launch"):
+        assert cli("check", "--json", "report.json", subject).returncode == 1
+        [finding] = tilescope.Report.load("report.json").findings
+        assert (finding.kind, finding.count) == ("miscompile", 512) and "the assembler (ptxas)" in finding.message
+
+
 def test_it_is_a_safetensors_file(saved):
     with safe_open(saved, "np") as file:
         assert file.metadata()["tilescope_launch"] == "1" and json.loads(file.metadata()["facts"])["grid"] == [

@@ -21,6 +21,7 @@ ABSENT = {  # parameters under which the bug is absent, and a claim that the pag
     "straddling_tile": ({"chunk": 64}, "The last tile starts"),
     "chunk_maxima": ({"width": 16, "releases": ["3.6.0"]}, "the first wrong IR"),
     "padded_groups": ({"channels": 64}, "Each program but the last takes"),
+    "assembler_fault": ({"release": "3.9.0", "releases": ["3.6.0"]}, "every second element is wrong"),
 }
 
 
