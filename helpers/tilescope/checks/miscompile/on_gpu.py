@@ -31,8 +31,8 @@ _UNOPTIMISED = {
     None: "it could not be tried with -O0",
 }
 _ELSEWHERE = (
-    "run the job with DISABLE_PTXAS_OPT=1. If it is then right, the assembler is at fault: name another in "
-    "TRITON_PTXAS_PATH, or take another Triton release. If not, try another GPU"
+    "run the job with DISABLE_PTXAS_OPT=1. If it is then right, the assembler is at fault: keep that setting, "
+    "write the arithmetic in another way, or take another Triton release. If not, try another GPU"
 )
 _BLAME = {
     "ptxas": "the PTX is right on the CPU, which leaves the assembler (ptxas) or the hardware",
