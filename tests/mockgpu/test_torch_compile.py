@@ -77,8 +77,9 @@ def test_a_finding_shows_the_generated_line_and_the_models():
             torch.compile(lookup)(torch.ones(10, 8, device="cuda"), torch.tensor([1, 12], device="cuda"))
 
     (finding,) = checked(run).findings
-    assert finding.file.startswith("inductor/output_code_") and "tl.device_assert" in finding.code
-    assert [other.code for other in finding.related] == ["return table[ids]"]
+    (generated,) = finding.related
+    assert finding.code == "return table[ids]" and finding.file.endswith("test_torch_compile.py")
+    assert generated.file.startswith("inductor/output_code_") and "tl.device_assert" in generated.code
 
 
 @pytest.mark.slow
@@ -125,7 +126,7 @@ def overrun(x):
 def test_a_finding_in_a_copied_kernel_shows_the_original():
     (finding,) = checked(lambda: torch.compile(lambda x: overrun[(1,)](x))(torch.ones(100, device="cuda"))).findings
     assert finding.kind == "out-of-bounds"
-    assert [(Path(other.file).name, other.code) for other in finding.related] == [(Path(__file__).name, finding.code)]
+    assert Path(finding.file).name == Path(__file__).name and "tl.store" in finding.code and not finding.related
 
 
 @pytest.mark.parametrize("stage", ["compile_fx", "compile_fx_inner"])

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -19,16 +20,19 @@ import numpy as np
 from ..ir import Op, Var
 from ..ir.mlir.traits import DOTS
 from ..machine import dtypes
+from ..machine.access import Access
 from ..machine.dtypes import Array
 from ..machine.programs import Programs
 from ..machine.tiles.ops.dot import spread
 from ..machine.tiles.plan import plan
 from ..machine.values import Value
 from ..model.diagnostics import Diagnostic
+from ..model.source import ORIGINS
 from ..sanitizer.examples import Examples
 from ..sanitizer.shadow.memory import Shadows, Suspicion
 from ..sanitizer.shadow.propagation import POISONED, PoisonSource, PoisonUse
 from ..sanitizer.shadow.taint import Taints
+from ..util.files import shown
 from .base import Check
 
 KIND = "numeric"
@@ -96,6 +100,19 @@ class Numeric(Check):
     def __post_init__(self) -> None:
         self._codes: dict[Hashable, int] = {}
         self._chosen: dict[Op, list[float]] = {}
+
+    def on_load(self, access: Access, result: Value) -> None:
+        """Notes the first NaN that the launch is given, unless its origin is known. It is no fault of this kernel."""
+        data, remarks = result.data, self.diagnostics.remarks
+        if data.dtype.kind != "f" or "nan_input" in remarks or not data.size or not math.isnan(data.min()):
+            return
+        lanes = np.isnan(data) & access.tile(access.mask)
+        if result.taint is not None:
+            lanes = lanes & self.taints.free_of(result.taint, *POISONED)
+        if lanes.any():
+            file, line = self.execution.place(access.op)
+            file, line = (ORIGINS.get((file, line)) or [(file, line)])[0]
+            remarks["nan_input"] = {"tensor": access.view.name, "file": shown(file), "line": line}
 
     def on_arithmetic(self, frame: Programs, op: Op, operands: Sequence[Value], result: Value, raised: bool) -> None:
         if result.taint is not None and self.taints.bits("born"):

@@ -15,6 +15,7 @@ from ..util.files import write_json
 from ..util.rich_repr import Shown
 
 SCHEMA = 1
+GENERATED = "it happens in this generated line"  # the note on a generated line, where the user's heads the finding
 COMPILER_KINDS = ("compile-error", "compiler-crash", "compiler-hang")
 
 

@@ -47,7 +47,50 @@ def whereabouts(finding: Finding) -> str:
     return finding.kernel and f"{'after' if finding.details.get('in_torch') else 'in'} {finding.kernel}"
 
 
-def finding_text(finding: Finding) -> str:
+def which_launch(report: Report, position: int) -> tuple[int, int]:
+    """Gives a launch's number among those of its kernel, and their count. Trials of other configs do not count."""
+    kernel = report.launches[position]["kernel"]
+    own = [i for i, entry in enumerate(report.launches) if entry["kernel"] == kernel and not entry.get("trial")]
+    number = sum(i < position for i in own) + 1
+    return number, max(len(own), number)
+
+
+def _when(finding: Finding, report: Report) -> str:
+    """Says which launches of a kernel went wrong, where others did not."""
+    guilty = {
+        i
+        for i, entry in enumerate(report.launches)
+        if entry["kernel"] == finding.kernel and finding.kind in entry.get("kinds", ())
+    }
+    if not guilty:
+        return ""
+    number, count = which_launch(report, min(guilty))
+    wrong = sum(not report.launches[i].get("trial") for i in guilty)
+    if count == 1 or wrong == count:
+        return ""
+    alike = sum((other.kernel, other.kind) == (finding.kernel, finding.kind) for other in report.findings)
+    launch = f"launch {number:,} of {count:,} of this kernel"
+    if wrong <= 1:
+        return f"in {launch}"
+    return f"{'first' if alike == 1 else 'faults of this kind show first'} in {launch}, and in {wrong - 1:,} more"
+
+
+def nan_input(report: Report) -> str:
+    """Tells of the first launch that was given a NaN, unless a finding accounts for one by then."""
+    for position, entry in enumerate(report.launches):
+        if given := entry.get("nan_input"):
+            number, count = which_launch(report, position)
+            return (
+                f"`{given['tensor']}` already held a NaN when launch {number:,} of {count:,} of {entry['kernel']} "
+                f"read it, at {given['file']}:{given['line']}. No kernel was seen to compute it, so look at the data "
+                "and at the torch ops before that launch"
+            )
+        if "numeric" in entry.get("kinds", ()):
+            break
+    return ""
+
+
+def finding_text(finding: Finding, report: Report | None = None) -> str:
     width = len(str(max(line for _, line in finding.places)))
     margin = " " * width
     inside = f", {whereabouts(finding)}" if finding.kernel else ""
@@ -60,7 +103,8 @@ def finding_text(finding: Finding) -> str:
     for other in finding.related:
         lines += [f"{margin}::: {other.file}:{other.line}" + (f": {other.note}" if other.note else "")]
         lines += [f"{other.line:>{width}} | {other.code}"]
-    for label, text in labelled_lines(finding):
+    when = _when(finding, report) if report else ""
+    for label, text in [("when", when)] * bool(when) + labelled_lines(finding):
         lines += textwrap.wrap(f"{label}: {text}", 110, initial_indent=f"{margin} = ", subsequent_indent=f"{margin}   ")
     return "\n".join(lines)
 
@@ -99,7 +143,8 @@ def summary(report: Report) -> str:
 
 
 def report_text(report: Report) -> str:
-    blocks = [finding_text(finding) for finding in report.findings]
+    blocks = [finding_text(finding, report) for finding in report.findings]
+    blocks += [textwrap.fill(f"note: {note}", 110, subsequent_indent="  ")] if (note := nan_input(report)) else []
     blocks += (
         ["\n".join(f"unchecked: {unchecked_text(entry)}" for entry in report.unchecked)] if report.unchecked else []
     )

@@ -218,6 +218,8 @@ class Autotuning:
                 for news in list[Finding | Diagnostic]([*report.findings[found:], *diagnostics]):
                     news.example = "; ".join(filter(None, [news.example, f"with the config {candidate.label}"]))
                     news.details["config"] = candidate.label
+                for entry in report.launches[start:]:
+                    entry["trial"] = True
         errors = {finding.kind for finding in report.findings if finding.severity == "error"}
         return any(errors & set(entry["kinds"]) for entry in report.launches[start:])
 

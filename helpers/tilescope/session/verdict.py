@@ -6,12 +6,13 @@ and those that share a cause are merged. So no comment, waiver or warning can hi
 
 from __future__ import annotations
 
+import linecache
 from collections.abc import Hashable, Iterable
 from typing import Any
 
 from ..differential.sampling import CoverageCache
 from ..model.diagnostics import Diagnostic
-from ..model.findings import Finding, Related, Report, Unchecked
+from ..model.findings import GENERATED, Finding, Related, Report, Unchecked
 from ..model.source import ORIGINS, Place, related, silences
 from ..model.waivers import Waivers
 
@@ -110,6 +111,21 @@ def _places(diagnostic: Diagnostic) -> list[tuple[Place, str]]:
     return [*diagnostic.places, *behind]
 
 
+def _in_the_users_files(diagnostic: Diagnostic) -> list[tuple[Place, str]]:
+    """Puts a line of the user's first. A line that was only copied from the user's kernel gives way to its original."""
+    places = [(_original(place), remark) for place, remark in diagnostic.places]
+    behind = [(origin, "generated from this") for place, _ in places for origin in ORIGINS.get(place, ())]
+    guilty, remark = places[0]
+    if not ORIGINS.get(guilty):
+        return [*places, *behind]
+    return [(ORIGINS[guilty][0], remark), (guilty, GENERATED), *places[1:], *behind]
+
+
+def _original(place: Place) -> Place:
+    text = linecache.getline(*place).strip()
+    return next((origin for origin in ORIGINS.get(place, ()) if linecache.getline(*origin).strip() == text), place)
+
+
 def _explains(cause: Diagnostic, diagnostic: Diagnostic) -> bool:
     """An access that overruns its share collides with the neighbours', and any such fault changes the results.
 
@@ -139,13 +155,13 @@ def _by_cause(diagnostics: list[Diagnostic]) -> list[list[Diagnostic]]:
 
 
 def _merged(group: list[Diagnostic]) -> Finding:
-    first, at = group[0], related(group[0].places[0][0])
+    first, at = group[0], related(_in_the_users_files(group[0])[0][0])
     finding = Finding(first.kind, first.severity, first.kernel, at.file, at.line, first.message, code=at.code)
     finding.example, finding.advice, finding.picture = first.example, first.advice, first.picture
     finding.rule = first.rule
     finding.details, finding.count = dict(first.details), sum(diagnostic.count for diagnostic in group)
     for diagnostic in group:
-        for place, remark in _places(diagnostic):
+        for place, remark in _in_the_users_files(diagnostic):
             finding.relate(related(place, remark))
     for place, remark in first.leads:
         finding.relate(related(place, remark))
@@ -153,4 +169,5 @@ def _merged(group: list[Diagnostic]) -> Finding:
 
 
 def _identity(finding: Finding) -> tuple[Any, ...]:
-    return finding.kind, finding.kernel, finding.file, finding.line, finding.details.get("tensor")
+    generated = [(other.file, other.line) for other in finding.related[:1] if other.note == GENERATED]
+    return finding.kind, finding.kernel, generated or finding.places[:1], finding.details.get("tensor")
