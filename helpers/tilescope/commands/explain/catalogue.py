@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from . import roles
 from .constants import LAUNCHES
-from .host_mutations import HostMutations, block_sizes
+from .host_mutations import HostMutations, block_sizes, rescaled_results
 from .kernel_mutations import KernelMutations
 from .mutants import Mutant, Source
 from .observations import Call, Observations, Tensor
@@ -25,13 +25,16 @@ class Catalogue:
         """Lists the mutants. Where two give the same text, the likelier stays."""
         found = [*(mutant for kernel in self.kernels for mutant in kernel), *self._on_the_host()]
         found = [e for e in found if any(self.sources[c.file].replaced_by(c) != c.text for c in e.changes)]
+        found = [mutant for mutant in found if mutant.place not in self.control.assertions]
         unique = {tuple(sorted(mutant.changes)): mutant for mutant in sorted(found, key=lambda mutant: mutant.prior)}
         return [mutant for mutant in found if unique[tuple(sorted(mutant.changes))] is mutant]
 
     def rescaled(self, probe: Mutant, factor: float) -> list[Mutant]:
-        return [
-            mutant for kernel in self.kernels if probe in kernel.scaled for mutant in kernel.rescaled(probe, factor)
-        ]
+        found = [m for kernel in self.kernels if probe in kernel.scaled for m in kernel.rescaled(probe, factor)]
+        for caller in (call.callers[0] for call in _distinct(self.control.observations)):
+            if caller.place[0] in self.sources:
+                found += rescaled_results(self.sources[caller.place[0]], caller, factor)
+        return [mutant for mutant in found if mutant.place not in self.control.assertions]
 
     def _functions(self, call: Call) -> Iterator[KernelMutations]:
         """Yields the kernel, then each helper with what its first caller passes."""
@@ -42,7 +45,7 @@ class Catalogue:
         for name, scope in pending:
             if name not in waiting:
                 continue
-            kernel = KernelMutations(*waiting.pop(name), scope, narrow)
+            kernel = KernelMutations(*waiting.pop(name), scope, narrow, call.given_nan)
             yield kernel
             for statement, seen in kernel.steps:
                 for node in () if hasattr(statement, "body") else ast.walk(statement):
@@ -68,5 +71,5 @@ class Catalogue:
 
 def _distinct(observations: Observations) -> list[Call]:
     """Keeps the last few launches of each kernel, since a script stops at the comparison that fails."""
-    calls = observations.calls
+    calls = [call for call in observations.calls if not call.generated]
     return [call for i, call in enumerate(calls) if sum(later.kernel == call.kernel for later in calls[i:]) <= LAUNCHES]

@@ -13,6 +13,7 @@ class Prior:
 
     SIMILAR_NAME = 0.55  # added at most, for a name that looks like the one that it replaces
     UNUSED_NAME = 0.4  # added for a variable that the kernel never reads
+    IN_A_BRANCH = 1.05  # a factor for a scale on one branch's result, which leaves the other branches as they are
     INDIRECT = 0.85  # a factor for a mutant on the host, or in several places at once
     FAR_FETCHED = 0.5  # a factor for the less usual form of a slip
 
@@ -24,6 +25,7 @@ class Seconds:
     WITH_PROOF = 10.0  # in place of that where `check` has the cause already, and only a patch is wanted
     LEAST = 15.0  # of CPU time, which even a very busy machine is given
     LAST_ROUND = 48.0  # from the start; with the confirmation of a patch, that stays under a minute
+    AFTER_A_SLOW_START = 30.0  # that the search gets, where the first runs took most of that
     PER_EXPERIMENT = 0.04  # roughly what compiling a mutant adds to a run
     PER_CRASH = 3.0  # what a run is charged if its worker dies
     PER_PAIRING = 14.0  # of CPU time, before each further mutant is combined with the others
@@ -35,6 +37,7 @@ class Rounds:
     SIZE = 16
     AFTER_A_FIX = 2  # that look for a likelier one
     IN_DOUBT = 14  # further ones, times how far the fix's prior is below LIKELY
+    LEAST_WITH_PROOF = 150  # runs of a slow script that the shorter budget is stretched to hold
     OPENING_PARTS = 6  # each kind of opening experiment may take one part in this many of the budget
 
 
@@ -42,6 +45,9 @@ class Priority:
     """Holds the factors by which earlier results move a waiting mutant up or down."""
 
     PROMISING = 3.0  # a factor that was solved for, or a pair of mutants that each helped
+    AT_A_FINDING = 3.0  # a statement that one of `check`'s findings names
+    NEAR_A_FINDING = 1.5  # elsewhere in the function of such a statement
+    AT_A_CLUE = 1.0  # added, times the clue's weight, for a load that it names and for what leads to its address
     PAIR = 0.5  # any other pair
     PRECISION_IF_ROUNDING = 2.0
     PRECISION_OTHERWISE = 0.35
@@ -64,6 +70,7 @@ class Noise:
     ELEMENTS = 16  # fewer show no pattern
     RIGHT_SHARE = 0.15  # with fewer right elements, it says little that only the wrong ones moved
     NEARER = 30  # the factor by which an error must fall to be no chance
+    COINCIDENCE = 500  # a match that chance gives more often than once in this many is no clue
     FLOOR = 1e-7  # the least tolerance, as a share of the values
     CEILING = 0.3  # the share of the values above which one error is as bad as another
 
@@ -74,19 +81,24 @@ class Evidence:
     PROVED = 10.0
     FIX = 3.0  # plus the mutant's prior
     CONSEQUENCE = 2.9  # a proved error that a fix elsewhere removes
+    DEPARTS = 2.5  # the model's line behind a generated kernel that differs from eager
     OTHER_END = 2.0
+    ONE_SHAPE = 1.9  # an edit that passes, but not on another shape
     ROUNDING = 1.8
     GAIN = 1.6
     WARNING = 1.2
     HEALS = 1.2
     MOVES = 0.7  # a line moves just the wrong elements, or moves the result along the error
     ALSO_FITS = 0.1  # decides between lines that move the same elements
+    IN_COMMON = 1.0  # the load of an input that is unusual just where the result is wrong
+    ONE_READ = 1.0  # the load that takes one element of many
     UNREAD = 0.4
 
     LEAST = 0.2  # that a suspect needs
-    LEAST_BESIDE_A_FIX = 1.0
 
 
 SUSPECTS = 3
+CLUES = 4  # that are shown
+SHAPES = 4  # sizes of the script that are changed, to try an edit again
 LAUNCHES = 3  # of each kernel, whose arguments the rules look at
 PROBE = 1.25  # the factor that shows which outputs a line reaches, and how they move with it

@@ -12,6 +12,8 @@ from . import roles
 from .mutants import Family, Mutant, Source
 from .observations import Call
 
+_ACCESS = re.compile(r"load|store|atomic_\w+")
+
 
 def names_changed(sources: Mapping[str, Source], mutant: Mutant) -> tuple[set[str], set[str]]:
     """Gives the names that a mutant takes out, and those that it brings in."""
@@ -46,6 +48,15 @@ def other_ends(sources: Mapping[str, Source], calls: Sequence[Call], mutant: Mut
     for name in sorted(new) if mutant.family == Family.FORMULA else ():
         users = (s for s in statements if _reads(s, name) and not s.lineno <= line <= (s.end_lineno or 0))
         yield from (((file, s.lineno), f"`{name}`, which that edit brings in, is applied here too") for s in users)
+
+
+def addressing(source: Source, line: int) -> list[ast.stmt]:
+    """Gives the statements that set the pointer of the access at a line, the last first, where it is not spelt out."""
+    statements = _simple(source.function_at(line) or source.tree)
+    here = (node for s in statements if s.lineno <= line <= (s.end_lineno or 0) for node in ast.walk(s))
+    accesses = (node for node in here if isinstance(node, ast.Call) and _ACCESS.fullmatch(roles.called(node)))
+    pointers = {node.args[0].id for node in accesses if node.args and isinstance(node.args[0], ast.Name)}
+    return [s for s in reversed(statements) if s.lineno < line and roles.assigned(s) & pointers]
 
 
 def _in_the_kernel(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,6 +19,7 @@ from .observations import Call, Caller, Tensor
 from .roles import called
 
 _MAKERS = re.compile(r"(new_)?(empty|zeros|ones|full)(_like)?")
+_DETACHED = "the kernel then writes to a copy, and no longer to the caller's `{}`"
 _RANDOM = re.compile(r"rand|seed|normal|uniform")
 
 
@@ -41,7 +43,7 @@ class HostMutations:
         if self.compares and not self.launches:  # what a test asks for is seldom the fault
             mutants = [replace(mutant, prior=mutant.prior * Prior.FAR_FETCHED**2) for mutant in mutants]
         copies = list(self._copies())
-        if len(strided := [copy for copy in copies if copy.family == Family.LAYOUT]) > 1:
+        if len(strided := [copy for copy in copies if copy.family == Family.LAYOUT and len(copy.changes) == 1]) > 1:
             together = functools.reduce(lambda a, b: a.plus(b) or a, strided)
             copies.append(replace(together, prior=Prior.LIKELY, words="contiguous copies of all arguments"))
         return iter([*mutants, *copies])
@@ -183,12 +185,30 @@ class HostMutations:
             if not tensor.contiguous:
                 remark = f"this line addresses `{name}` without regard to its strides, which are {tensor.strides}"
                 blames = [(place, remark) for place in loads or stores]
-                yield self._copy(name, "contiguous()", Family.LAYOUT, "a contiguous copy of", blames)
+                copy = self._copy(name, "contiguous()", Family.LAYOUT, "a contiguous copy of", blames)
+                if stores and self._is_a_parameter(name):
+                    yield from self._written_back(copy, name)
+                    copy = replace(copy, drawback=_DETACHED.format(name))
+                yield copy
             if stores and (loads or self._is_a_parameter(name)):
                 blames = [
                     (place, f"this store overwrites `{name}`, which something else still needs") for place in stores
                 ]
-                yield self._copy(name, "clone()", Family.ALIASING, "a private copy of", blames)
+                copy = self._copy(name, "clone()", Family.ALIASING, "a private copy of", blames)
+                if not tensor.contiguous and self._is_a_parameter(name):  # then it may help by its layout alone
+                    copy = replace(copy, drawback=_DETACHED.format(name))
+                yield copy
+
+    def _written_back(self, copy: Mutant, name: str) -> Iterator[Mutant]:
+        """Copies the result back into the caller's tensor, so that a function that works in place still does."""
+        (change,), source, given = copy.changes, self.source, f"given_{name}"
+        simple = [node for node in self.statements if source.span(node)[0] <= change.start]
+        block = source.siblings(max(simple, key=source.span)) if simple else []
+        around = (node for node in block if node.lineno <= self.statement.lineno <= (node.end_lineno or 0))
+        if (last := next(around, None)) and not isinstance(last, ast.Return):
+            text = change.text.replace(f"{name} = {name}.", f"{given}, {name} = {name}, {name}.")
+            changes = replace(change, text=text), source.appending(last, f"{name} = {given}.copy_({name})")
+            yield replace(copy, changes=changes, words=f"{copy.words} that is copied back")
 
     def _is_a_parameter(self, name: str) -> bool:
         return bool(self.function) and not any(
@@ -211,6 +231,20 @@ class HostMutations:
             first = min(users, key=lambda node: node.lineno, default=self.statement)
             change, place = self.source.inserting(first, text), self.source.place(self.statement)
         return Mutant((change,), place, family, Prior.FIRST, f"{words} `{name}`", tuple(blames[:2]))
+
+
+def rescaled_results(source: Source, caller: Caller, factor: float) -> Iterator[Mutant]:
+    """Scales what the launching function returns, by one of its own numbers that matches `factor`."""
+    function = source.function_at(caller.place[1])
+    numbers = {name: value for name, value in caller.variables.items() if type(value) in (int, float) and value}
+    for node in ast.walk(function) if function else ():
+        if isinstance(node, ast.Return) and node.value and node.lineno > caller.place[1]:
+            share = Prior.IN_A_BRANCH if isinstance(source.parents[node], ast.If) else Prior.FAR_FETCHED
+            for name, value in numbers.items():
+                for sign, made in (("*", value), ("/", 1 / value)):
+                    if math.isclose(factor, made, rel_tol=0.01):
+                        text = f"{source.operand(node.value)} {sign} {name}"
+                        yield source.swap(node.value, text, Family.HOST, Prior.LIKELY * share)
 
 
 def block_sizes(source: Source, call: Call) -> Iterator[Mutant]:

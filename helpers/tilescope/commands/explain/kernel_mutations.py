@@ -7,6 +7,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from . import common_mutations, roles
 from .constants import PROBE, Prior
@@ -23,9 +24,11 @@ _CONSTANTS = {"0.6931471805599453": math.log(2), "1.4426950408889634": 1 / math.
 class KernelMutations:
     """Yields the mutants of one kernel or helper, given what its arguments are in one launch."""
 
-    def __init__(self, source: Source, function: ast.FunctionDef, scope: dict[str, Kind], narrow: bool) -> None:
+    def __init__(
+        self, source: Source, function: ast.FunctionDef, scope: dict[str, Kind], narrow: bool, given_nan: bool = False
+    ) -> None:
         """`narrow` says that some tensor of the launch has a float type below float32."""
-        self.source, self.function = source, function
+        self.source, self.function, self.given_nan = source, function, given_nan
         spelt = re.search(r"(?<![\w.])(\w+)\.(constexpr|program_id|arange)\b", source.code(function))
         self.tl = spelt[1] if spelt else "tl"  # what it calls the language: `gl` in Gluon
         self.narrow = narrow or bool(re.search(rf"{self.tl}\.(b?float16|float8)", source.code(function)))
@@ -48,14 +51,18 @@ class KernelMutations:
         """Multiplies the probed value by `factor`, spelt with the kernel's own names where some match."""
         node, scope = self.scaled[probe]
         known = {name: each.value for name, each in scope.items() if type(each.value) in (int, float)} | _CONSTANTS
-        spellings = {f"{self.source.operand(node)} * {factor:.4g}": Prior.PLAUSIBLE}
+        fitted = f"{self.source.operand(node)} * {factor:.4g}"
+        spellings = {fitted: Prior.PLAUSIBLE}
         for name, value in known.items():
             for sign, made in (("*", value), ("/", 1 / (value or math.inf))):
                 if math.isclose(factor, made, rel_tol=0.01):
-                    spellings[f"{self.source.operand(node)} {sign} {name}"] = Prior.LIKELY
+                    prior = Prior.RARE if "stride" in name.lower() else Prior.LIKELY  # a stride only equals the size
+                    spellings[f"{self.source.operand(node)} {sign} {name}"] = prior
         if math.isclose(factor, -1, rel_tol=0.01):
             spellings = {f"-{self.source.operand(node)}": Prior.LIKELY}
-        return (self.source.swap(node, text, Family.FORMULA, prior) for text, prior in spellings.items())
+        for text, prior in spellings.items():
+            drawback = "the factor is fitted to the error" * (text == fitted)
+            yield replace(self.source.swap(node, text, Family.FORMULA, prior), drawback=drawback)
 
     def _of_statement(self, node: ast.stmt, scope: Scope) -> Iterator[Mutant]:
         source = self.source
@@ -72,6 +79,7 @@ class KernelMutations:
                 yield from self._padding(each, scope)
                 yield from self._precision(each, scope)
                 yield from self._of_call(each, scope)
+                yield from self._nans(each, scope) if self.given_nan else ()
             names_a_type = getattr(each, "attr", "") in ("float16", "bfloat16", "element_ty", "dtype")
             if names_a_type and not isinstance(source.parents[each], ast.Attribute | ast.Compare):
                 yield source.swap(each, f"{self.tl}.float32", Family.PRECISION, Prior.LIKELY)
@@ -127,8 +135,10 @@ class KernelMutations:
             for name, sign in itertools.product(sizes, ("+", "-", "*", "//", "%") if old.role == Role.INDEX else "+-*"):
                 prior = Prior.RARE if decides and sign in "+-" else Prior.REMOTE
                 yield f"{code} {sign} {name}", Prior.COMMON if name in self.unused and sign in "+-*//" else prior
-        if old.role == Role.POINTER and isinstance(parent, ast.BinOp):
+        alone = called(parent) == "load" and old.shape == () and math.prod(getattr(old.value, "shape", ())) > 1
+        if old.role == Role.POINTER and (alone or isinstance(parent, ast.BinOp)):
             indices = [name for name, each in scope.items() if (each.role, each.shape) == (Role.INDEX, ())]
+            yield from ((f"{code} + {index}", Prior.COMMON if alone else Prior.REMOTE) for index in indices)
             for index, size in itertools.product(indices, sizes):
                 yield f"{code} + {index} * {size}", Prior.LIKELY if size in self.unused else Prior.REMOTE
 
@@ -221,6 +231,8 @@ class KernelMutations:
                 )
             ):
                 yield from (source.swap(fill, text, Family.PADDING, Prior.COMMON) for text in ("0.0", _LOWEST, "-1e30"))
+        if name == "make_block_ptr":
+            yield from self._starts(call, scope)
         if name == "zeros" and given and kind(call, scope).role == Role.DATA:
             yield source.swap(call, f'{source.code(call)} - float("inf")', Family.PADDING, Prior.PLAUSIBLE)
         if name == "store" and isinstance(call.func, ast.Attribute):
@@ -228,6 +240,31 @@ class KernelMutations:
         for tile in given[: 2 * (name == "dot")]:
             if (shape := kind(tile, scope).shape) and shape[0] == shape[-1]:
                 yield source.swap(tile, f"{self.tl}.trans({source.code(tile)})", Family.FORMULA, Prior.PLAUSIBLE)
+
+    def _starts(self, call: ast.Call, scope: Scope) -> Iterator[Mutant]:
+        """Starts a block at a program's own tile, where it starts at 0 in all of them."""
+        offsets, lengths = argument(call, scope, 3, "offsets"), argument(call, scope, 4, "block_shape")
+        indices = [name for name, each in scope.items() if (each.role, each.shape) == (Role.INDEX, ())]
+        for offset, length in zip(getattr(offsets, "elts", ()), getattr(lengths, "elts", ())):
+            for index in indices if getattr(offset, "value", None) == 0 else ():
+                text = f"{index} * {self.source.operand(length)}"
+                usual = text in self.source.code(self.function)
+                yield self.source.swap(offset, text, Family.INDEX, Prior.LIKELY if usual else Prior.RARE)
+
+    def _nans(self, call: ast.Call, scope: Scope) -> Iterator[Mutant]:
+        """Triton's maxima and minima skip a NaN, where torch's pass it on."""
+        source, name, given, tl = self.source, called(call), operands(call, scope), self.tl
+        if not given or kind(call, scope).role != Role.DATA or not isinstance(call.func, ast.Attribute):
+            return
+        if name in ("maximum", "minimum", "clamp"):
+            yield source.with_keyword(call, "propagate_nan", f"{tl}.PropagateNan.ALL", Family.LOGIC, Prior.LIKELY)
+        elif name in ("max", "min"):
+            rest = [*map(source.code, given[1:]), *(f"{k.arg}={source.code(k.value)}" for k in call.keywords if k.arg)]
+            tile = source.operand(given[0], ast.Compare)
+            nans = f"{tl}.sum({', '.join([f'({tile} != {tile}).to({tl}.int32)', *rest])})"
+            text = f'{tl}.where({nans} > 0, float("nan"), {source.code(call)})'
+            mutant = source.swap(call, text, Family.LOGIC, Prior.LIKELY)
+            yield replace(mutant, words=f"`{tl}.{name}` made to pass on a NaN, which it skips as it stands")
 
     def _results(self, node: ast.stmt, scope: Scope) -> list[ast.expr]:
         """Gives the values that a statement assigns, stores or returns."""

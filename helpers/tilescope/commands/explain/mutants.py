@@ -57,6 +57,7 @@ class Mutant:
     prior: float  # how likely a fix of this sort is, from 0 to 1; it orders the search and breaks ties
     words: str  # completes "with ..., the error falls"
     blames: tuple[tuple[Place, str], ...] = ()  # lines that a success accuses before its own, each with a remark
+    drawback: str = ""  # what is amiss with it even if it passes, so that any other fix is preferred
 
     def plus(self, other: Mutant) -> Mutant | None:
         """Combines two mutants, blaming this one's line. Gives None if they touch the same text."""
@@ -64,7 +65,8 @@ class Mutant:
         if any(a.file == b.file and a.stop > b.start for a, b in itertools.pairwise(changes)):
             return None
         words = f"{self.words} and, at line {other.place[1]}, {other.words}"
-        return dataclasses.replace(self, changes=tuple(changes), prior=min(self.prior, other.prior), words=words)
+        prior, drawback = min(self.prior, other.prior), self.drawback or other.drawback
+        return dataclasses.replace(self, changes=tuple(changes), prior=prior, words=words, drawback=drawback)
 
 
 class Source(Rewriter):

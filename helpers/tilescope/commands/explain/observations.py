@@ -53,15 +53,17 @@ class Call:
     constants: frozenset[str]
     callers: list[Caller]  # the innermost first
     traffic: dict[str, Traffic] = field(default_factory=dict)
+    generated: bool = False  # by Inductor, so that no edit reaches it
+    given_nan: bool = False  # a tensor that it loads holds one
 
 
 @dataclass(frozen=True)
-class Unread:
-    """Describes an input that its kernels read only in part, over the whole run."""
+class Clue:
+    """States a fact about an input that may bear on the error."""
 
-    name: str
-    share: float  # that was read
-    loads: tuple[Place, ...]
+    sentence: str
+    loads: tuple[Place, ...]  # of that input
+    weight: float  # as evidence against the first of them
 
 
 @dataclass
@@ -69,6 +71,6 @@ class Observations:
     """Holds all that was observed in one run."""
 
     calls: list[Call] = field(default_factory=list)
-    unread: list[Unread] = field(default_factory=list)
+    clues: list[Clue] = field(default_factory=list)  # the strongest first
     float_lines: list[Place] = field(default_factory=list)  # where kernels round
     texts: dict[str, str] = field(default_factory=dict)  # of the files that may be edited

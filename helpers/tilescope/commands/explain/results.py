@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import textwrap
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -63,6 +64,8 @@ class Explanation:
     output: str = field(default="", repr=False)  # the script's
     finished: bool = True  # False if time ran out, or it was interrupted
     fails: bool = False  # whether a comparison fails, even one that the script only prints
+    clues: list[str] = field(default_factory=list)  # facts about the inputs
+    untried: dict[str, int] = field(default_factory=dict)  # by question, the edits that the budget left no time for
 
     def exit_status(self) -> int:
         return 1 if self.fails else self.report.exit_status()
@@ -71,6 +74,8 @@ class Explanation:
         return {
             **self.report.to_json(),
             "suspects": [{name: getattr(each, name) for name in _SAVED} for each in self.suspects],
+            "clues": self.clues,
+            "untried": self.untried,
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -78,6 +83,8 @@ class Explanation:
 
     def __repr__(self) -> str:
         blocks = [report_text(without_referral(self.report)), textwrap.fill(self.summary, 110)]
+        if self.clues:
+            blocks.append("\n".join(textwrap.fill(f"clue: {clue}", 110, subsequent_indent="  ") for clue in self.clues))
         for rank, suspect in enumerate(self.suspects, 1):
             margin = " " * len(str(suspect.line))
             lines = [f"suspect {rank}: {suspect.file}:{suspect.line}", f"{suspect.line} | {suspect.code}"]
@@ -87,17 +94,19 @@ class Explanation:
             if patch := self._new_patch(suspect):
                 lines += ["", patch.rstrip("\n")]
             blocks.append("\n".join(lines))
-        if self.questions and not any(suspect.patch for suspect in self.suspects):
-            blocks.append(
-                "\n".join(
-                    f"{each.question} {each.answer} ({counted(len(each.tries), 'experiment')})"
-                    for each in self.questions
-                )
-            )
+        if (self.questions or self.untried) and not any(suspect.patch for suspect in self.suspects):
+            blocks.append("\n".join(self._answers()))
         return "\n\n".join(blocks)
 
+    def _answers(self) -> Iterator[str]:
+        untried = dict(self.untried)
+        for each in self.questions:
+            left = f", {untried.pop(each.question):,} untried" if each.question in untried else ""
+            yield f"{each.question} {each.answer} ({counted(len(each.tries), 'experiment')}{left})"
+        yield from (f"{question} Not known. ({count:,} untried)" for question, count in untried.items())
+
     def _repr_html_(self) -> str:
-        parts = [display.say(self.summary).markup]
+        parts = [display.say(text).markup for text in (self.summary, *(f"**Clue:** {clue}." for clue in self.clues))]
         for rank, suspect in enumerate(self.suspects, 1):
             heading = display.say(f"**Suspect {rank}**, at `{suspect.file}:{suspect.line}`: {suspect.evidence}.")
             listing = display.diff(patch) if (patch := self._new_patch(suspect)) else display.code(suspect.code)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from ...model.comparison import Comparison
 from ...model.findings import Report
@@ -35,6 +36,22 @@ class RunResult:
     comparison: Comparison | None = None
 
 
+class Outcome(Enum):
+    """Says how a run on another shape came out."""
+
+    PASSES = auto()
+    FAILS = auto()
+    STOPS = auto()  # before it had made its comparisons
+
+
+@dataclass(frozen=True)
+class Vetted:
+    """Says how an edit did on other shapes."""
+
+    held: int  # on so many
+    fails_with: str = ""
+
+
 @dataclass
 class Control:
     """Holds what the run of the unedited script showed."""
@@ -45,6 +62,7 @@ class Control:
     contrast: float = 0.0  # from 0 to 1: whether enough elements are right to learn from which are wrong
     repeatable: bool = True
     seconds: float = 0.0  # for a run that compiles nothing
+    assertions: frozenset[Place] = frozenset()  # the lines that compare, which are never blamed
 
 
 def run_all(pool: Pool, runs: Sequence[Run]) -> Iterator[tuple[int, RunResult]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,7 +19,8 @@ from .constants import PROBE, Prior, Priority, Rounds, Seconds, Threshold
 from .def_use import names_changed
 from .fitness import Score
 from .mutants import Family, Mutant, Source, texts
-from .runs import Control, Run, run_all
+from .runs import Control, Run, Vetted, run_all
+from .vetting import Vetting
 
 
 @dataclass(eq=False)
@@ -29,6 +30,12 @@ class Experiment:
     mutant: Mutant
     score: Score | None
     rounding: frozenset[Place] | None = None  # as in a Run
+    vetted: Vetted | None = None  # once it has been tried on other shapes
+
+    @property
+    def fails_with(self) -> str:
+        """Names a shape on which it fails, though it passes on the script's own."""
+        return self.vetted.fails_with if self.vetted else ""
 
     @property
     def may_mend(self) -> bool:
@@ -39,8 +46,19 @@ class Experiment:
 class Search:
     """Runs mutants in rounds, the most promising first, until it has a fix or the budget is spent."""
 
-    def __init__(self, pool: Pool, sources: Mapping[str, Source], control: Control, budget: Budget) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        sources: Mapping[str, Source],
+        control: Control,
+        budget: Budget,
+        vetting: Vetting,
+        focus: Mapping[Place, float],
+        proved: set[str],
+    ) -> None:
+        """`focus` has a factor on the priority of some lines, and `proved` the kinds of error that `check` found."""
         self.pool, self.sources, self.control, self.budget = pool, sources, control, budget
+        self._vetting, self._focus, self._proved = vetting, focus, proved
         self.done: list[Experiment] = []
         self._catalogue = Catalogue(sources, control)
         self._mutants = self._catalogue.mutants()
@@ -48,7 +66,7 @@ class Search:
         self._by_line: dict[Place, list[Experiment]] = defaultdict(list)
         self._bases: list[Mutant] = []
         self._names_in_fixes: set[str] = set()
-        self._rounding_like = _looks_like_rounding(control)
+        self._rounding_like = _looks_like_rounding(control) and proved <= {"numeric"}
         self._affordable = max(int(budget.seconds / (control.seconds + Seconds.PER_EXPERIMENT)), 8)  # experiments
         self._opening = self._affordable // Rounds.OPENING_PARTS
 
@@ -57,25 +75,59 @@ class Search:
         neutral = [
             mutant for mutant in self._mutants if mutant.family in (Family.LAYOUT, Family.ALIASING, Family.BLOCKS)
         ]
+        neutral = [mutant for mutant in neutral if mutant.family != Family.BLOCKS or not self._proved]
         self._try(sorted(neutral, key=lambda mutant: -mutant.prior)[: self._opening])
-        self._in_float64()
-        self._try([mutant for mutant in self._mutants if mutant.family == Family.REACH][: self._opening])
+        if self._proved:  # a fix is likely to be where the findings are, and then there is no need to probe
+            self._next_round()
+            self._next_round()
+        if self._rounding_like or not self._proved:
+            self._in_float64()
+        if not (self._proved and self.fixes):
+            probes = [mutant for mutant in self._waiting if mutant.family == Family.REACH]
+            self._try(sorted(probes, key=lambda mutant: -self._focus.get(mutant.place, 1.0))[: self._opening])
         rounds_since = 0  # a fix was found
         while self._waiting and self.budget.used < 1:
+            self._vet_the_best()
             if not self.fixes:
                 self._build_on_the_best()
             elif (rounds_since := rounds_since + 1) > Rounds.AFTER_A_FIX + Rounds.IN_DOUBT * self._doubt():
                 break
-            weights = {place: self._weight(experiments) for place, experiments in self._by_line.items()}
-            size = min(Rounds.SIZE, max(self._affordable // 16, 2))
-            self._try(heapq.nlargest(size, self._waiting, key=lambda mutant: self._priority(mutant, weights)))
+            self._next_round()
+
+    def untried(self) -> Counter[Family]:
+        """Counts the mutants that are still waiting, less the probes."""
+        return Counter(mutant.family for mutant in self._waiting if mutant.family != Family.REACH)
+
+    def vet(self, mutant: Mutant) -> bool:
+        """Says whether an edit that passes does so on other shapes too."""
+        experiment = next(each for each in self.done if each.mutant == mutant)
+        experiment.vetted = experiment.vetted or self._vetting.of(texts(self.sources, mutant))
+        return not experiment.fails_with
+
+    def _vet_the_best(self) -> None:
+        while self.fixes and self.budget.used < 1:
+            if self.vet(max((each.mutant for each in self.fixes), key=lambda m: (not m.drawback, m.prior))):
+                return
+
+    def _next_round(self) -> None:
+        weights = {place: self._weight(experiments) for place, experiments in self._by_line.items()}
+        size = min(Rounds.SIZE, max(self._affordable // 16, 2))
+        waiting = (
+            mutant for mutant in self._waiting if mutant.family not in (Family.REACH, Family.BLOCKS) or not self._proved
+        )
+        if chosen := heapq.nlargest(size, waiting, key=lambda mutant: self._priority(mutant, weights)):
+            self._try(chosen)
+        else:
+            self._waiting.clear()
 
     def _doubt(self) -> float:
         return max(Prior.LIKELY - max(each.mutant.prior for each in self.fixes), 0)
 
     @property
     def fixes(self) -> list[Experiment]:
-        return [each for each in self.done if each.score and each.score.passes and each.may_mend]
+        return [
+            each for each in self.done if each.score and each.score.passes and each.may_mend and not each.fails_with
+        ]
 
     def _try(self, mutants: Sequence[Mutant], roundings: Sequence[frozenset[Place]] | None = None) -> list[Experiment]:
         experiments = [
@@ -126,7 +178,9 @@ class Search:
             and score.reach > Threshold.CLEAR
         ):
             factor = 1 + (PROBE - 1) * score.multiple
-            self._waiting |= dict.fromkeys(self._catalogue.rescaled(mutant, factor), Priority.PROMISING)
+            tried = {each.mutant for each in self.done}
+            fresh = (each for each in self._catalogue.rescaled(mutant, factor) if each not in tried)
+            self._waiting |= dict.fromkeys(fresh, Priority.PROMISING)
 
     def _weight(self, experiments: list[Experiment]) -> float:
         """Says how much a line deserves more experiments."""
@@ -137,11 +191,19 @@ class Search:
     def _priority(self, mutant: Mutant, weights: Mapping[Place, float]) -> float:
         precision = Priority.PRECISION_IF_ROUNDING if self._rounding_like else Priority.PRECISION_OTHERWISE
         suits = precision if mutant.family == Family.PRECISION else 1.0
-        return mutant.prior * suits * self._waiting[mutant] * weights.get(mutant.place, 1.0)
+        return (
+            mutant.prior
+            * suits
+            * self._waiting[mutant]
+            * weights.get(mutant.place, 1.0)
+            * self._focus.get(mutant.place, 1.0)
+        )
 
     def _build_on_the_best(self) -> None:
         """Combines the best mutant with the others, since a fault may take two. Those that helped alone go first."""
-        gains = {each.mutant: each.score.gain for each in self.done if each.score and each.may_mend}
+        gains = {
+            each.mutant: each.score.gain for each in self.done if each.score and each.may_mend and not each.fails_with
+        }
         base = max(gains, key=lambda mutant: (round(gains[mutant], 2), mutant.prior), default=None)
         due = self.budget.spent > min(self.budget.seconds / 5, Seconds.PER_PAIRING) * (len(self._bases) + 1)
         if base is None or base in self._bases or gains[base] < Threshold.CLEAR or not due:

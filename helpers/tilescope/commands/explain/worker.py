@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +15,12 @@ from ...machine.memory import Memory
 from ...model.comparison import Comparison
 from ...model.launch import Launch
 from ...model.options import Settings
-from ...runner.edited import swapped
+from ...model.source import Place, statement_at
+from ...runner.edited import rewritten, swapped
 from ...runner.repeating import TookTooLong, carry_on, cpu_seconds, quietly, time_limit
 from ...runner.script import rerun_script
 from ...runner.subject import Script
+from ...runner.tests import holds_only_tests
 from ...session.plugins import Plugin
 from ...session.session import Session
 from ...toolchain.compiler import Compiled, compile, drafting, naming_passes
@@ -24,10 +28,12 @@ from ...util.errors import KernelFailed
 from ...util.files import digest
 from ...util.patching import Patches
 from .assertions import are_asserted, fail
+from .departures import Departure, Departures
 from .fitness import Fitness
 from .observing import Observer
+from .other_shapes import Shape
 from .results import largest_error
-from .runs import Control, Run, RunResult
+from .runs import Control, Outcome, Run, RunResult
 from .widening import Unrounded, widened
 
 
@@ -80,6 +86,7 @@ class ExperimentWorker:
         self._asserts, self._stops = False, set[str]()
         self._patience = 0.0  # none for the script as it is
         self._fitness: Fitness | None = None
+        self._tolerance: tuple[float, float] | None = None  # of the comparison that is explained
 
     def check(self) -> RunResult:
         """Runs the script as `tilescope check` does."""
@@ -91,16 +98,37 @@ class ExperimentWorker:
         first = self._run(Run(), observer)
         self._asserts = are_asserted(first.comparisons)
         self._stops = {entry.reason for entry in first.report.unchecked}
+        assertions = frozenset(place for each in first.comparisons for place in _lines_of(each))
         if not fail(first.comparisons, self._asserts):
-            return Control(
-                observer.observations(), max(first.comparisons, key=largest_error, default=None), fails=False
-            )
+            worst = max(first.comparisons, key=largest_error, default=None)
+            return Control(observer.observations(), worst, fails=False, assertions=assertions)
         self._fitness = Fitness(first.comparisons)
         again = self.experiment(Run())
         self._patience = 2 + 10 * again.seconds
         repeatable = again.score is not None and again.score.reach == again.score.spill == 0
         worst = first.comparisons[self._fitness.worst]
-        return Control(observer.observations(), worst, True, self._fitness.contrast, repeatable, again.seconds)
+        observations, self._tolerance = observer.observations(worst.wrong), worst.tolerance
+        return Control(observations, worst, True, self._fitness.contrast, repeatable, again.seconds, assertions)
+
+    def departure(self) -> Departure | None:
+        """Finds the first generated kernel whose output is not that of torch's own ops."""
+        departures = Departures(self._tolerance)
+        with departures.watching():
+            self._run(Run(), also=departures)
+        return departures.first()
+
+    def reshaped(self, shape: Shape) -> tuple[Outcome, float]:
+        """Runs the script with another shape. Gives the CPU time too."""
+        started = cpu_seconds()
+        try:
+            with time_limit(4 * self._patience):
+                recording = self._run(Run(shape.texts), shape=shape)
+        except TookTooLong:
+            return Outcome.STOPS, cpu_seconds() - started
+        stops = (entry for entry in recording.report.unchecked if entry.rule != "script/failed-comparison")
+        outcome = Outcome.FAILS if fail(recording.comparisons, self._asserts) else Outcome.PASSES
+        whole = recording.comparisons and all(entry.reason in self._stops for entry in stops)
+        return outcome if whole else Outcome.STOPS, cpu_seconds() - started
 
     def experiment(self, run: Run) -> RunResult:
         assert self._fitness is not None
@@ -120,13 +148,41 @@ class ExperimentWorker:
         result.seconds = cpu_seconds() - started
         return result
 
-    def _run(self, run: Run, observer: Observer | None = None, as_it_is: bool = False) -> _Recording:
+    def _run(
+        self,
+        run: Run,
+        observer: Observer | None = None,
+        as_it_is: bool = False,
+        shape: Shape | None = None,
+        also: Plugin | None = None,
+    ) -> _Recording:
         one_config = replace(self.settings, limits=replace(self.settings.limits, max_configs=1))
         session = Session(self.settings if as_it_is else one_config)
         session.plugins.append(recording := _Recording(session, run, observer))
+        session.plugins += [also] if also else []
         with Patches() as patches, quietly() as output:
             if not as_it_is:
                 carry_on(patches, lambda: recording.comparisons)
-            rerun_script(session, swapped(patches, self.script, run.texts), self.arguments)
+            script, texts, arguments = self.script, dict(run.texts), list(shape.arguments if shape else self.arguments)
+            if shape and script.is_plain_file and (script.node or holds_only_tests(ast.parse(script.text))):
+                _import_afresh(patches, script.file)  # since its constants and parameters have changed
+                script = replace(rewritten(patches, script, texts.pop(script.file, script.text)), node=shape.node)
+                arguments.append("--assert=plain")
+            rerun_script(session, swapped(patches, script, texts), arguments)
         recording.output = output.getvalue()
         return recording
+
+
+def _lines_of(comparison: Comparison) -> list[Place]:
+    """Gives the lines of the statement that compares."""
+    (file, line), statement = comparison.place, statement_at(comparison.place)
+    if statement is None or hasattr(statement, "body"):
+        return [(file, line)]
+    return [(file, each) for each in range(statement.lineno, (statement.end_lineno or 0) + 1)]
+
+
+def _import_afresh(patches: Patches, file: str) -> None:
+    """Hides a file's module until `patches` closes."""
+    for name, module in list(sys.modules.items()):
+        if getattr(module, "__dict__", {}).get("__file__") == file:
+            patches.callback(sys.modules.__setitem__, name, sys.modules.pop(name))

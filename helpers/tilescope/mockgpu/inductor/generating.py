@@ -23,6 +23,7 @@ from ..torch.fake_tensors import lend_a_device_guard
 from ..torch.placement import Placement
 from . import sources
 from .devices import lift_constants, move_to_gpu
+from .graphs import WATCHERS, Graph
 from .hooks import Hooks, in_brief
 from .modes import modes_off
 
@@ -58,8 +59,9 @@ def _generate_one(hooks: Hooks, called_at: Any, graph: GraphModule, inputs: list
         fakes = [mode.from_tensor(x, static_shapes=True) if _is_real(x) else x for x in [*inputs, *constants]]
         fakes = move_to_gpu(graph, fakes)
         plain = GraphModule(graph, copy.deepcopy(graph.graph))
+        made = Graph(plain, graph)
         lend_a_device_guard(patches)
-        patches.set(codecache, "_reload_python_module", functools.partial(sources.load, graph, called_at))
+        patches.set(codecache, "_reload_python_module", functools.partial(sources.load, made, called_at))
         try:
             compiled = compile_fx.compile_fx_inner(graph, fakes, **kwargs)
         except Exception as error:
@@ -68,6 +70,8 @@ def _generate_one(hooks: Hooks, called_at: Any, graph: GraphModule, inputs: list
     def run(args: list[Any]) -> Any:
         given = [*args, *constants]
         args.clear()  # the callee frees each input when it is done with it
+        for watch in WATCHERS:
+            watch(made, given)
         with _all_on_gpu(hooks.placement, given):
             return compiled(given)
 

@@ -10,14 +10,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from torch.fx import GraphModule
-
 from ...model.source import ORIGINS, Place
-from ...util.callers import is_users
+from .graphs import Graph, line_of
 
-_KERNEL = re.compile(r"((?:^#.*\n)*)^\w+ = async_compile\.triton\((?s:.*?)^''', device_str", re.MULTILINE)
+_KERNEL = re.compile(r"((?:^#.*\n)*)^(\w+) = async_compile\.triton\((?s:.*?)^''', device_str", re.MULTILINE)
+_FUSED = re.compile(r"^#\s+%(\w+) .*call_function", re.MULTILINE)  # in the comment above a kernel
 _PATHS = re.compile(r"^(# (?:kernel path|Original path|AOT ID)):.*", re.MULTILINE)
-_FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
 def remember(stem: str, text: str) -> str:
@@ -27,15 +25,21 @@ def remember(stem: str, text: str) -> str:
     return name
 
 
-def load(graph: GraphModule, called_at: Place | None, key: str, path: str, *args: Any, **kwargs: Any) -> ModuleType:
+def load(graph: Graph, called_at: Place | None, key: str, path: str, *args: Any, **kwargs: Any) -> ModuleType:
     """Stands in for Inductor's import of a file that it has written for `graph`."""
     text = Path(path).read_text()
     name = remember("output_code", _PATHS.sub(r"\1", text))
     for kernel in _KERNEL.finditer(text):
-        model = _model_lines(graph, kernel[1]) or ([called_at] if called_at else [])
+        fused = graph.fused[kernel[2]] = set(_FUSED.findall(kernel[1]))
+        model = _model_lines(graph, fused) or ([called_at] if called_at else [])
         original = _original_lines(kernel[1])
         for number, line in enumerate(kernel[0].split("\n"), text.count("\n", 0, kernel.start()) + 1):
             ORIGINS[name, number] = original.get(line.strip(), model)
+    if "def call(" in text:
+        from torch._inductor.virtualized import V
+
+        origins = {buffer.get_name(): buffer.get_origin_node() for buffer in getattr(V.graph, "buffers", ())}
+        graph.file, graph.nodes = name, {buffer: node.name for buffer, node in origins.items() if node is not None}
     module = ModuleType(f"inductor_{key}")
     vars(module).update(__file__=name, key=key)
     sys.modules[module.__name__] = module
@@ -43,14 +47,9 @@ def load(graph: GraphModule, called_at: Place | None, key: str, path: str, *args
     return module
 
 
-def _model_lines(graph: GraphModule, comment: str) -> list[Place]:
-    """The comment above a kernel lists the nodes that were fused into it."""
-    fused = set(re.findall(r"^#\s+%(\w+) .*call_function", comment, re.MULTILINE))
-    places = []
-    for node in graph.graph.nodes:
-        frames = _FRAME.findall(node.meta.get("stack_trace") or "") if node.name in fused else []
-        places += [(file, int(line)) for file, line in frames if is_users(file)][-1:]
-    return list(dict.fromkeys(places))
+def _model_lines(graph: Graph, fused: set[str]) -> list[Place]:
+    places = (line_of(node) for node in graph.lowered.graph.nodes if node.name in fused)
+    return list(dict.fromkeys(filter(None, places)))
 
 
 def _original_lines(comment: str) -> dict[str, list[Place]]:
