@@ -13,7 +13,7 @@ export NUMBA_CACHE_DIR ?= $(or $(TILESCOPE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)
 # A package with its version, as environment.yml states it.
 pinned = $(shell grep -o '$(1)[<=][=0-9.]*' environment.yml)
 
-.PHONY: env notebooks lab quick test bytecode test-notebooks test-python test-slow lint bench explain fuzz generated libraries conformance
+.PHONY: env notebooks lab quick test bytecode test-notebooks test-python test-slow lint bench explain explain-released fuzz generated libraries conformance
 
 env: $(READY)
 
@@ -82,6 +82,9 @@ bench: $(READY)
 
 explain: $(READY)
 	$(BIN)/python benchmarks/wrong_answers.py
+
+explain-released: $(READY)
+	$(BIN)/python benchmarks/released_bugs/score.py
 
 fuzz: $(READY)
 	$(BIN)/python benchmarks/latent.py
