@@ -218,6 +218,22 @@ def test_a_fault_of_the_assembler_is_found_from_a_gpus_file_and_survives_reducin
         assert (finding.kind, finding.count) == ("miscompile", 512) and "the assembler (ptxas)" in finding.message
 
 
+@pytest.mark.parametrize(
+    ("name", "kind", "code"), [("nan", "numeric", "x / tl.sqrt("), ("compiled", "numeric", "tl_math.log(")]
+)
+def test_launches_that_a_gpu_saved_in_format_1_name_their_line(name, kind, code):
+    launch = tilescope.Launch.load(RECORDED / f"{name}.launch")
+    [finding] = tilescope.check(launch).findings
+    assert "H200" in launch.saved.circumstances.gpu and finding.kind == kind and code in finding.code
+
+
+def test_settings_of_the_compiler_are_saved_but_not_its_paths(watching, monkeypatch):
+    monkeypatch.setenv("TRITON_NVDISASM_PATH", "/elsewhere")
+    monkeypatch.setenv("DISABLE_PTXAS_OPT", "1")
+    [launch] = watching(lambda: roots(-torch.ones(4, device="cuda")))
+    assert launch.saved.circumstances.knobs == {"DISABLE_PTXAS_OPT": "1"}
+
+
 def test_it_is_a_safetensors_file(saved):
     with safe_open(saved, "np") as file:
         assert file.metadata()["tilescope_launch"] == "1" and json.loads(file.metadata()["facts"])["grid"] == [
@@ -245,16 +261,18 @@ def test_a_file_that_is_damaged_or_newer_gets_a_clear_error(spoil, words, saved,
 
 
 @pytest.mark.parametrize(
-    "command",
-    [
-        ["explain"],
-        pytest.param(["sweep", "--triton", "3.6.0"], marks=pytest.mark.slow),
-        pytest.param(["new", "-o", "case"], marks=pytest.mark.slow),
-    ],
-    ids=lambda c: c[0],
+    "command", [["explain"], pytest.param(["sweep", "--triton", "3.6.0"], marks=pytest.mark.slow)], ids=lambda c: c[0]
 )
 def test_other_commands_take_it(command, saved, cli):
-    assert "bounds" in cli(*command, saved).text or "1 error" in cli("check", "case/" + saved.name).text
+    assert "bounds" in cli(*command, saved).text
+
+
+@pytest.mark.slow
+def test_new_writes_it_up_with_its_kernel_and_a_reduced_launch(saved, cli, tmp_path):
+    cli("new", "-o", "case", saved)
+    assert "reaches outside" in (page := (tmp_path / "case/investigation.html").read_text()) and "pages" in page
+    assert (tmp_path / "case" / saved.name).read_bytes() == saved.read_bytes()
+    assert "program (321, 0, 0)" in cli("check", "case/reduced.launch").stdout
 
 
 def test_tensors_behind_a_table_of_addresses_are_saved_too(cli, tmp_path):

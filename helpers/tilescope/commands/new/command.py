@@ -40,7 +40,7 @@ class Investigation:
 
     def __repr__(self) -> str:
         wrote = f"Wrote {shown(self.notebook)} and {shown(self.page)}"
-        reduced = self.page.with_name("reduced_again.py" if "reduced.py" in self.inputs.copied else "reduced.py")
+        reduced = self.page.with_name(self.inputs.reduced)
         wrote += f", and the reduced script {shown(reduced)}" if reduced.exists() else ""
         return "\n".join(
             [f"tilescope: {summary(self.report)}", *filter(None, [self.wrong]), wrote, *self.inputs.lines()]
@@ -159,7 +159,7 @@ def _notebook(case: Case, inputs: Inputs) -> Any:
     }
     changed = {k: v for k, v in dataclasses.asdict(case.limits).items() if v != getattr(Limits(), k)}
     limits = f", limits=Limits(**{changed!r})" if changed else ""
-    reduced = "reduced.py" if "reduced.py" not in inputs.copied else "reduced_again.py"
+    reduced = Path(inputs.reduced).with_suffix(".launch" if case.script.saved else ".py").name
     cells = [
         new_markdown_cell(f"# An investigation of {_as_text(case.script.module or inputs.script)}"),
         code(

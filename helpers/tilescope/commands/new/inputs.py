@@ -29,6 +29,11 @@ class Inputs:
     left_out: dict[str, str] = field(default_factory=dict)  # each with its reason
     masked: list[str] = field(default_factory=list)
 
+    @property
+    def reduced(self) -> str:
+        """The name of the reduced script, which must not be that of a file of the user's."""
+        return "reduced_again.py" if {"reduced.py", "reduced.launch"} & set(self.copied) else "reduced.py"
+
     def lines(self) -> list[str]:
         lines = [f"Copied: {', '.join(self.copied)}"]
         lines += [f"Left out: {name} ({reason})" for name, reason in self.left_out.items()]
@@ -46,7 +51,7 @@ def gather(case: Case, draft: Path, reserved: str) -> Inputs:
     name = f"original_{name}" if name == reserved else name
     inputs = Inputs(f"-m {script.module}" if script.module else "::".join(filter(None, [name, script.node])))
     places: dict[Path, str] = {}
-    code = [] if script.module else [name]
+    code = [] if script.module or script.saved else [name]
     if not script.module:
         content = script.path.read_bytes() if script.path else script.source  # a file keeps its own encoding
         write_atomically(draft / name, _without_outputs(script.source) if name.endswith(".ipynb") else content)

@@ -58,7 +58,9 @@ class Keeper:
 
     def circumstances(self, number: int, stack: Stack) -> Circumstances:
         known = releases.installed(), self.arch, self.gpu, self.wish.when, number
-        return Circumstances(*known, frames_of(stack), environment.knobs(), self._rank)
+        # Inductor names its own ptxas in one. Such a path means nothing on the machine that opens the file.
+        knobs = {name: value for name, value in environment.knobs().items() if not name.endswith("_PATH")}
+        return Circumstances(*known, frames_of(stack), knobs, self._rank)
 
     def keep(self, saved: Saved, remark: str = "") -> None:
         """Saves a launch. One with a `remark` on what went wrong is the last."""
