@@ -332,3 +332,17 @@ def test_a_float_maximum_into_empty_memory_that_nobody_reads(checked):
     """It compiles to two integer atomics, one of them masked off."""
     assert_finds(checked(lambda: running_peak[(4,)](gpu(64), empty(1))), "uninitialised", "error", "atomic_max")
     assert_clean(checked(lambda: running_peak[(4,)](gpu(64), zeros(1))))
+
+
+@triton.jit
+def after_the_loop(out, n, KEEPS: tl.constexpr):
+    last = 0
+    for step in range(n):
+        last = step
+    tl.store(out + (last if KEEPS else step) * 4 + tl.arange(0, 4), last)
+
+
+@pytest.mark.parametrize(("keeps", "kinds"), [(False, ["uninitialised"]), (True, [])])
+def test_a_loops_variable_has_no_value_after_it_and_the_compiler_is_not_blamed(keeps, kinds, checked):
+    report = checked(lambda: after_the_loop[(1,)](torch.zeros(16, dtype=torch.int32, device="cuda"), 3, keeps))
+    assert [finding.kind for finding in report.findings] == kinds

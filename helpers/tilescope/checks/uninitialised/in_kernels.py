@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import Op
+from ...ir import Module, Op
+from ...ir.mlir.flow import flow
 from ...ir.mlir.traits import READS, is_elementwise
 from ...machine.access import Access
 from ...machine.dtypes import Array
@@ -61,6 +62,14 @@ def _leaves_lanes_open(load: Op) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=256)
+def _computed_from_poison(module: Module) -> list[Op]:
+    """Triton gives a loop's variable no value after its loop. Control flow may pass such a value on, unused."""
+    poison = (op.results[0] for op in flow(module).ops if op.name == "ub.poison")
+    passing = ("scf.", "cf.", "tt.return", "arith.select")
+    return [user for var in poison for user in var.users if not user.name.startswith(passing)]
+
+
 @dataclass(eq=False)
 class Uninitialised(Check):
     """Reports unwritten elements that reach a result, and warns of masked lanes that do."""
@@ -75,6 +84,12 @@ class Uninitialised(Check):
             if shadow := self.shadows.shadow(allocation.storage):
                 shadow.watched = True
         self.propagation.unwritten = self._unwritten
+        for op in _computed_from_poison(self.execution.module)[:1]:
+            fields = {
+                "message": "this uses a value that is undefined, such as a loop's variable after its loop",
+                "advice": "keep the last index in a variable of your own, which is set before the loop",
+            }
+            self.diagnostics.note("uninitialised/poison", "warning", [op], [(op, "")], 1, fields.copy)
 
     def on_load(self, access: Access, result: Value) -> None:
         op, guard = access.op, access.guard
