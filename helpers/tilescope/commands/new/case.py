@@ -18,7 +18,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...model.findings import GENERATED, COMPILER_KINDS, KINDS, Finding, Report
+from ...model.findings import COMPILER_KINDS, GENERATED, KINDS, Finding, Report
 from ...model.options import Limits, Settings
 from ...render import display, excerpts
 from ...render.display import Html
