@@ -219,7 +219,8 @@ def test_a_fault_of_the_assembler_is_found_from_a_gpus_file_and_survives_reducin
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "code"), [("nan", "numeric", "x / tl.sqrt("), ("compiled", "numeric", "tl_math.log(")]
+    ("name", "kind", "code"),
+    [("nan", "numeric", "tl.sqrt("), ("error", "out-of-bounds", "(table +"), ("compiled", "numeric", "tl_math.log(")],
 )
 def test_launches_that_a_gpu_saved_in_format_1_name_their_line(name, kind, code):
     launch = tilescope.Launch.load(RECORDED / f"{name}.launch")
