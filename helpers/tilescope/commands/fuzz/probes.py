@@ -54,7 +54,7 @@ class Probes:
         self._counts[site] += 1
         kept = self._counts[site] <= _REPEATS or not call.function
         with unobserved():
-            before = [self._version(tensor) for tensor in tensors]
+            before = [self._version_of(tensor) for tensor in tensors]
             if kept:
                 self._describe(call, function, args, kwargs, tensors)
         self.calls += [call] * kept
@@ -75,11 +75,11 @@ class Probes:
             self.open.pop()
         with unobserved():
             self._conclude(call, function, result)
-            changed = [self._version(tensor) is not version for tensor, version in zip(tensors, before)]
+            changed = [self._version_of(tensor) is not version for tensor, version in zip(tensors, before)]
             call.tensors = [dataclasses.replace(each, written=w) for each, w in zip(call.tensors, changed)]
         if is_wrapper and not call.launches:  # it returned early, and its results are to be compared all the same
             nobody = Writer("the wrapper", (1, 1, 1), user_stack(), -1, None)
-            for version in filter(None, map(self._version, tensors_of(result))):
+            for version in filter(None, map(self._version_of, tensors_of(result))):
                 version.origin = version.origin or Provenance(frozenset(), 0.0, nobody)
         if call.launches and not (call.compares or call.differentiates):
             for version in filter(None, before):
@@ -98,7 +98,7 @@ class Probes:
             if pair is not None:
                 self._comparisons.look(pair)
 
-    def _version(self, tensor: torch.Tensor) -> Version | None:
+    def _version_of(self, tensor: torch.Tensor) -> Version | None:
         with unobserved():
             return self._tape.ref(tensor).version if is_plain(tensor) else None
 
@@ -123,7 +123,7 @@ class Probes:
     def _conclude(self, call: Call, function: Any, result: Any) -> None:
         results = tensors_of(result)
         call.results = [self._operand("", x, False) for x in results[:8]]
-        if call.function in DRAWS | CONSTANTS and results and (version := self._version(results[0])):
+        if call.function in DRAWS | CONSTANTS and results and (version := self._version_of(results[0])):
             self._drawn[version] = call.site
         if self._survey and isinstance(result, torch.nn.Module) and isinstance(function, type):
             call.module = id(result)
@@ -137,7 +137,7 @@ class Probes:
         if is_plain(tensor) and tensor.dtype in (torch.int32, torch.int64) and 0 < tensor.numel() <= 1 << 20:
             flat = tensor.detach().flatten()
             table = Table(int(flat.min()), int(flat.max()), int(flat.sum()), bool((flat[1:] >= flat[:-1]).all()))
-        if traced and (version := self._version(tensor)):
+        if traced and (version := self._version_of(tensor)):
             versions = list(history(version))
             as_drawn = all(v in self._drawn or (v.step and traits(v.step.func).name in COPIES) for v in versions)
             draws = {self._drawn[v]: as_drawn for v in versions if v in self._drawn}
