@@ -2,7 +2,8 @@
 
 import pytest
 
-from tilescope.util.files import cache_load, cache_store, shown, temporary_folder, unshown
+from tilescope.util.cache import cache_load, cache_store
+from tilescope.util.files import shown, temporary_folder, unshown
 
 pytestmark = pytest.mark.quick
 

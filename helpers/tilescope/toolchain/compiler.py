@@ -21,8 +21,9 @@ from ..ir.ptx.parser import parse_ptx
 from ..model.kernel_spec import Json, KernelSpec, Sources
 from ..model.launch import Launch
 from ..model.options import Limits
+from ..util.cache import cache_load, cache_store
 from ..util.errors import TilescopeError, Unsupported
-from ..util.files import cache_load, cache_store, digest
+from ..util.files import digest
 from . import environment, releases, targets, workers
 from .description import describe, opaque_types, symbol
 from .raising import Link, as_raised, out_of_shared_memory

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -186,26 +185,3 @@ def _shortened(text: str) -> str:
     if os.path.isabs(text) and os.path.commonpath([text, cwd]) != "/":
         return min(os.path.relpath(text, cwd), text, key=lambda spelling: spelling.startswith("../../../"))
     return text
-
-
-def cache_load(section: str, key: str) -> Any:
-    """The value stored under `key`, or None if there is none or its file is damaged."""
-    try:
-        checksum, _, body = (cache_dir() / section / key).read_bytes().partition(b"\n")
-        return json.loads(body) if checksum.decode() == digest(body) else None
-    except (OSError, ValueError):
-        return None
-
-
-def cache_store(section: str, key: str, value: Any) -> None:
-    """A cache that cannot be written costs time, not the run."""
-    body = json.dumps(value).encode()
-    try:
-        write_atomically(cache_dir() / section / key, digest(body).encode() + b"\n" + body)
-    except TilescopeError:
-        _say_unwritable(cache_dir())
-
-
-@functools.cache
-def _say_unwritable(folder: Path) -> None:
-    print(f"tilescope: cannot write to {shown(folder)}, so nothing is cached. Set TILESCOPE_CACHE.", file=sys.stderr)

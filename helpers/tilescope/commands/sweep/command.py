@@ -22,8 +22,9 @@ from ...runner.subject import Script, read_script
 from ...runner.worker import cores
 from ...toolchain import releases, targets
 from ...util import isolation
+from ...util.cache import cache_load, cache_store
 from ...util.errors import TilescopeError
-from ...util.files import cache_dir, cache_load, cache_store, digest
+from ...util.files import cache_dir, digest
 from ...util.progress import Progress
 from .cells import Cell
 from .results import Sweep
