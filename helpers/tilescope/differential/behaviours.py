@@ -200,7 +200,14 @@ def _rows(frame: Programs) -> Array:
     return np.ascontiguousarray(frame.rows)
 
 
-@numba_loop
+def _note_masks_in_numpy(table: Array, column: int, rows: Array, mask: Array, by_shape: bool) -> None:
+    counts, lanes = mask.sum(2), mask[0].size
+    on, cuts = counts.sum(1), (counts == 0).any(1) + 2 * ((counts > 0) & (counts < mask.shape[2])).any(1)
+    outcome = np.where(on == 0, 0, np.where(on == lanes, 1, 2 * cuts + (2 * on >= lanes) if by_shape else 2))
+    np.bitwise_or.at(table[:, column], rows, (1 << outcome).astype(np.uint32))
+
+
+@numba_loop(_note_masks_in_numpy)
 def _note_masks(table: Array, column: int, rows: Array, mask: Array, by_shape: bool) -> None:
     """Sets bit 0 for a mask that is all off, and bit 1 for one that is all on.
 
@@ -221,7 +228,12 @@ def _note_masks(table: Array, column: int, rows: Array, mask: Array, by_shape: b
         table[rows[position], column] |= 1 << outcome
 
 
-@numba_loop
+def _note_trips_in_numpy(table: Array, work: Array, column: int, rows: Array, trips: Array) -> None:
+    np.bitwise_or.at(table[:, column], rows, (1 << np.minimum(trips.astype(np.int64), LONG_LOOP)).astype(np.uint32))
+    np.add.at(work, rows, trips.astype(np.int64))
+
+
+@numba_loop(_note_trips_in_numpy)
 def _note_trips(table: Array, work: Array, column: int, rows: Array, trips: Array) -> None:
     for position in range(len(rows)):
         count = trips[min(position, len(trips) - 1)]

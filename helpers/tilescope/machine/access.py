@@ -17,6 +17,7 @@ from .programs import Programs
 from .traps import Trap
 from .values import Value, total
 
+_FAR = 2**63 - 1
 _NOTHING = np.zeros((1, 1, 1), np.int64)
 
 
@@ -136,9 +137,17 @@ class Access:
         """Whether every active lane's element lies in range(start, stop)."""
         low, high = self._bounds
         if not (start <= low and high < stop) and not self._exact:
-            low, high = self._bounds = _active_bounds(self.rows, self.cols, self.contiguous, self.mask)
+            lows, highs = self.bounds_by_program
+            low, high = self._bounds = int(lows.min()), int(highs.max())
             self._exact = True
         return low > high or (start <= low and high < stop)
+
+    @property
+    def bounds_by_program(self) -> tuple[Array, Array]:
+        """Each program's lowest and highest active element. Where it has none, the lowest is the larger."""
+        lows, highs = np.empty((2, max(len(self.rows), len(self.cols), len(self.mask))), np.int64)
+        _active_bounds(self.rows, self.cols, self.contiguous, self.mask, lows, highs)
+        return lows, highs
 
     def gather(self, words: Array, fill: int = 0) -> Array:
         """The lanes' entries of an array that is laid out like the allocation. Inactive lanes get `fill`."""
@@ -174,7 +183,14 @@ def _counting(width: int) -> Array:
     return np.arange(width).reshape(1, 1, width)
 
 
-@numba_loop
+def _row_starts_in_numpy(down: Array, across: Array, base: int, shift: int, starts: Array) -> tuple[bool, bool]:
+    steps, firsts = across.ravel() - across.flat[0], down[:, :, 0] + across.flat[0] - base
+    starts[:] = firsts >> shift
+    odd = (np.bitwise_or.reduce(steps) | np.bitwise_or.reduce(firsts, None)) & ((1 << shift) - 1)
+    return bool(odd), steps.size == across.shape[2] and bool((steps == np.arange(steps.size) << shift).all())
+
+
+@numba_loop(_row_starts_in_numpy)
 def _row_starts(down: Array, across: Array, base: int, shift: int, starts: Array) -> tuple[bool, bool]:
     """Finds each row's first element. Says whether any address is misaligned, and whether all rows count up."""
     first, lanes = across[0, 0, 0], across.ravel()
@@ -189,7 +205,7 @@ def _row_starts(down: Array, across: Array, base: int, shift: int, starts: Array
     return bits & ((1 << shift) - 1) != 0, strays == 0 and lanes.size == across.shape[2]
 
 
-@numba_loop
+@numba_loop()
 def active_run(on: Array, width: int) -> tuple[int, int]:
     """Where the active lanes of a row start and stop, if they are all neighbours; else -1. Most masks are like that."""
     if on.size == 1:
@@ -203,10 +219,15 @@ def active_run(on: Array, width: int) -> tuple[int, int]:
     return start, start + count + flags[0]
 
 
-@numba_loop
-def _active_bounds(rows: Array, cols: Array, contiguous: bool, mask: Array) -> tuple[int, int]:
-    low, high = 2**63 - 1, -(2**63) + 1
-    for p in range(max(len(rows), len(cols), len(mask))):
+def _active_bounds_in_numpy(rows: Array, cols: Array, contiguous: bool, mask: Array, lows: Array, highs: Array) -> None:
+    index, on = np.broadcast_arrays(rows[:, :, None] + cols, mask)
+    lows[:], highs[:] = index.min((1, 2), where=on, initial=_FAR), index.max((1, 2), where=on, initial=-_FAR)
+
+
+@numba_loop(_active_bounds_in_numpy)
+def _active_bounds(rows: Array, cols: Array, contiguous: bool, mask: Array, lows: Array, highs: Array) -> None:
+    for p in range(len(lows)):
+        low, high = _FAR, -_FAR
         for r in range(max(rows.shape[1], cols.shape[1], mask.shape[1])):
             base = rows[p % len(rows), r % rows.shape[1]]
             offsets, on = cols[p % len(cols), r % cols.shape[1]], mask[p % len(mask), r % mask.shape[1]]
@@ -216,10 +237,16 @@ def _active_bounds(rows: Array, cols: Array, contiguous: bool, mask: Array) -> t
             for c in range(offsets.size if start < 0 else 0):
                 if on[min(c, on.size - 1)]:
                     low, high = min(low, base + offsets[c]), max(high, base + offsets[c])
-    return low, high
+        lows[p], highs[p] = low, high
 
 
-@numba_loop
+def _gather_in_numpy(
+    words: Array, rows: Array, cols: Array, contiguous: bool, mask: Array, fill: Any, result: Array
+) -> None:
+    result[:] = np.where(mask, words.take(rows[:, :, None] + cols, mode="clip") if words.size else fill, fill)
+
+
+@numba_loop(_gather_in_numpy)
 def _gather(words: Array, rows: Array, cols: Array, contiguous: bool, mask: Array, fill: Any, result: Array) -> None:
     u64 = np.uint64  # unsigned indices spare Numba its wrap-around test, which would stop vectorisation
     programs, height, width = result.shape
@@ -245,7 +272,14 @@ def _gather(words: Array, rows: Array, cols: Array, contiguous: bool, mask: Arra
                     result[p, r, u64(start + c)] = words[u64(base + cols[pc, rc, u64(start + c)])]
 
 
-@numba_loop
+def _scatter_in_numpy(
+    words: Array, rows: Array, cols: Array, contiguous: bool, mask: Array, values: Array, height: int
+) -> None:
+    index, on, values = np.broadcast_arrays(rows[:, :, None] + cols, mask, values)
+    words[index[on]] = values[on]
+
+
+@numba_loop(_scatter_in_numpy)
 def _scatter(words: Array, rows: Array, cols: Array, contiguous: bool, mask: Array, values: Array, height: int) -> None:
     u64 = np.uint64
     width = cols.shape[2]

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic
 
 from .dtypes import Array, unsigned
-from .numba_loops import numba_loop
+from .numba_loops import Compilable, numba_loop
 
 _LIBM = ctypes.CDLL("libm.so.6")
 _MODES = {"rm": 0x400, "rp": 0x800, "rz": 0xC00}  # of <fenv.h>
@@ -30,15 +29,34 @@ def rounding(mode: str) -> Iterator[None]:
         _LIBM.fesetround(0)
 
 
-@intrinsic
-def _fused(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    return a(a, a, a), lambda context, builder, signature, args: builder.fma(*args)
+@Compilable
+def _fused() -> Any:
+    from numba.extending import intrinsic
+
+    @intrinsic
+    def fused(typing: Any, a: Any, b: Any, c: Any) -> Any:
+        return a(a, a, a), lambda context, builder, signature, args: builder.fma(*args)
+
+    return fused
 
 
-@numba_loop
+def _fuse_in_numpy(a: Array, b: Array, c: Array, result: Array) -> Any:
+    """A product of two float32 is exact in float64. Rounding the sum to odd keeps the second rounding right."""
+    if a.dtype != np.float32 or np.isnan(total := (product := a.astype(np.float64) * b) + c).any():
+        return NotImplemented
+    if not _LIBM.fegetround():  # two roundings in one direction do no harm
+        kept = total - product
+        lost = (product - (total - kept)) + (c - kept)
+        even = (np.abs(lost) > 0) & (total.view(np.int64) & 1 == 0)
+        total = np.where(even, np.nextafter(total, lost * np.inf), total)
+    result[:] = total
+    return None
+
+
+@numba_loop(_fuse_in_numpy)
 def _fuse(a: Array, b: Array, c: Array, result: Array) -> None:
     for i in range(result.size):
-        result[i] = _fused(a[min(i, a.size - 1)], b[min(i, b.size - 1)], c[min(i, c.size - 1)])
+        result[i] = _fused(a[min(i, a.size - 1)], b[min(i, b.size - 1)], c[min(i, c.size - 1)])  # type: ignore[operator]
 
 
 def fused(a: Array, b: Array, c: Array) -> Array:

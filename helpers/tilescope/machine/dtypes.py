@@ -110,7 +110,17 @@ def _rounding(form: Narrow) -> tuple[Any, ...]:
     return np.uint32(23 - form.mantissa), normal, magic, top, beyond
 
 
-@numba_loop
+def _round_in_numpy(source: Array, result: Array, cut: Any, normal: Any, magic: Any, top: Any, beyond: Any) -> bool:
+    u32, size = np.uint32, source & np.uint32(0x7FFFFFFF)
+    keep, infinity = u32(0xFFFFFFFF << int(cut) & 0xFFFFFFFF), u32(0x7F800000)
+    large = (size + u32((1 << int(cut) - 1) - 1) + (size >> cut & u32(1))) & keep
+    near = np.where(size < normal, (size.view(np.float32) + magic - magic).view(u32), large) & u32(0x7FFFFFFF)
+    overflowed = beyond == infinity and ((near > top) & (size < infinity)).any()
+    result[:] = np.where(size > infinity, keep & u32(0x7FFFFFFF), np.where(near > top, beyond, near)) | (source ^ size)
+    return bool(overflowed)
+
+
+@numba_loop(_round_in_numpy)
 def _round(source: Array, result: Array, cut: Any, normal: Any, magic: Any, top: Any, beyond: Any) -> bool:
     u32 = np.uint32
     below_half, keep, infinity = u32((1 << (cut - 1)) - 1), u32(0xFFFFFFFF << cut), u32(0x7F800000)
@@ -162,7 +172,11 @@ def to_bits(data: Array, element: str) -> Array:
     return result
 
 
-@numba_loop
+def _widen_half_in_numpy(words: Array, result: Array) -> None:
+    result[:] = _table("f16")[words].view(np.uint32)
+
+
+@numba_loop(_widen_half_in_numpy)
 def _widen_half(words: Array, result: Array) -> None:
     """NumPy's own conversion is ten times slower."""
     u32 = np.uint32
@@ -174,7 +188,17 @@ def _widen_half(words: Array, result: Array) -> None:
         result[i] = u32(wide | u32(u32(words[i] & 0x8000) << 16))
 
 
-@numba_loop
+def _pack_in_numpy(
+    source: Array, result: Array, exponent: int, mantissa: int, bias: int, normal: Any, magic: Any
+) -> None:
+    u32, size = np.uint32, source & np.uint32(0x7FFFFFFF)
+    small, upper = (size.view(np.float32) + magic).view(u32) - magic.view(u32), size >> u32(23 - mantissa)
+    code = np.where(size < normal, small, upper - u32((127 - bias) << mantissa))
+    code = np.where(size >= 0x7F800000, upper & u32((1 << (exponent + mantissa)) - 1), code)
+    result[:] = code | (source ^ size) >> u32(31 - exponent - mantissa)
+
+
+@numba_loop(_pack_in_numpy)
 def _pack(source: Array, result: Array, exponent: int, mantissa: int, bias: int, normal: Any, magic: Any) -> None:
     u32 = np.uint32
     cut, rebias, sign = u32(23 - mantissa), u32((127 - bias) << mantissa), u32(31 - exponent - mantissa)

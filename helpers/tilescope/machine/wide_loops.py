@@ -32,7 +32,11 @@ def chosen(truth: Array, yes: Array, no: Array) -> Array:
     return result
 
 
-@numba_loop
+def _choose_in_numpy(truth: Array, yes: Array, result: Array, no: int) -> None:
+    result[:] = np.where(truth.view(np.bool_), yes, no)
+
+
+@numba_loop(_choose_in_numpy)
 def _choose(truth: Array, yes: Array, result: Array, no: int) -> None:
     for p in range(len(yes)):
         flags, source, target = truth[min(p, len(truth) - 1)], yes[p], result[p]
@@ -51,7 +55,12 @@ def row_maxima(data: Array, axis: int) -> Array:
     return np.asarray(np.fmax.reduce(quieted(data), axis))
 
 
-@numba_loop
+def _maxima_in_numpy(rows: Array, result: Array) -> None:
+    top = (rows ^ (rows >> 31 & 0x7FFFFFFF)).max(1)
+    result[:] = top ^ (top >> 31 & 0x7FFFFFFF)
+
+
+@numba_loop(_maxima_in_numpy)
 def _maxima(rows: Array, result: Array) -> None:
     """With their lower bits inverted, negative floats are ordered as integers are, and those loops are vectorised."""
     i32 = np.int32
@@ -72,7 +81,11 @@ def row_sums(data: Array, axis: int) -> Array:
     return np.asarray(np.add.reduce(data, axis, dtype=data.dtype))
 
 
-@numba_loop
+def _sums_in_numpy(rows: Array, result: Array) -> None:
+    np.add.reduce(rows, 1, out=result)
+
+
+@numba_loop(_sums_in_numpy)
 def _sums(rows: Array, result: Array) -> None:
     """In NumPy's own order for short rows: eight running sums, which are then added in pairs."""
     for r in range(len(rows)):
@@ -99,7 +112,12 @@ def product_plus(x: Array, y: Array, addend: Array) -> tuple[Array, bool]:
     return data, not np.isfinite(np.dot(flat, flat))
 
 
-@numba_loop
+def _add_to_in_numpy(data: Array, addend: Array) -> bool:
+    data += addend
+    return not np.isfinite(data).all()
+
+
+@numba_loop(_add_to_in_numpy)
 def _add_to(data: Array, addend: Array) -> bool:
     largest = np.uint32(0)
     for i in range(data.size):

@@ -92,7 +92,16 @@ def _may_collide(access: Access) -> bool:
     return access.bits[0].size > 1
 
 
-@numba_loop
+def _first_lanes_in_numpy(index: Array, mask: Array, firsts: Array) -> bool:
+    lanes = np.arange(index.shape[1])
+    keys = np.where(mask, index, -1 - lanes)  # an inactive lane shares with none
+    order = np.argsort(keys, 1, kind="stable")
+    repeats = np.diff(np.take_along_axis(keys, order, 1), axis=1, prepend=-1 - len(lanes)) == 0
+    np.put_along_axis(firsts, order, np.take_along_axis(order, np.maximum.accumulate(lanes * ~repeats, 1), 1), 1)
+    return bool(repeats.any())
+
+
+@numba_loop(_first_lanes_in_numpy)
 def _first_lanes(index: Array, mask: Array, firsts: Array) -> bool:
     """Finds, for each lane, the first active lane of its program with the same index. Says if any two share one."""
     programs, lanes = index.shape

@@ -12,6 +12,7 @@ import torch
 from ...machine.events import Listener
 from ...machine.execution import Execution
 from ...machine.memory import Memory
+from ...machine.numba_loops import use_numba
 from ...model.comparison import Comparison
 from ...model.launch import Launch
 from ...model.options import Settings
@@ -82,6 +83,7 @@ class ExperimentWorker:
     def __init__(self, script: Script, arguments: list[str], settings: Settings) -> None:
         self.script, self.arguments, self.settings = script, arguments, settings
         torch.set_num_threads(1)
+        use_numba()
         naming_passes.set(False)
         self._asserts, self._stops = False, set[str]()
         self._patience = 0.0  # none for the script as it is

@@ -18,6 +18,7 @@ from typing import Any
 import psutil
 import torch
 
+from ...machine.numba_loops import use_numba
 from ...model.comparison import Comparison
 from ...model.launch import Launch, flatten
 from ...model.options import Settings
@@ -129,6 +130,7 @@ class Fuzzer:
     def __init__(self, script: Script, arguments: list[str], settings: Settings, workers: int) -> None:
         self.script, self.arguments, self.settings = script, arguments, settings
         torch.set_num_threads(1)
+        use_numba()
         most = min(
             max(psutil.virtual_memory().total // (workers + 1), 2 << 30), 4 << 30
         )  # a size may cost far more than foreseen
@@ -181,6 +183,7 @@ class Fuzzer:
             for name in set(sys.modules) - self._modules
         }
         own = {name: file for name, file in files.items() if file and not in_packages(file) and not is_machinery(file)}
+        self._modules |= files.keys() - own.keys()
         itself = {name for name, file in own.items() if Path(file).resolve() == Path(self.script.file).resolve()}
         for name in own if len(own) <= _FORGOTTEN else itself:
             del sys.modules[name]

@@ -32,6 +32,9 @@ from .happens_before import Ordering
 LOAD, STORE, ATOMIC, VOLATILE = range(4)
 _LANE_BITS = 24
 _CELL_BYTES = 24
+_FEW = 1 << 12  # lanes
+_BEYOND = 1 << 62  # any address
+_SPANS_FROM = 1 << 16  # elements. For fewer, marks cost less
 
 
 @dataclass
@@ -52,13 +55,39 @@ class Conflict:
         return mask
 
 
+class _Spans:
+    """Shows that programs never meet, where each keeps to a span of bytes above that of the one before it."""
+
+    def __init__(self) -> None:
+        self._floor, self._first = 0, -1  # where the earlier batches end, and this one's first program
+        self._lows = self._highs = np.zeros(0, np.int64)
+
+    def admit(self, access: Access) -> bool:
+        """Widens the spans by an access, and says whether they are still in order."""
+        frame = access.frame
+        if frame.first < self._first:  # batches take turns
+            return False
+        if frame.first > self._first:
+            self._floor, self._first = int(self._highs.max(initial=self._floor)), frame.first
+            self._lows = self._highs = np.zeros(0, np.int64)
+        if (missing := int(frame.rows.max()) + 1 - len(self._lows)) > 0:
+            self._lows = np.concatenate([self._lows, np.full(missing, _BEYOND)])
+            self._highs = np.concatenate([self._highs, np.zeros(missing, np.int64)])
+        lows, highs = access.bounds_by_program
+        np.minimum.at(self._lows, frame.rows, np.minimum(lows, _BEYOND // 16) * access.itemsize)
+        np.maximum.at(self._highs, frame.rows, (np.maximum(highs, -1) + 1) * access.itemsize)
+        tops = np.maximum.accumulate(self._highs)
+        return bool(self._lows.min() >= self._floor and (self._lows[1:] >= tops[:-1]).all())
+
+
 @dataclass
 class _Cells:
     granule: int
     count: int
     is_read: bool
-    # At first each element has only a small mark, and the visits are listed. The cells are filled in from that list if
-    # programs ever meet, or the list grows larger than they would be.
+    # At first only each program's span is known, and the visits are listed. If spans overlap, each element gets a small
+    # mark. If programs meet there, or the list grows larger than they would be, the cells are filled in from the list.
+    spans: _Spans | None = None
     claimed: Array | None = None
     deferred: list[tuple[Any, ...]] = field(default_factory=list)
     listed: int = 0  # bytes
@@ -135,16 +164,27 @@ class Conflicts(Listener):
             ordering.visited(access, first)
         parts = access.itemsize // cells.granule
         shape = access.height, access.contiguous and parts == 1
+        if cells.spans is not None and not cells.spans.admit(access):
+            cells.spans = None
+            for *lanes, count, height, start in cells.deferred if cells.claimed is not None else ():
+                _claim(
+                    cells.claimed,
+                    *lanes,
+                    self._visits[start : start + count, 0].astype(np.int64),
+                    height,
+                    False,
+                    self._writes(start),
+                )
         for part in range(parts):
             rows, cols = (access.rows, access.cols) if parts == 1 else (access.rows * parts + part, access.cols * parts)
             visit = rows, cols, access.mask, len(programs), access.height, first
             if cells.claimed is not None:
                 cells.listed += rows.nbytes + access.mask.nbytes + cols.nbytes * (not access.contiguous or parts > 1)
                 small = cells.listed < max(_CELL_BYTES * cells.count, 1 << 24)
-                if small and _claim(cells.claimed, *visit[:3], programs, *shape, kind in (STORE, ATOMIC)):
+                if small and (cells.spans or _claim(cells.claimed, *visit[:3], programs, *shape, self._writes(first))):
                     cells.deferred.append(visit)
                     continue
-                cells.claimed = None
+                cells.claimed = cells.spans = None
             if not cells.arrays:
                 cells.arrays = tuple(
                     zeros(cells.count if need else 0, np.int64) for need in (True, cells.is_read, cells.is_read)
@@ -153,6 +193,9 @@ class Conflicts(Listener):
                     self._observe(cells, earlier)
                 cells.deferred = []
             self._dispatch(access, first, self._observe(cells, visit))
+
+    def _writes(self, visit: int) -> bool:
+        return int(self._sites[self._visits[visit, 1], 0]) in (STORE, ATOMIC)
 
     def on_row_overrun(self, access: Access, changed: Array) -> None:
         self.on_access(access)
@@ -167,6 +210,7 @@ class Conflicts(Listener):
                     cells = _Cells(granule, allocation.size // granule, is_read)
                     if not self.within_program:
                         cells.claimed = zeros(cells.count, np.min_scalar_type(2 * self._programs + 3))
+                        cells.spans = _Spans() if cells.count >= _SPANS_FROM else None
             self._cells[allocation] = cells
         return self._cells[allocation]
 
@@ -192,7 +236,20 @@ class Conflicts(Listener):
                 subscriber(conflict)
 
 
-@numba_loop
+def _claim_in_numpy(
+    marks: Array, rows: Array, cols: Array, mask: Array, programs: Array, height: int, contiguous: bool, writes: bool
+) -> bool:
+    index, on, who = np.broadcast_arrays(rows[:, :, None] + cols, mask, (2 * programs + 4)[:, None, None])
+    at, me = index[on], who[on].astype(marks.dtype)
+    old = marks[at]
+    theirs = (old != 0) & (old | 1 != me | 1)
+    marks[at] = new = np.where(theirs, 2, old | me | int(writes))
+    shared = marks[at] != new  # with another program of this access
+    marks[at[shared]] = 2
+    return not ((theirs | shared).any() if writes else (theirs & (old & 1 == 1)).any())
+
+
+@numba_loop(_claim_in_numpy)
 def _claim(
     marks: Array, rows: Array, cols: Array, mask: Array, programs: Array, height: int, contiguous: bool, writes: bool
 ) -> bool:
@@ -225,7 +282,13 @@ def _claim(
     return bool(met == 0)
 
 
-@numba_loop
+def _observe_in_numpy(*arguments: Any) -> Any:
+    """Its lanes depend on each other, so a few are taken by the loop itself, in Python."""
+    _, cols, _, programs, height = arguments[3:8]
+    return _observe.function(*arguments) if programs * height * cols.shape[2] <= _FEW else NotImplemented
+
+
+@numba_loop(_observe_in_numpy)
 def _observe(
     stored: Array,
     read: Array,

@@ -61,9 +61,9 @@ def call(i: Instruction, name: str) -> Action:
         if callee == "__assertfail":
             raise t.fault(f"device-side assert triggered: {_string(t, text[0])}", threads[0])
         start = int(values[0]) - spaces.WINDOWS["local"]
-        local = t.local.words(1).reshape(t.count, -1)
+        printed = t.local.words(1).reshape(t.count, -1)[:, max(start, 0) :][threads, :_MOST_PRINTED]
         for listener in t.run.listeners:
-            listener.on_print(i, _string(t, text[0]), local[threads, max(start, 0) :][:, :_MOST_PRINTED], threads)
+            listener.on_print(i, _string(t, text[0]), printed, threads)
 
     return act
 
