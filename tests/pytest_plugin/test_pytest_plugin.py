@@ -2,6 +2,7 @@
 
 import json
 import linecache
+import os
 import subprocess
 import sys
 import textwrap
@@ -233,6 +234,17 @@ def test_under_xdist(tmp_path):
     done = subprocess.run([*command, "-k", "idle"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2 and "launched no Triton kernel" in done.stdout, done.stdout + done.stderr
     assert "0 added, 1 removed, 1 kept" in done.stdout
+
+
+@pytest.mark.slow
+def test_workers_of_xdist_share_the_cores(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    share = max(len(os.sched_getaffinity(0)) // 2, 1)
+    (tmp_path / "test_suite.py").write_text(
+        f"{HEAD}\ndef test_it():\n    run()\n    assert torch.get_num_threads() <= {share}"
+    )
+    done = subprocess.run([sys.executable, "-m", "pytest", "--tilescope", "-n2"], cwd=tmp_path, capture_output=True)
+    assert b"1 passed" in done.stdout, done.stdout
 
 
 SHARED = """

@@ -5,6 +5,8 @@ pytest imports this module wherever the package is installed, so nothing heavy l
 
 from __future__ import annotations
 
+import os
+
 import pytest
 
 from ..model.options import add_pytest_flags
@@ -24,6 +26,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Starts this early because conftest files and test modules ask for the GPU as they are imported."""
     flags = early_config.known_args_namespace
     if flags.tilescope:
+        if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # torch and BLAS read this as they load
+            os.environ.setdefault("OMP_NUM_THREADS", str(max(len(os.sched_getaffinity(0)) // int(workers), 1)))
         try:
             with needing_triton():
                 from ..commands.check.reporting import Reporter

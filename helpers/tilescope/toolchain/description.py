@@ -291,10 +291,11 @@ def _is_shared(value: Any) -> bool:
 def source_of(code: CodeType, file: str) -> tuple[str, int]:
     """A function's text from its `def` on, and that line's number. Code objects compare equal across files."""
     linecache.checkcache(file)
-    lines, start = inspect.getsourcelines(code)
+    start = code.co_firstlineno  # `inspect.getsourcelines` would look through every module for this one
+    lines = inspect.getblock(linecache.getlines(file)[start - 1 :])
     skipped = next((i for i, line in enumerate(lines) if line.lstrip().startswith("def ")), None)
     if skipped is None:
-        raise OSError("a lambda has no source of its own")
+        raise OSError("its file is gone, or it is a lambda")
     return textwrap.dedent("".join(lines[skipped:])), start + skipped
 
 

@@ -115,6 +115,13 @@ _threads: list[queue.SimpleQueue[Callable[[], None]]] = []
 _lock = threading.Lock()
 
 
+def start_early(release: str) -> None:
+    """Starts a compiler that this thread may soon need, if there is a core to spare for it."""
+    with _lock:
+        if len(os.sched_getaffinity(0)) > 1 and (key := (release, threading.get_ident())) not in _idle:
+            _idle[key] = _Worker(release)
+
+
 def ask(release: str, request: Any, limits: Limits) -> dict[str, Any]:
     key = release, threading.get_ident()  # a worker dies with the thread that started it
     with _lock:

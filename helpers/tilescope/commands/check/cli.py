@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ...model.project import project_options, with_flags
-    from ...toolchain import releases
+    from ...toolchain import releases, workers
     from .reporting import Reporter
 
     script = arguments.subject(args)
@@ -37,6 +37,7 @@ def main(args: argparse.Namespace) -> int:
     coverage = arguments.destination(options.coverage, script)
     reporter = Reporter(dataclasses.replace(options, json=json, sarif=sarif, coverage=coverage), args.mode or "read")
     releases.location(release)
+    workers.start_early(release)  # while torch is imported
 
     with lasting():
         from ...runner.script import run_script
