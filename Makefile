@@ -13,7 +13,7 @@ export NUMBA_CACHE_DIR ?= $(or $(TILESCOPE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)
 # A package with its version, as environment.yml states it.
 pinned = $(shell grep -o '$(1)[<=][=0-9.]*' environment.yml)
 
-.PHONY: env notebooks lab quick test bytecode test-notebooks test-python test-slow lint bench explain explain-released fuzz generated libraries conformance
+.PHONY: env notebooks lab quick test bytecode test-notebooks test-python test-slow lint bench bench-gpu explain explain-released fuzz generated libraries conformance
 
 env: $(READY)
 
@@ -79,6 +79,11 @@ test-slow: test-notebooks
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/defaults.py
+
+# TRITONBENCH is a checkout of TritonBench. This needs a GPU, and compute-sanitizer.
+bench-gpu: $(READY)
+	$(if $(TRITONBENCH),,$(error give TRITONBENCH=path, a checkout of TritonBench))
+	$(BIN)/python benchmarks/against_memcheck.py "$(TRITONBENCH)/data/TritonBench_G_v1" $(BENCH_FLAGS)
 
 explain: $(READY)
 	$(BIN)/python benchmarks/wrong_answers.py

@@ -5,10 +5,12 @@ import contextlib
 import io
 import json
 import os
+import re
 import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -16,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import corpus
 
 NAMES = ("add", "matmul", "attention", "softmax")
+SOFTMAX_MEGABYTES = 512 * 128256 * 2 / 2**20
 ONE_CORE = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -41,7 +44,9 @@ def measure(tool, name, scale):
     from workloads import WORKLOADS
 
     import tilescope
+    from tilescope.machine.numba_loops import use_numba
 
+    use_numba()
     make, tolerance = WORKLOADS[name]
     checked = tool == "tilescope"
     with (
@@ -84,14 +89,17 @@ def against_torch(name, scale):
     """On all cores, in one process. The first launch also follows a sample of programs down to PTX."""
     import production
     import torch
+    from threadpoolctl import threadpool_limits
 
     import tilescope
+    from tilescope.machine.numba_loops import use_numba
     from tilescope.util.tensors import unobserved
 
+    use_numba()
     make = getattr(production, name)
     torch.manual_seed(0)
     reference = make("cpu")[1]
-    right, turns = reference(), []
+    right, turns, alone = reference(), [], []
     with contextlib.redirect_stdout(io.StringIO()), tilescope.checking(arch="sm90") as report:
         production.small("cuda")[0]()  # loads Numba's loops
         torch.manual_seed(0)
@@ -108,22 +116,42 @@ def against_torch(name, scale):
             with unobserved():
                 theirs = median_seconds(reference, 1)
             turns.append((theirs, median_seconds(launch, 1)))
+            if name != "small":
+                with threadpool_limits(1):
+                    alone.append(median_seconds(launch, 1) / turns[-1][1])
     assert report.exit_status(strict=True) == 0, str(report)
-    return {"turns": turns, "first": first, "megabytes": added}
+    return {"turns": turns, "first": first, "megabytes": added, "alone": alone}
 
 
 def at_production_sizes():
-    print("| Launch | torch | tilescope | Times torch | First launch | Added memory |", "|---" * 6 + "|", sep="\n")
-    ratios = []
+    cores = len(os.sched_getaffinity(0))
+    columns = (
+        "Launch",
+        "torch",
+        "tilescope",
+        "Times torch",
+        "First launch",
+        f"{cores} cores against 1",
+        "Added memory",
+    )
+    print("| " + " | ".join(columns) + " |", "|---" * len(columns) + "|", sep="\n")
+    rows, added = [], {}
     for name in ("product", "attention", "softmax_in_place", "recurrence"):
         got = in_child("production", name)
-        theirs, ours = medians(got["turns"])
-        ratios.append(statistics.median(own / peer for peer, own in got["turns"]))
-        times = f"{theirs:.2f} s | {ours:.2f} s | {ratios[-1]:.1f}× | {got['first']:.1f} s"
-        print(f"| {name} | {times} | {got['megabytes']:,.0f} MB |", flush=True)
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}× torch")
-    print(f"A small, warm launch: {medians(in_child('production', 'small')['turns'])[1] * 1000:.2f} ms", flush=True)
-    print(f"In place at ten times the rows: {in_child('production', 'softmax_in_place', 10)['megabytes']:,.0f} MB\n")
+        (theirs, ours), added[name] = medians(got["turns"]), got["megabytes"]
+        warm = statistics.median(own / peer for peer, own in got["turns"])
+        rows.append((warm, got["first"] / theirs, statistics.median(got["alone"])))
+        ratios = " | ".join(f"{ratio:.1f}×" for ratio in rows[-1])
+        print(f"| {name} | {theirs:.2f} s | {ours:.2f} s | {ratios} | {added[name]:,.0f} MB |", flush=True)
+    print(
+        "| Geometric mean | | | "
+        + " | ".join(f"{statistics.geometric_mean(each):.1f}×" for each in zip(*rows))
+        + " | |\n"
+    )
+    print(f"Added memory of the softmax, against its tensor: {added['softmax_in_place'] / SOFTMAX_MEGABYTES:.2f}×")
+    large = in_child("production", "softmax_in_place", 10)["megabytes"]
+    print(f"The same at ten times the rows: {large / 10 / SOFTMAX_MEGABYTES:.2f}×")
+    print(f"A small, warm launch: {medians(in_child('production', 'small')['turns'])[1] * 1000:.2f} ms\n", flush=True)
 
 
 def start(tool, name, scale=1):
@@ -163,27 +191,40 @@ def in_turns(name):
     return turns, [finish(child) for child in children][1]["megabytes"]
 
 
+def whole(*command, **environment):
+    run = lambda: subprocess.run([sys.executable, *command], env={**os.environ, **environment}, capture_output=True)
+    return median_seconds(lambda: run().check_returncode(), 1)
+
+
 def start_up():
-    tool, script = Path(sys.executable).with_name("tilescope"), corpus.case("faults/gemm_alpha_beta").fixed
+    """The two commands take turns. The first check on a machine has neither Numba's cache nor the compiler's."""
+    check = "-m", "tilescope", "check", corpus.case("faults/gemm_alpha_beta").fixed
+    turns = [(whole("-c", "import torch, triton"), whole(*check)) for _ in range(12)][1:]
+    (theirs, ours), ratio = medians(turns), statistics.median(own / peer for peer, own in turns)
+    print(f"check on a small script, warm: {ours:.2f} s, or {ratio:.2f}× `import torch, triton` ({theirs:.2f} s)")
+    with tempfile.TemporaryDirectory() as folder:
+        loops = {"NUMBA_CACHE_DIR": f"{folder}/loops"}
+        first, second = (whole(*check, TILESCOPE_CACHE=f"{folder}/{n}", **loops) for n in range(2))
+    print(f"The first check on a machine: {first:.2f} s, or {first - second:.2f} s more than one that only compiles")
+    print(f"tilescope --help: {whole('-m', 'tilescope', '--help'):.2f} s", flush=True)
+
+
+def reruns():
+    """Counts each command's runs over its whole time, with the start of its workers."""
+    import tilescope
+
     commands = {
-        "import torch, triton": [sys.executable, "-c", "import torch, triton"],
-        "tilescope check, a small script": [tool, "check", script],
-        "tilescope --help": [tool, "--help"],
+        "fuzz": lambda: len(tilescope.fuzz(corpus.case("latent/token_losses").fixed).trials),
+        "explain": lambda: int(re.search(r"([\d,]+) experiments", explained().summary)[1].replace(",", "")),
     }
-    for name, command in commands.items():
-        run = lambda command=command: subprocess.run(command, check=True, capture_output=True)
-        run()
-        print(f"{name}: {median_seconds(run, 5):.2f} s")
+    explained = lambda: tilescope.explain(corpus.case("wrong_answers/layernorm_padded_variance").bug)
+    for name, count in commands.items():
+        count()  # fills the compile cache
+        began = time.perf_counter()
+        print(f"{name} on a small script: {count() / (time.perf_counter() - began):.0f} runs a second", flush=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
-    if child := parser.parse_args().child:
-        tool, name, scale = child[0], child[1], int(child[2])
-        print(json.dumps(against_torch(name, scale) if tool == "production" else measure(tool, name, scale)))
-        return
-    at_production_sizes()
+def against_the_interpreter():
     print(
         "| Kernel | Interpreter | tilescope | torch | Speed-up | Time at 10× | Memory at 10× |",
         "|---" * 7 + "|",
@@ -198,7 +239,21 @@ def main():
         growth = f"{large['growth']:.1f}× | {large['megabytes'] / megabytes:.1f}×"
         print(f"| {name} | {times} | {ratios[-1]:.0f}× | {growth} |", flush=True)
     print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(ratios):.0f}×\n")
-    start_up()
+
+
+PARTS = {"production": at_production_sizes, "start": start_up, "reruns": reruns, "interpreter": against_the_interpreter}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"some of {', '.join(PARTS)}")
+    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.child:
+        tool, name, scale = args.child[0], args.child[1], int(args.child[2])
+        print(json.dumps(against_torch(name, scale) if tool == "production" else measure(tool, name, scale)))
+    for part in () if args.child else args.parts:
+        PARTS[part]()
 
 
 if __name__ == "__main__":
