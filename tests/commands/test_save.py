@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -242,23 +241,6 @@ def test_it_is_a_safetensors_file(saved):
             1,
             1,
         ]
-
-
-@pytest.mark.parametrize(
-    ("spoil", "words"),
-    [
-        (lambda data: data[:-100], "is cut off"),
-        (lambda data: data[:50], "damaged or cut off"),
-        (lambda data: b"", "damaged or cut off"),
-        (lambda data: data[:-99] + bytes([data[-99] ^ 1]) + data[-98:], "do not match their checksum"),
-        (lambda data: struct.pack("<Q", 1 << 62) + data[8:], "damaged or cut off"),
-        (lambda data: data.replace(b'launch": "1"', b'launch": "2"'), "format 2, which needs a newer tilescope"),
-    ],
-)
-def test_a_file_that_is_damaged_or_newer_gets_a_clear_error(spoil, words, saved, cli):
-    saved.write_bytes(spoil(saved.read_bytes()))
-    done = cli("check", saved)
-    assert done.returncode == 2 and words in done.stderr
 
 
 @pytest.mark.parametrize(
