@@ -241,7 +241,7 @@ def test_workers_of_xdist_share_the_cores(tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS")
     share = max(len(os.sched_getaffinity(0)) // 2, 1)
     (tmp_path / "test_suite.py").write_text(
-        f"{HEAD}\ndef test_it():\n    run()\n    assert torch.get_num_threads() <= {share}"
+        f"{HEAD}\ndef test_it():\n    run(128)\n    assert torch.get_num_threads() <= {share}"
     )
     done = subprocess.run([sys.executable, "-m", "pytest", "--tilescope", "-n2"], cwd=tmp_path, capture_output=True)
     assert b"1 passed" in done.stdout, done.stdout
