@@ -117,7 +117,7 @@ def test_wrong_ptx_is_laid_to_the_lowering(swept, monkeypatch):
 
 
 def test_without_the_ptx_only_gross_errors_count_and_the_lowering_is_not_cleared(swept, monkeypatch):
-    monkeypatch.setattr(on_gpu, "_BUDGET", 0)
+    monkeypatch.setattr("tilescope.checks.miscompile.on_gpu._BUDGET", 0)
     assert_clean(swept(doubling, lambda tensors: tensors["out"].mul_(1.001)))
     report = swept(doubling, lambda tensors: tensors["out"].neg_())
     assert blame(report, "doubled") == ("lowering, ptxas or hardware", "right")

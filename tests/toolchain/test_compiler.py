@@ -115,7 +115,7 @@ def cache(tmp_path, monkeypatch):
 )
 def test_results_are_cached_and_a_damaged_one_is_made_again(cache, damage):
     first = tilescope.compile(simple_launch()).stages
-    (entry,) = (cache / "compiled").iterdir()
+    (entry,) = (cache / "compiled").glob("[!.]*")
     written = entry.stat().st_mtime_ns
     compiler._recent.clear()
     assert tilescope.compile(simple_launch()).stages == first and entry.stat().st_mtime_ns == written
@@ -157,7 +157,7 @@ def test_a_deadlock_and_a_child_that_spins_both_use_up_the_time(command):
 
 def test_a_cached_hang_counts_until_the_limits_are_wider(cache):
     tilescope.compile(simple_launch())
-    (entry,) = (cache / "compiled").iterdir()
+    (entry,) = (cache / "compiled").glob("[!.]*")
     hang = {"stages": {}, "generic": {}, "begin": "ttir", "ended": "time", "stopped_at": [120, 4096], "diagnostics": []}
     compiler._recent.clear()
     files.cache_store("compiled", entry.name, hang)

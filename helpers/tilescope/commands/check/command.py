@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -40,8 +41,9 @@ def check(
     `settings` are the other flags of the command line, such as `large=True`, `all_configs=True` or `compiler="all"`.
     """
     if not isinstance(subject, Launch):
-        script = read_script(subject)
-        job = run_job(script, arguments, _settings(*script.target(triton, arch), limits, settings), isolated=False)
+        chosen, script = _settings(triton, arch, limits, settings), read_script(subject)
+        triton, arch = script.target(triton, arch)
+        job = run_job(script, arguments, dataclasses.replace(chosen, triton=triton, arch=arch), isolated=False)
         print(job.output, end="")
         return job.report
     if (saved := subject.saved) is not None:
