@@ -21,6 +21,7 @@ from tilescope.toolchain import compiler, environment, releases, targets, worker
 from tilescope.toolchain.clock import WorkClock
 from tilescope.toolchain.description import describe
 from tilescope.util import files
+from tilescope.util.cache import cache_store
 from tilescope.util.process import child
 
 SCALE = tl.constexpr(3)
@@ -116,12 +117,12 @@ def cache(tmp_path, monkeypatch):
 def test_results_are_cached_and_a_damaged_one_is_made_again(cache, damage):
     first = tilescope.compile(simple_launch()).stages
     (entry,) = (cache / "compiled").glob("[!.]*")
-    written = entry.stat().st_mtime_ns
+    written = entry.stat().st_ino
     compiler._recent.clear()
-    assert tilescope.compile(simple_launch()).stages == first and entry.stat().st_mtime_ns == written
+    assert tilescope.compile(simple_launch()).stages == first and entry.stat().st_ino == written
     entry.write_bytes(damage(entry.read_bytes()))
     compiler._recent.clear()
-    assert tilescope.compile(simple_launch()).stages == first and entry.stat().st_mtime_ns != written
+    assert tilescope.compile(simple_launch()).stages == first and entry.stat().st_ino != written
 
 
 @pytest.mark.parametrize("whom", ["the compiler", "a worker that starts"])
@@ -160,7 +161,7 @@ def test_a_cached_hang_counts_until_the_limits_are_wider(cache):
     (entry,) = (cache / "compiled").glob("[!.]*")
     hang = {"stages": {}, "generic": {}, "begin": "ttir", "ended": "time", "stopped_at": [120, 4096], "diagnostics": []}
     compiler._recent.clear()
-    files.cache_store("compiled", entry.name, hang)
+    cache_store("compiled", entry.name, hang)
     assert tilescope.compile(simple_launch()).failure.kind == "compiler-hang"
     assert tilescope.compile(simple_launch(), limits=tilescope.Limits(compile_seconds=121)).failure is None
 
