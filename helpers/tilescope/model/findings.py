@@ -85,6 +85,11 @@ class Finding(Shown):
         return [(self.file, self.line), *((other.file, other.line) for other in self.related)]
 
     @property
+    def generated(self) -> list[tuple[str, int]]:
+        """The generated line in which it happens, if a line of the user's heads it instead."""
+        return [(other.file, other.line) for other in self.related[:1] if other.note == GENERATED]
+
+    @property
     def raises(self) -> bool:
         """Whether a GPU run gets it as an exception from the launch, which the caller may be ready for."""
         return self.kind == "compile-error" or (self.kind == "launch" and "raises" in self.details)

@@ -27,7 +27,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     flags = early_config.known_args_namespace
     if flags.tilescope:
         if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # torch and BLAS read this as they load
-            os.environ.setdefault("OMP_NUM_THREADS", str(max(len(os.sched_getaffinity(0)) // int(workers), 1)))
+            from ..util.process import cores
+
+            os.environ.setdefault("OMP_NUM_THREADS", str(max(cores() // int(workers), 1)))
         try:
             with needing_triton():
                 from ..commands.check.reporting import Reporter

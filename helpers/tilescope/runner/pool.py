@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..util.process import cores
 from ..util.progress import Progress
-from .worker import Died, Worker, cores, ready
+from .worker import Died, Worker, ready
 
 _MOST_WORKERS = 8  # each holds its own torch
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Sequence
@@ -113,7 +112,3 @@ def ready(workers: Sequence[Worker], deadline: float | None) -> list[Worker]:
     answered = wait([worker._connection for worker in workers], _POLL_SECONDS)
     # A child of the script may hold the connection open after the worker has died.
     return [worker for worker in workers if worker._connection in answered or worker._process.poll() is not None]
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0))

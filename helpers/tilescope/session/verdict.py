@@ -36,7 +36,7 @@ class Verdict:
         for diagnostic in sorted(
             _deduplicated(list(diagnostics)), key=lambda diagnostic: (diagnostic.severity, diagnostic.rank)
         ):
-            if any(silences(place, diagnostic.kind) for place, _ in _places(diagnostic)):
+            if any(silences(place, diagnostic.kind) for place, _ in _with_origins(diagnostic.places)):
                 silenced.append(diagnostic)
             elif self.waivers.ignores(diagnostic):
                 ignored.append(diagnostic)
@@ -106,19 +106,17 @@ def _deduplicated(diagnostics: list[Diagnostic]) -> list[Diagnostic]:
     return kept
 
 
-def _places(diagnostic: Diagnostic) -> list[tuple[Place, str]]:
-    behind = [(origin, "generated from this") for place, _ in diagnostic.places for origin in ORIGINS.get(place, ())]
-    return [*diagnostic.places, *behind]
+def _with_origins(places: list[tuple[Place, str]]) -> list[tuple[Place, str]]:
+    return [*places, *((origin, "generated from this") for place, _ in places for origin in ORIGINS.get(place, ()))]
 
 
 def _in_the_users_files(diagnostic: Diagnostic) -> list[tuple[Place, str]]:
     """Puts a line of the user's first. A line that was only copied from the user's kernel gives way to its original."""
-    places = [(_original(place), remark) for place, remark in diagnostic.places]
-    behind = [(origin, "generated from this") for place, _ in places for origin in ORIGINS.get(place, ())]
+    places = _with_origins([(_original(place), remark) for place, remark in diagnostic.places])
     guilty, remark = places[0]
     if not ORIGINS.get(guilty):
-        return [*places, *behind]
-    return [(ORIGINS[guilty][0], remark), (guilty, GENERATED), *places[1:], *behind]
+        return places
+    return [(ORIGINS[guilty][0], remark), (guilty, GENERATED), *places[1:]]
 
 
 def _original(place: Place) -> Place:
@@ -169,5 +167,4 @@ def _merged(group: list[Diagnostic]) -> Finding:
 
 
 def _identity(finding: Finding) -> tuple[Any, ...]:
-    generated = [(other.file, other.line) for other in finding.related[:1] if other.note == GENERATED]
-    return finding.kind, finding.kernel, generated or finding.places[:1], finding.details.get("tensor")
+    return finding.kind, finding.kernel, finding.generated or finding.places[:1], finding.details.get("tensor")

@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 from ..model.options import Limits, flag
 from ..util.errors import TilescopeError
 from ..util.files import temporary_folder
-from ..util.process import child, how_it_ended, python_running
+from ..util.process import child, cores, how_it_ended, python_running
 from ..util.progress import Progress
 from . import environment, releases
 from .clock import WorkClock, cpu_seconds, resident_megabytes
@@ -118,7 +118,7 @@ _lock = threading.Lock()
 def start_early(release: str) -> None:
     """Starts a compiler that this thread may soon need, if there is a core to spare for it."""
     with _lock:
-        if len(os.sched_getaffinity(0)) > 1 and (key := (release, threading.get_ident())) not in _idle:
+        if cores() > 1 and (key := (release, threading.get_ident())) not in _idle:
             _idle[key] = _Worker(release)
 
 
@@ -162,7 +162,7 @@ def side_by_side(compile: Callable[[T], object], items: Sequence[T]) -> None:
         finally:
             finished.put(None)
 
-    helpers = min(len(os.sched_getaffinity(0)), _MOST_THREADS, len(items)) - 1
+    helpers = min(cores(), _MOST_THREADS, len(items)) - 1
     while len(_threads) < helpers:
         _threads.append(queue.SimpleQueue())
         _thread.start_new_thread(_serve, (_threads[-1],))  # a threading.Thread would be taken for one of the script's

@@ -19,6 +19,10 @@ _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 @contextlib.contextmanager
 def child(command: Sequence[str], **settings: Any) -> Iterator[subprocess.Popen[Any]]:
     """A process in a group of its own. The group is killed on leaving; the process also if we are killed."""

@@ -18,7 +18,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...model.findings import COMPILER_KINDS, GENERATED, KINDS, Finding, Report
+from ...model.findings import COMPILER_KINDS, KINDS, Finding, Report
 from ...model.options import Limits, Settings
 from ...render import display, excerpts
 from ...render.display import Html
@@ -57,8 +57,7 @@ def _paragraphs(*markup: str) -> Html:
 
 def _where(finding: Finding) -> str:
     """A fault in generated code is named there, and at the line that it was made from."""
-    generated = [(other.file, other.line) for other in finding.related[:1] if other.note == GENERATED]
-    places = [*generated, (finding.file, finding.line)]
+    places = [*finding.generated, (finding.file, finding.line)]
     return ", generated from ".join(f"<code>{html.escape(file)}:{line}</code>" for file, line in places)
 
 

@@ -19,12 +19,12 @@ from ...model.options import Limits, Settings
 from ...runner.jobs import PluginType, run_job
 from ...runner.nesting import refuse_inside_a_run
 from ...runner.subject import Script, read_script
-from ...runner.worker import cores
 from ...toolchain import releases, targets
 from ...util import isolation
 from ...util.cache import cache_load, cache_store
 from ...util.errors import TilescopeError
 from ...util.files import cache_dir, digest
+from ...util.process import cores
 from ...util.progress import Progress
 from .cells import Cell
 from .results import Sweep
